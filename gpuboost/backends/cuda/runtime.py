@@ -1,0 +1,486 @@
+"""The CUDA runtime: memory, copies, sorts, kernels and graphs, on one stream of one device.
+
+All use of CuPy is in this file, and CuPy is imported on first use. Work is queued in order on the
+runtime's stream. Before handing an array to another runtime, synchronize the one that wrote it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import math
+import operator
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape, dlpack_cuda_device
+from gpuboost.backends.cuda.arrays import is_device_array as is_device_array
+from gpuboost.backends.cuda.signature import Signature, parse_signature
+
+COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
+
+
+@dataclass
+class _Function:
+    """A loaded kernel, and the dynamic shared memory it has been allowed so far."""
+
+    raw: Any
+    shared_bytes: int = 0
+
+
+@dataclass
+class _Process:
+    """What runtimes share. CuPy's pool keeps freed memory per stream, so streams are reused."""
+
+    cupy: Any
+    modules: dict[str, Any] = field(default_factory=dict)
+    functions: dict[tuple[int, str, str], _Function] = field(default_factory=dict)
+    idle_streams: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_process = _Process(None)
+
+
+def _current_process() -> _Process:
+    global _process
+    cupy = importlib.import_module("cupy")
+    if _process.cupy is not cupy:
+        _process = _Process(cupy)
+    return _process
+
+
+def visible_bus_ids() -> list[str]:
+    """The PCI bus id of each device that CUDA shows this process, in CUDA's order."""
+    api = _current_process().cupy.cuda.runtime
+    return [api.deviceGetPCIBusId(device) for device in range(api.getDeviceCount())]
+
+
+def nvrtc_version() -> tuple[int, int]:
+    """The version of the run-time compiler. Raises if its library does not load."""
+    major, minor = _current_process().cupy.cuda.nvrtc.getVersion()
+    return major, minor
+
+
+def pooled_bytes(device: int) -> int:
+    """Bytes that CuPy's pool holds for reuse. Creates no context on a device we have not used."""
+    process = _current_process()
+    cupy = process.cupy
+    if device == cupy.cuda.runtime.getDevice():
+        return int(cupy.get_default_memory_pool().free_bytes())
+    if device not in process.idle_streams:
+        return 0
+    with cupy.cuda.Device(device):
+        return int(cupy.get_default_memory_pool().free_bytes())
+
+
+def memory_info(device: int) -> tuple[int, int]:
+    """Free and total bytes as CUDA sees them, counting the pool's idle memory as free."""
+    cuda = _current_process().cupy.cuda
+    with cuda.Device(device):
+        free, total = cuda.runtime.memGetInfo()
+        return free + pooled_bytes(device), total
+
+
+def device_of(obj: Any) -> int:
+    """The device that holds an object for which `is_device_array` is true."""
+    device = dlpack_cuda_device(obj)
+    return int(_current_process().cupy.asarray(obj).device.id) if device is None else device
+
+
+class Event:
+    """A point in a stream's work."""
+
+    def __init__(self, runtime: Runtime, raw: Any) -> None:
+        self._runtime = runtime
+        self._raw = raw
+
+    def synchronize(self) -> None:
+        """Block the host until the stream has reached this point."""
+        self._runtime._refuse_in_capture("waiting for an event")
+        self._raw.synchronize()
+
+    def seconds_since(self, start: Event) -> float:
+        """Device time between two events from `record(timing=True)`. Waits for this one."""
+        self.synchronize()
+        return float(self._runtime._cuda.get_elapsed_time(start._raw, self._raw)) / 1000
+
+
+class Kernel:
+    """A compiled kernel, launched as `kernel(grid, block, *arguments, shared=bytes)`."""
+
+    def __init__(self, runtime: Runtime, function: _Function, signature: Signature) -> None:
+        self.name = signature.name
+        self._runtime = runtime
+        self._function = function
+        self._signature = signature
+
+    def __call__(self, grid: Shape, block: Shape, *arguments: object, shared: int = 0) -> None:
+        """Queue a launch. A grid with no blocks does nothing."""
+        runtime, function = self._runtime, self._function
+        values = self._signature.convert(arguments)
+        grid = (grid,) if type(grid) is int else as_shape(grid)
+        block = (block,) if type(block) is int else as_shape(block)
+        shared = operator.index(shared)
+        if min(grid) < 0 or min(block) < 1 or not 0 <= shared <= runtime.max_shared_bytes:
+            raise ValueError(
+                f"kernel {self.name}: cannot launch grid {grid} of blocks {block} with {shared} "
+                f"bytes of shared memory (the device allows {runtime.max_shared_bytes})"
+            )
+        if 0 in grid:  # CuPy would run one block.
+            return
+        runtime._use(*arguments)
+        with runtime._cuda.Device(runtime.device):
+            if shared > function.shared_bytes:
+                with runtime._process.lock:
+                    allowed = max(shared, function.shared_bytes)
+                    function.raw.max_dynamic_shared_size_bytes = allowed
+                    function.shared_bytes = allowed
+            function.raw(grid, block, values, shared_mem=shared, stream=runtime._stream)
+
+
+class Graph:
+    """Captured work, with its arguments frozen. It keeps the arrays it uses alive."""
+
+    def __init__(self, runtime: Runtime, raw: Any, arrays: list[DeviceArray]) -> None:
+        self._runtime = runtime
+        self._raw = raw
+        self._arrays = arrays
+
+    def launch(self) -> None:
+        """Queue the captured work again."""
+        self._runtime._refuse_in_capture("launching a graph")
+        with self._runtime._current():
+            self._raw.launch(self._runtime._stream)
+
+
+class _Loan:
+    """Owns a user's array, and on release parks it until our queued work has finished with it."""
+
+    def __init__(self, array: Any, parked: list[Any]) -> None:
+        self.array = array
+        self.parked = parked
+
+    def __del__(self) -> None:
+        self.parked.append(self.array)
+
+
+class Runtime:
+    """One device and a stream of its own. Any thread may call it, one at a time."""
+
+    def __init__(self, device: int) -> None:
+        self._stream: Any = None
+        self._process = _current_process()
+        self._cupy = self._process.cupy
+        self._cuda = self._cupy.cuda
+        self._api = api = self._cuda.runtime
+        if not 0 <= device < (count := api.getDeviceCount()):
+            raise ValueError(f"device cuda:{device} does not exist: CUDA shows {count} device(s)")
+        self.device = device
+        self.multiprocessors: int = api.deviceGetAttribute(
+            api.cudaDevAttrMultiProcessorCount, device
+        )
+        self.max_shared_bytes: int = api.deviceGetAttribute(
+            api.cudaDevAttrMaxSharedMemoryPerBlockOptin, device
+        )
+        self._captured: list[DeviceArray] | None = None
+        self._parked: list[Any] = []
+        self._copy_stream: Any = None
+        self._copies: list[tuple[Any, DeviceArray, NDArray[Any]]] = []
+        self._allocated_since_copy = False
+        try:
+            self._stream = self._process.idle_streams[device].pop()
+        except IndexError:
+            with self._cuda.Device(device):
+                self._stream = self._cuda.Stream(non_blocking=True)
+
+    def __del__(self) -> None:
+        if self._stream is not None:
+            if self._parked or self._copies:
+                self.synchronize()
+            self._process.idle_streams[self.device].append(self._stream)
+
+    # Memory
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        """A new array with undefined contents."""
+        shape, dtype = as_shape(shape), np.dtype(dtype)
+        if min(shape, default=0) < 0 or dtype.hasobject:
+            raise ValueError(f"cannot make a device array of shape {shape} and dtype {dtype}")
+        nbytes = math.prod(shape) * dtype.itemsize
+        with self._current(), self._allocating(nbytes):
+            memory = self._cuda.alloc(nbytes)
+        return DeviceArray(memory.ptr, shape, dtype, self.device, memory)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        """A new array of zero bytes."""
+        array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def clear(self, array: DeviceArray) -> None:
+        """Queue setting every byte to zero. May be captured."""
+        self._use(array)
+        if array.nbytes:
+            with self._cuda.Device(self.device):
+                self._api.memsetAsync(array.ptr, 0, array.nbytes, self._stream.ptr)
+
+    def free_bytes(self) -> int:
+        """Bytes that can still be allocated."""
+        return memory_info(self.device)[0]
+
+    def release(self) -> None:
+        """Give the pool's idle memory back to the driver."""
+        self.synchronize()
+        with self._current():
+            self._cupy.get_default_memory_pool().free_all_blocks()
+
+    # Copies
+
+    def upload(self, host: ArrayLike) -> DeviceArray:
+        """A device copy of a host array."""
+        host = np.asarray(host)
+        array = self.empty(host.shape, host.dtype.newbyteorder("="))
+        self.upload_into(array, host.astype(array.dtype, copy=False))
+        return array
+
+    def upload_into(self, destination: DeviceArray, host: ArrayLike) -> None:
+        """Copy a host array of the same dtype and size. The host array may be reused at once."""
+        self._refuse_in_capture("uploading")
+        host = np.ascontiguousarray(host)
+        _check_match(destination, host)
+        self._use(destination)
+        if host.nbytes:
+            address = host.ctypes.data
+            self._copy(destination.ptr, address, host.nbytes, self._stream)
+            # CUDA stages pageable memory before it returns, but reads pinned memory later.
+            with self._cuda.Device(self.device):
+                kind = self._api.pointerGetAttributes(address).type
+            if kind != self._api.memoryTypeUnregistered:
+                self._stream.synchronize()
+
+    def download(self, array: DeviceArray) -> NDArray[Any]:
+        """A host copy, once all queued work has finished."""
+        self._refuse_in_capture("downloading")
+        self._use(array)
+        host = np.empty(array.shape, array.dtype)
+        self._copy(host.ctypes.data, array.ptr, array.nbytes, self._stream)
+        self._wait_for_stream()
+        return host
+
+    def copy_into(self, destination: DeviceArray, source: DeviceArray) -> None:
+        """Queue a copy between arrays of one dtype and size. May be captured."""
+        _check_match(destination, source)
+        if abs(destination.ptr - source.ptr) < source.nbytes:
+            raise ValueError("copy_into: source and destination overlap")
+        self._use(destination, source)
+        self._copy(destination.ptr, source.ptr, source.nbytes, self._stream)
+
+    def synchronize(self) -> None:
+        """Block until everything queued has finished, background uploads included."""
+        self._refuse_in_capture("synchronizing")
+        if self._copies:
+            self._copy_stream.synchronize()
+            self._copies.clear()
+        self._wait_for_stream()
+
+    # Sorts, kernels and graphs
+
+    def sort(self, keys: DeviceArray) -> DeviceArray:
+        """A sorted copy of one-dimensional integer keys."""
+        return self._sorted(self._cupy.sort, keys, keys.dtype)
+
+    def argsort(self, keys: DeviceArray) -> DeviceArray:
+        """The int64 positions that sort the keys. Equal keys keep their order."""
+        return self._sorted(self._cupy.argsort, keys, np.dtype(np.int64))
+
+    def kernel(self, source: str, name: str) -> Kernel:
+        """The `extern "C" __global__` function `name`. A source is compiled once per process."""
+        signature = parse_signature(source, name)
+        process, key = self._process, (self.device, source, name)
+        if key not in process.functions:
+            with process.lock, self._cuda.Device(self.device):
+                if source not in process.modules:
+                    module = self._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+                    process.modules[source] = module
+                function = _Function(process.modules[source].get_function(name))
+                process.functions.setdefault(key, function)
+        return Kernel(self, process.functions[key], signature)
+
+    def capture(self, function: Callable[[], object]) -> Graph:
+        """Record the launches, clears and device copies of `function()` without running them."""
+        self._refuse_in_capture("starting another capture")
+        arrays: list[DeviceArray] = []
+        with self._cuda.Device(self.device):
+            self._stream.begin_capture()
+            self._captured = arrays
+            try:
+                function()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # The capture may already be invalid.
+                    self._stream.end_capture()
+                raise
+            finally:
+                self._captured = None
+            return Graph(self, self._stream.end_capture(), arrays)
+
+    # Other libraries' arrays
+
+    def borrow(self, obj: Any) -> tuple[DeviceArray, tuple[int, ...], tuple[int, ...]]:
+        """A user's device array as (flat array spanning it, shape, strides in elements).
+
+        Later work on this runtime sees all that the user had queued for the array. Only an array
+        with negative or fractional strides is copied, on the device.
+        """
+        self._refuse_in_capture("borrowing an array")
+        cupy = self._cupy
+        with self._cuda.Device(self.device):
+            foreign = not isinstance(obj, cupy.ndarray) and dlpack_cuda_device(obj) is not None
+            if (device := device_of(obj)) != self.device:
+                raise ValueError(
+                    f"the array is on cuda:{device} but the work runs on cuda:{self.device}; "
+                    f"move the array, or set device='cuda:{device}'"
+                )
+            array = cupy.from_dlpack(obj) if foreign else cupy.asarray(obj)
+            itemsize = array.dtype.itemsize
+            if any(stride < 0 or stride % itemsize for stride in array.strides):
+                with self._allocating(array.nbytes):
+                    array = array.copy()
+            self._stream.wait_event(self._cuda.get_current_stream().record())
+        shape, strides = array.shape, tuple(stride // itemsize for stride in array.strides)
+        last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+        span = last + 1 if array.size else 0
+        owner = _Loan(array, self._parked)
+        return DeviceArray(array.data.ptr, (span,), array.dtype, self.device, owner), shape, strides
+
+    def export(self, array: DeviceArray) -> Any:
+        """A CuPy copy, ready for use on the user's current stream.
+
+        It is a copy because the pool would hand a freed view straight back to our stream, while
+        the user's stream might still be reading it.
+        """
+        self._use(array)
+        with self._cuda.Device(self.device), self._allocating(array.nbytes):
+            stream = self._cuda.get_current_stream()
+            result = self._cupy.empty(array.shape, array.dtype)
+            stream.wait_event(self._stream.record())
+            self._copy(result.data.ptr, array.ptr, array.nbytes, stream)
+            self._stream.wait_event(stream.record())
+        return result
+
+    # Events, and uploads that overlap with kernels
+
+    def record(self, timing: bool = False) -> Event:
+        """An event that follows all the work queued so far, background uploads aside."""
+        self._refuse_in_capture("recording an event")
+        with self._cuda.Device(self.device):
+            return Event(self, self._stream.record(self._cuda.Event(disable_timing=not timing)))
+
+    def wait(self, event: Event) -> None:
+        """Make work queued from now on wait for `event`. The host does not wait."""
+        self._refuse_in_capture("waiting for an event")
+        with self._cuda.Device(self.device):
+            self._stream.wait_event(event._raw)
+
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        """Page-locked host bytes, for `upload_async`."""
+        self._refuse_in_capture("allocating")
+        with self._cuda.Device(self.device):
+            try:
+                memory = self._cuda.PinnedMemory(max(nbytes, 1))
+            except self._api.CUDARuntimeError as error:
+                raise MemoryError(f"cannot page-lock {nbytes:,} bytes: {error}") from error
+        return np.frombuffer(self._cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
+
+    def upload_async(
+        self, destination: DeviceArray, pinned: NDArray[Any], after: Event | None = None
+    ) -> Event:
+        """Copy pinned bytes on a second stream, once `after` (the last use of `destination`) is past.
+
+        `wait` for the result before reading `destination`, and `synchronize` it before writing
+        to `pinned` again.
+        """
+        self._refuse_in_capture("uploading")
+        if pinned.nbytes != destination.nbytes or not pinned.flags.c_contiguous:
+            raise ValueError(f"pinned must be {destination.nbytes} contiguous bytes")
+        self._use(destination)
+        with self._cuda.Device(self.device):
+            if self._copy_stream is None:
+                self._copy_stream = self._cuda.Stream(non_blocking=True)
+            if self._allocated_since_copy:  # Queued kernels may still use recycled memory.
+                self._copy_stream.wait_event(self._stream.record())
+                self._allocated_since_copy = False
+            if after is not None:
+                self._copy_stream.wait_event(after._raw)
+            self._copy(destination.ptr, pinned.ctypes.data, pinned.nbytes, self._copy_stream)
+            done = self._copy_stream.record(self._cuda.Event(disable_timing=True))
+            self._copies = [copy for copy in self._copies if not copy[0].done]
+        self._copies.append((done, destination, pinned))
+        return Event(self, done)
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        with self._cuda.Device(self.device), self._stream:
+            yield
+
+    @contextlib.contextmanager
+    def _allocating(self, nbytes: int) -> Iterator[None]:
+        self._refuse_in_capture("allocating")
+        self._allocated_since_copy = True
+        try:
+            yield
+        except MemoryError as error:
+            raise MemoryError(
+                f"cuda:{self.device} is out of memory: {nbytes:,} bytes needed, "
+                f"{self.free_bytes():,} bytes free"
+            ) from error
+
+    def _refuse_in_capture(self, action: str) -> None:
+        if self._captured is not None:
+            raise RuntimeError(f"{action} is not possible while a graph is being captured")
+
+    def _use(self, *arguments: object) -> None:
+        for array in arguments:
+            if isinstance(array, DeviceArray):
+                if array.device != self.device:
+                    raise ValueError(f"{array} cannot be used on cuda:{self.device}")
+                if self._captured is not None:
+                    self._captured.append(array)
+
+    def _copy(self, destination: int, source: int, nbytes: int, stream: Any) -> None:
+        if nbytes:
+            with self._cuda.Device(self.device):
+                kind = self._api.memcpyDefault
+                self._api.memcpyAsync(destination, source, nbytes, kind, stream.ptr)
+
+    def _wait_for_stream(self) -> None:
+        self._stream.synchronize()
+        self._parked.clear()
+
+    def _sorted(self, sort: Any, keys: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
+        if keys.ndim != 1 or keys.dtype.kind not in "iu":
+            raise TypeError(f"keys must be one-dimensional integers, got {keys}")
+        self._use(keys)
+        if keys.size == 0:
+            return self.empty(0, dtype)
+        # The result, and as much again for the radix sort's second buffer.
+        needed = 2 * keys.nbytes + (16 * keys.size if sort is self._cupy.argsort else 0)
+        with self._current(), self._allocating(needed):
+            memory = self._cuda.UnownedMemory(keys.ptr, keys.nbytes, keys, self.device)
+            pointer = self._cuda.MemoryPointer(memory, 0)
+            result = sort(self._cupy.ndarray(keys.shape, keys.dtype, pointer))
+        return DeviceArray(result.data.ptr, keys.shape, dtype, self.device, result)
+
+
+def _check_match(destination: DeviceArray, source: DeviceArray | NDArray[Any]) -> None:
+    if destination.dtype != source.dtype or destination.size != source.size:
+        raise ValueError(
+            f"cannot copy {source.size} of {source.dtype} into {destination.size} of "
+            f"{destination.dtype}: the dtypes and sizes must match"
+        )

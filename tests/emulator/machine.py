@@ -1,0 +1,249 @@
+"""The emulated computer: its cards, their streams' queues, and the counters that tests read.
+
+Queued work runs as late as CUDA allows: only when the host waits for it. The work that a stream
+waits for runs as early as CUDA allows. A missing wait in either direction thus changes the result.
+"""
+
+import collections
+import dataclasses
+import itertools
+import random
+import threading
+import weakref
+
+from tests.emulator.counters import KernelCounts
+from tests.emulator.errors import CUDARuntimeError, EmulatorError, OutOfMemoryError
+from tests.emulator.memory import arena
+from tests.emulator.native import LOCK
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """A card's limits. It has few multiprocessors, so that fixed grids stay small."""
+
+    name: str
+    compute_capability: tuple[int, int]
+    max_shared_bytes: int
+    memory_bytes: int
+    multiprocessors: int
+
+
+PROFILES = {
+    "T4": Profile("Emulated T4", (7, 5), 64 << 10, 15 << 30, 2),
+    "H100": Profile("Emulated H100", (9, 0), 227 << 10, 80 << 30, 3),
+}
+
+# Garbage collection can strike anywhere, so a dying allocation only leaves a note here.
+abandoned = collections.deque()
+machines = []  # the innermost emulated_cuda() is last
+
+
+def active():
+    if not machines:
+        raise EmulatorError("the stand-in CuPy was used outside emulated_cuda()")
+    return machines[-1]
+
+
+class Card:
+    """One device's memory accounts. As in CuPy, freed bytes stay in a pool until released."""
+
+    def __init__(self, profile, index):
+        self.profile = profile
+        self.bus_id = f"0000:{0xB0 - index:02X}:00.0"  # NVML's order is the reverse of CUDA's
+        self.live_bytes = 0
+        self.pooled_bytes = 0
+        self.blocks = {}  # sizes by address
+
+    @property
+    def free_bytes(self):
+        return self.profile.memory_bytes - self.live_bytes - self.pooled_bytes
+
+
+class Release:
+    """The queued end of an allocation: its own stream's earlier work may still use it."""
+
+    def __init__(self, address, nbytes):
+        self.address, self.nbytes = address, nbytes
+
+    def __call__(self):
+        arena().free(self.address, self.nbytes)
+
+
+class Queue:
+    """A stream's pending work. A position counts the operations queued before it."""
+
+    def __init__(self, machine, device):
+        self.machine = machine
+        self.device = device
+        self.pending = collections.deque()
+        self.waits = collections.deque()  # (own position, other queue, its position)
+        self.finished = 0
+        self.capture = None
+        self.capture_is_valid = True
+
+    @property
+    def position(self):
+        return self.finished + len(self.pending)
+
+    def submit(self, operation):
+        with LOCK:
+            collect()
+            (self.pending if self.capture is None else self.capture).append(operation)
+
+    def wait_for(self, queue, position):
+        with LOCK:
+            self.refuse_in_capture()
+            self.waits.append((self.position, queue, position))
+            self.pending.append(_nothing)
+
+    def refuse_in_capture(self):
+        if self.capture is not None:
+            self.capture_is_valid = False
+            raise CUDARuntimeError("cudaErrorStreamCaptureUnsupported: the stream is capturing")
+
+    def run(self, position=None):
+        with LOCK:
+            collect()
+            position = self.position if position is None else position
+            while self.waits and self.waits[0][0] < position:
+                _, queue, reached = self.waits.popleft()
+                queue.run(reached)
+            while self.finished < position:
+                self.finished += 1
+                try:
+                    self.pending.popleft()()
+                except EmulatorError:
+                    self.machine.discard_work()
+                    raise
+            self.release_idle()
+
+    def release_idle(self):
+        while self.pending and isinstance(self.pending[0], Release):
+            self.finished += 1
+            self.pending.popleft()()
+
+
+def _nothing():
+    pass
+
+
+def collect():
+    """Account for the allocations that have died since the last call."""
+    with LOCK:
+        while abandoned:
+            card, queue, address, nbytes = abandoned.popleft()
+            del card.blocks[address]
+            card.live_bytes -= _rounded(nbytes)
+            card.pooled_bytes += _rounded(nbytes)
+            queue.pending.append(Release(address, nbytes))
+            queue.release_idle()
+
+
+def _rounded(nbytes):
+    return -(-nbytes // 512) * 512
+
+
+class ThreadState(threading.local):
+    def __init__(self):
+        self.device = 0
+        self.streams = collections.defaultdict(list)
+
+
+class Machine:
+    """What `emulated_cuda()` yields. Reading `kernels` first runs all queued work."""
+
+    def __init__(self, profiles, seed, count):
+        self.cards = [Card(profile, index) for index, profile in enumerate(profiles)]
+        self.random = random.Random(seed)
+        self.counting = count
+        self.thread = ThreadState()
+        self.default_queues = [Queue(self, index) for index in range(len(profiles))]
+        self.queues = {}  # by stream handle
+        self.handles = itertools.count(0x1000, 0x10)
+        self.pinned = weakref.WeakSet()
+        self.sources = set()
+        self.nvml_users = 0
+        self.reset()
+
+    def reset(self):
+        """Finish queued work, then zero the counters. `sources` is kept."""
+        self.finish()
+        self._kernels = {}
+        self.host_syncs = 0
+        self.graph_launches = 0
+        self.bytes_to_device = 0
+        self.bytes_to_host = 0
+        self.peak_bytes = self.live_bytes
+
+    @property
+    def kernels(self):
+        self.finish()
+        return self._kernels
+
+    @property
+    def launches(self):
+        return sum(counts.launches for counts in self.kernels.values())
+
+    @property
+    def live_bytes(self):
+        collect()
+        return sum(card.live_bytes for card in self.cards)
+
+    def finish(self):
+        """Run all queued work, without counting a host sync."""
+        for queue in self._all_queues():
+            queue.run()
+
+    def discard_work(self):
+        for queue in self._all_queues():
+            queue.waits.clear()
+            while queue.pending:
+                queue.finished += 1
+                if isinstance(operation := queue.pending.popleft(), Release):
+                    operation()
+
+    def counts_for(self, name):
+        if name not in self._kernels:
+            self._kernels[name] = KernelCounts(self.counting)
+        return self._kernels[name]
+
+    def card(self, device=None):
+        device = self.thread.device if device is None else device
+        if not 0 <= device < len(self.cards):
+            raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        collect()
+        return self.cards[device]
+
+    def queue(self, handle):
+        """The queue of a stream handle. 0 and 1 mean the current device's default stream."""
+        return self.default_queues[self.thread.device] if handle in (0, 1) else self.queues[handle]
+
+    def allocate(self, nbytes):
+        with LOCK:
+            card, rounded = self.card(), _rounded(nbytes)
+            if rounded > card.free_bytes + card.pooled_bytes:
+                card.pooled_bytes = 0
+                raise OutOfMemoryError(f"Out of memory allocating {rounded:,} bytes")
+            address = arena().allocate(nbytes)
+            card.pooled_bytes = max(card.pooled_bytes - rounded, 0)
+            card.live_bytes += rounded
+            card.blocks[address] = nbytes
+            self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+            return address
+
+    def device_at(self, address):
+        with LOCK:
+            for device, card in enumerate(self.cards):
+                if any(0 <= address - start < size for start, size in card.blocks.items()):
+                    return device
+        raise CUDARuntimeError("cudaErrorInvalidValue: not a device pointer")
+
+    def host_wait(self, queue, position=None):
+        with LOCK:
+            if position is None:
+                queue.refuse_in_capture()
+            self.host_syncs += 1
+            queue.run(position)
+
+    def _all_queues(self):
+        return [*self.default_queues, *self.queues.values()]

@@ -1,0 +1,1 @@
+"""Stand-ins for the parts of CuPy and NVML that the product and its tests use."""
