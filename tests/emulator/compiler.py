@@ -13,17 +13,27 @@ from tests.emulator import native
 from tests.emulator.errors import CompileException
 
 FLAGS = (
-    *("-std=c++17", "-O1", "-g1", "-fPIC", "-fvisibility=hidden", "-fno-plt", "-nostdinc"),
+    *(
+        "-std=c++17",
+        "-O1",
+        "-gdwarf-4",
+        "-g1",
+        "-fPIC",
+        "-fvisibility=hidden",
+        "-fno-plt",
+        "-nostdinc",
+    ),
     *("-fno-exceptions", "-fno-rtti", "-fno-asynchronous-unwind-tables", "-fno-gnu-unique"),
     *("-fno-threadsafe-statics", "-fno-stack-protector", "-fcf-protection=none"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fsigned-char"),
     # Keep each access as it was written: not split, moved or duplicated.
     *("-fno-tree-sra", "-fno-tree-loop-im", "-fno-tree-sink", "-fno-tree-ch", "-fno-thread-jumps"),
-    "-fsanitize=thread,float-cast-overflow,integer-divide-by-zero,shift-exponent,bounds",
+    "-fsanitize=thread,float-cast-overflow,integer-divide-by-zero,shift-exponent,bounds,alignment",
     "-fno-sanitize-recover=all",
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
     "-Werror=return-type",
+    "-Werror=frame-larger-than=65536",  # a quarter of a fiber's stack
 )
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)

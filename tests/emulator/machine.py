@@ -5,7 +5,9 @@ waits for runs as early as CUDA allows. A missing wait in either direction thus 
 """
 
 import collections
+import contextlib
 import dataclasses
+import gc
 import itertools
 import random
 import threading
@@ -102,7 +104,7 @@ class Queue:
             raise CUDARuntimeError("cudaErrorStreamCaptureUnsupported: the stream is capturing")
 
     def run(self, position=None):
-        with LOCK:
+        with LOCK, _no_garbage_collection():
             collect()
             position = self.position if position is None else position
             while self.waits and self.waits[0][0] < position:
@@ -121,6 +123,18 @@ class Queue:
         while self.pending and isinstance(self.pending[0], Release):
             self.finished += 1
             self.pending.popleft()()
+
+
+@contextlib.contextmanager
+def _no_garbage_collection():
+    """A finalizer that waits for a stream must not start in the middle of that stream's work."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _nothing():

@@ -19,9 +19,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape, dlpack_cuda_device
-from gpuboost.backends.cuda.arrays import is_device_array as is_device_array
+from gpuboost.backends.cuda.arrays import (
+    DeviceArray,
+    Shape,
+    as_shape,
+    dlpack_cuda_device,
+    is_device_array,
+)
 from gpuboost.backends.cuda.signature import Signature, parse_signature
+
+__all__ = [
+    "COMPILE_OPTIONS",
+    "Event",
+    "Graph",
+    "Kernel",
+    "Runtime",
+    "device_of",
+    "is_device_array",
+    "memory_info",
+    "nvrtc_version",
+    "pooled_bytes",
+    "visible_bus_ids",
+]
 
 COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
 

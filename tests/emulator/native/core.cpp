@@ -45,6 +45,7 @@ EXPORT const char* emulator_launch(const Launch* request, u64 seed, u64* site) {
   for (u32 block : order) {
     blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
     run_block();
+    current = nullptr;
     count_all_requests();
     if (launch.counting) block_sectors = {};
     if (error_text[0]) return *site = error_site, error_text;
@@ -118,6 +119,7 @@ EXPORT void __tsan_read_range(void* at, u64 size) { check_range<READ>(at, size, 
 EXPORT void __tsan_write_range(void* at, u64 size) { check_range<WRITE>(at, size, CALLER); }
 EXPORT void __tsan_init() {}
 EXPORT void __ubsan_handle_float_cast_overflow_abort() { fail(CALLER, "float-to-integer cast out of range"); }
+EXPORT void __ubsan_handle_type_mismatch_v1_abort() { fail(CALLER, "misaligned access: the address is no multiple of the type's alignment"); }
 EXPORT void __ubsan_handle_divrem_overflow_abort() { fail(CALLER, "integer division by zero"); }
 EXPORT void __ubsan_handle_shift_out_of_bounds_abort() { fail(CALLER, "shift by a negative count, or by the type's width or more"); }
 EXPORT void __ubsan_handle_out_of_bounds_abort() { fail(CALLER, "out-of-bounds index into an array of fixed size"); }

@@ -110,9 +110,10 @@ __attribute__((noinline)) static void check_states(u64 offset, u64 size, bool re
   if (writes) memset(states + offset, WRITTEN, size);
 }
 
-// Outside the arena a kernel may touch its own stack and its module's constants.
+// Outside the arena a kernel may touch its own stack and its module's constants. Hooks also fire
+// while a module is being loaded, when no thread is running.
 static INLINE void check_outside(u64 address, u64 site) {
-  if (address - (u64)stacks < STACKS_BYTES) return;
+  if (address - (u64)stacks < STACKS_BYTES || !current) return;
   if (address >= launch.image_begin && address < launch.image_end) return;
   fail(site, "out-of-bounds access at %#lx: %s", address, address < 1 << 24 ? "a null pointer" : "not device memory");
 }
@@ -130,7 +131,8 @@ template <int SIZE, Access KIND> static INLINE void check_access(const void* add
   constexpr bool writes = KIND != READ && KIND != VOLATILE_READ, reads = !writes || KIND == ATOMIC;
   u64 offset = (const u8*)address - arena;
   if (offset >= ARENA_BYTES) return check_outside((u64)address, site);
-  if (UNLIKELY(offset % SIZE)) fail(site, "misaligned access of %d bytes to %s memory", SIZE, space(offset));
+  // Sixteen bytes may be a struct of two doubles. Vector types are left to -fsanitize=alignment.
+  if (UNLIKELY(offset % std::min(SIZE, 8))) fail(site, "misaligned access of %d bytes to %s memory", SIZE, space(offset));
   if (writes) settle_writes();
   if (!all_are<SIZE>(states + offset, WRITTEN)) {
     if (!reads && all_are<SIZE>(states + offset, ALLOCATED)) memset(states + offset, WRITTEN, SIZE);

@@ -87,7 +87,7 @@ class ndarray(NDArrayOperatorsMixin):
     def ravel(self):
         return self.reshape(-1)
 
-    def astype(self, dtype, order="K", copy=True):
+    def astype(self, dtype, order="K", *, copy=True):
         if not copy and dtype == self.dtype and order == "K":
             return self
         if order == "K":

@@ -8,6 +8,10 @@ __all__ = ["coo_matrix", "csc_matrix", "csr_matrix", "issparse", "spmatrix"]
 
 
 class spmatrix:
+    pass
+
+
+class _Holder(spmatrix):
     def __init__(self, arg1):
         host = arg1._host if isinstance(arg1, spmatrix) else arg1
         self._host = getattr(scipy.sparse, f"{self.format}_matrix")(host, copy=True)
@@ -44,15 +48,15 @@ class spmatrix:
         return self if self.format == "coo" else coo_matrix(self)
 
 
-class csr_matrix(spmatrix):
+class csr_matrix(_Holder):
     format = "csr"
 
 
-class csc_matrix(spmatrix):
+class csc_matrix(_Holder):
     format = "csc"
 
 
-class coo_matrix(spmatrix):
+class coo_matrix(_Holder):
     format = "coo"
 
 
