@@ -45,8 +45,10 @@ CASES = {
     "uninitialised_atomic": ("uninitialised", "atomicAdd(«fresh|data», 1);"),
     "struct_with_padding": (
         "uninitialised",
-        "__shared__ Padded a[64], b[64]; «|a[t].flag = 1; a[t].value = t;» __syncthreads();"
-        "b[t] = a[63 - t]; __syncthreads(); fresh[i] = b[63 - t].value;",
+        (
+            "__shared__ Padded a[64], b[64]; «|a[t].flag = 1; a[t].value = t;» __syncthreads();"
+            "b[t] = a[63 - t]; __syncthreads(); fresh[i] = b[63 - t].value;"
+        ),
     ),
     "missing_barrier": (
         "race on shared",
@@ -89,8 +91,10 @@ CASES = {
     ),
     "last_block_without_fence": (
         "race between blocks",
-        "if (!t) { fresh[blockIdx.x] = 1; «|__threadfence();»"
-        "if (atomicAdd(data, 1) == 1) data[1] = fresh[0] + fresh[1]; }",
+        (
+            "if (!t) { fresh[blockIdx.x] = 1; «|__threadfence();»"
+            "if (atomicAdd(data, 1) == 1) data[1] = fresh[0] + fresh[1]; }"
+        ),
     ),
     "exit_before_barrier": (
         "divergent barrier",
