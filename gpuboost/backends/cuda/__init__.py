@@ -1,0 +1,1 @@
+"""The CUDA back end: launchers for the kernels in `kernels/`."""

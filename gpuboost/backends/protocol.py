@@ -1,0 +1,123 @@
+"""What the rest of the library may ask of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from gpuboost.layout import Array
+
+if TYPE_CHECKING:
+    from gpuboost.backends.stages.binning import Binning
+    from gpuboost.backends.stages.columns import Columns
+    from gpuboost.backends.stages.growing import Growing
+    from gpuboost.backends.stages.predict import Prediction
+    from gpuboost.backends.stages.reduce import Reductions
+    from gpuboost.backends.stages.shap import Shap
+
+
+class Communicator(Protocol):
+    """The processes that train one model together. Each makes the same calls in the same order."""
+
+    rank: int
+    size: int
+
+    def allreduce(self, array: Array) -> None:
+        """Replace an int64 back-end array with its sum over all processes."""
+
+    def allgather(self, item: Any) -> list[Any]:
+        """Every process's small host object, in order of rank."""
+
+
+class Alone:
+    """The communicator of a single process."""
+
+    rank = 0
+    size = 1
+
+    def allreduce(self, array: Array) -> None:
+        pass
+
+    def allgather(self, item: Any) -> list[Any]:
+        return [item]
+
+
+class Backend(Protocol):
+    """Memory and work on one device. Work is queued in order; only `download` waits for it."""
+
+    name: str  # "cpu" or "cuda:N"
+    comm: Communicator
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        """A new array with undefined contents."""
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        """A new array of zero bytes."""
+
+    def clear(self, array: Array) -> None:
+        """Set every byte to zero."""
+
+    def upload(self, host: ArrayLike) -> Array:
+        """A host array on this back end. The CPU does not copy it, so do not write to it."""
+
+    def upload_into(self, destination: Array, host: ArrayLike) -> None:
+        """Copy a host array of the same dtype and size."""
+
+    def download(self, array: Array) -> NDArray[Any]:
+        """A host copy that the caller owns."""
+
+    def copy_into(self, destination: Array, source: Array) -> None:
+        """Copy between arrays of one dtype and size."""
+
+    def borrow(self, foreign: Any) -> tuple[Array, tuple[int, ...], tuple[int, ...]]:
+        """A user's host or device array as (flat array, shape, strides in elements).
+
+        It is not copied if it already lives on this back end. Do not write to it.
+        """
+
+    def export(self, array: Array) -> Any:
+        """A copy for the user: a NumPy array from the CPU, a CuPy array from a GPU."""
+
+    def require_memory(self, needed_bytes: int, advice: str) -> None:
+        """Raise MemoryError, with the advice, if the device cannot hold that much more."""
+
+    def for_each(
+        self, program: Callable[..., None], count: int, *arguments: Any, cost: int = 1
+    ) -> None:
+        """Run the portable `program(index, *arguments)` for each index below `count`, in any order.
+
+        Arguments are numbers, arrays (which the program sees flat) and named tuples of them.
+        `cost`, roughly the nanoseconds one call takes, tells the CPU when threads pay off.
+        """
+
+    def sort(self, keys: Array) -> Array:
+        """A sorted copy of one-dimensional integer keys."""
+
+    def argsort(self, keys: Array) -> Array:
+        """The int64 positions that sort one-dimensional integer keys. Ties keep their order."""
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        """A function that repeats `work`, which must not allocate, upload or download.
+
+        A GPU runs the Python once and replays a graph, so anything that varies lives in arrays.
+        """
+
+    @property
+    def reduce(self) -> Reductions: ...
+
+    @property
+    def binning(self) -> Binning: ...
+
+    @property
+    def growing(self) -> Growing: ...
+
+    @property
+    def columns(self) -> Columns: ...
+
+    @property
+    def prediction(self) -> Prediction: ...
+
+    @property
+    def shap(self) -> Shap: ...

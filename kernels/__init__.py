@@ -1,0 +1,1 @@
+"""CUDA C++ sources, installed as `gpuboost.kernels` and compiled at run time."""
