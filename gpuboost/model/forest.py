@@ -1,0 +1,84 @@
+"""A sequence of trees, grouped into boosting rounds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuboost.layout import Tree
+from gpuboost.model.packing import PackedForest, pack
+
+
+@dataclass(eq=False)
+class Forest:
+    """Tree t adds `weights[t] * leaf value` to the margin of output `outputs[t]`.
+
+    Round r holds `trees[round_starts[r]:round_starts[r + 1]]`. Weights may be assigned in place.
+    A tree and its output must not change once they have been added.
+    """
+
+    trees: list[Tree] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
+    round_starts: list[int] = field(default_factory=lambda: [0])
+
+    def __post_init__(self) -> None:
+        self.trees = list(self.trees)
+        self.outputs = [int(output) for output in self.outputs]
+        self.weights = [float(weight) for weight in self.weights]
+        self.round_starts = [int(start) for start in self.round_starts]
+        self._packed: tuple[Tree | None, list[float], tuple[int, bool], PackedForest] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and copies leave the packed form behind."""
+        return Forest, (self.trees, self.outputs, self.weights, self.round_starts)
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.round_starts) - 1
+
+    def add_round(
+        self, trees: Sequence[Tree], outputs: Iterable[int], weights: Iterable[float] | None = None
+    ) -> None:
+        """Append one round of host trees. Weights default to 1."""
+        added = list(
+            zip(trees, outputs, [1.0] * len(trees) if weights is None else weights, strict=True)
+        )
+        for tree, output, weight in added:
+            self.trees.append(tree)
+            self.outputs.append(int(output))
+            self.weights.append(float(weight))
+        self.round_starts.append(len(self.trees))
+
+    def __getitem__(self, rounds: slice) -> Forest:
+        """A new forest of those rounds, which shares their trees."""
+        part = Forest()
+        for index in range(self.n_rounds)[rounds]:
+            trees = slice(self.round_starts[index], self.round_starts[index + 1])
+            part.add_round(self.trees[trees], self.outputs[trees], self.weights[trees])
+        return part
+
+    def select(self, trees: Iterable[int]) -> Forest:
+        """A new forest of one round, which holds the trees at those positions."""
+        chosen = list(trees)
+        return Forest(
+            [self.trees[index] for index in chosen],
+            [self.outputs[index] for index in chosen],
+            [self.weights[index] for index in chosen],
+            [0, len(chosen)],
+        )
+
+    def packed(self, n_features: int, xgboost_rules: bool = False) -> PackedForest:
+        """The form that prediction reads, kept until trees are added or weights change.
+
+        The cache is read and replaced in one step, so threads need no lock.
+        """
+        cached, last = self._packed, self.trees[-1] if self.trees else None
+        settings = (n_features, xgboost_rules)
+        if cached and cached[0] is last and cached[1] == self.weights and cached[2] == settings:
+            return cached[3]
+        weights = list(self.weights)
+        packed = pack(self.trees, self.outputs, weights, n_features, xgboost_rules)
+        self._packed = (last, weights, settings, packed)
+        return packed
