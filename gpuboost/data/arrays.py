@@ -1,0 +1,47 @@
+"""NumPy matrices. Float32 and float64 ones in C or Fortran order are read where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.columns import assemble, column_levels
+from gpuboost.data.schema import Category
+from gpuboost.data.table import Request, Table, stored_missing
+from gpuboost.layout import DenseValues
+
+
+class ArrayTable(Table):
+    """A two-dimensional array of booleans, integers or floats."""
+
+    def __init__(
+        self,
+        array: NDArray[Any],
+        names: Sequence[str] | None = None,
+        types: Sequence[str] | None = None,
+    ) -> None:
+        self._array = array
+        self.n_rows, self.n_columns = array.shape
+        self.names, self.types = names, types
+
+    def levels(self, column: int, weights: Any) -> Sequence[Category]:
+        return column_levels(self._array[:, column], weights)
+
+    def values(self, backend: Backend, request: Request) -> DenseValues:
+        array = self._array
+        if request.recoded or not request.in_order:
+            return assemble([array[:, column] for column in request.columns], len(array), request)
+        missing = stored_missing(request.missing, array.dtype)
+        dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+        if array.dtype != dtype or not array.flags.forc or not array.flags.aligned:
+            array = array.astype(dtype, order="K")
+        if array.flags.c_contiguous:
+            return DenseValues(array.reshape(-1), *array.shape, self.n_columns, 1, missing)
+        return DenseValues(array.T.reshape(-1), *array.shape, 1, self.n_rows, missing)
+
+    def take(self, rows: NDArray[np.int64]) -> Table:
+        return ArrayTable(self._array[rows], self.names, self.types)

@@ -1,0 +1,60 @@
+"""What training and prediction ask of a data set, wherever its rows are kept."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.schema import Schema
+from gpuboost.layout import Array, Targets, Values
+
+if TYPE_CHECKING:
+    from gpuboost.data.bins import Bins
+
+
+class Dataset(ABC):
+    """This process's rows. A `schema` argument is the model's: columns are matched to it."""
+
+    is_sparse: bool = False
+    on_device: bool = False
+    missing: float = math.nan
+    feature_weights: NDArray[Any] | None = None
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema:
+        """The features of a model trained on these rows alone."""
+
+    @abstractmethod
+    def num_row(self) -> int:
+        """The number of rows."""
+
+    @abstractmethod
+    def num_col(self) -> int:
+        """The number of features."""
+
+    @abstractmethod
+    def targets(self, backend: Backend) -> Targets:
+        """Labels, weights and the like on the back end. Do not write to them."""
+
+    @abstractmethod
+    def batches(self, backend: Backend, schema: Schema) -> Iterator[tuple[int, Values]]:
+        """(first row, raw features on the back end) for runs of rows: one run if they fit."""
+
+    @abstractmethod
+    def bins(
+        self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
+    ) -> Bins:
+        """The binned features. `weights`, on the back end, replaces the rows' own in the cuts."""
+
+    def features(self, backend: Backend, schema: Schema) -> Values:
+        """The whole matrix: on the host for host input, and otherwise on the back end."""
+        raise ValueError(
+            f"this needs all rows in memory, which a {type(self).__name__} does not keep; "
+            "use a DMatrix"
+        )

@@ -1,0 +1,347 @@
+"""DMatrix: features held in memory, with their labels, weights and queries."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.data import transfer
+from gpuboost.data.adapters import read_table
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.rows import RowInfo, host_numbers, read_numbers
+from gpuboost.data.schema import CATEGORICAL, Schema, check_names, check_types, sort_categories
+from gpuboost.data.table import Request, match_columns, stored_missing
+from gpuboost.layout import Array, DenseValues, Targets, Values
+
+if TYPE_CHECKING:
+    from gpuboost.data.bins import Bins
+
+FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
+
+
+@dataclass
+class _Derived:
+    """Results that are kept until the DMatrix changes: the latest of each kind, with its key."""
+
+    on_host: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    by_backend: WeakKeyDictionary[Any, dict[str, tuple[Any, Any]]] | None = None
+
+    def place(self, backend: Backend | None) -> dict[str, tuple[Any, Any]]:
+        """Device memory goes when its back end does, so a DMatrix holds none between fits."""
+        if backend is None or backend.name == "cpu":
+            return self.on_host
+        if self.by_backend is None:
+            self.by_backend = WeakKeyDictionary()
+        return self.by_backend.setdefault(backend, {})
+
+    def get(self, backend: Backend | None, kind: str, key: Any, make: Any) -> Any:
+        place = self.place(backend)
+        entry = place.get(kind)
+        if entry is None or entry[0] != key:
+            entry = place[kind] = key, make()
+        return entry[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Derived, ()
+
+
+class DMatrix(Dataset):
+    """Features with their labels, for training, evaluation or prediction.
+
+    `data` is a NumPy, CuPy or DLPack array, a list of rows, a SciPy or CuPy sparse matrix, or a
+    pandas, polars or Arrow table. It is not copied where that can be avoided, so do not change it
+    while the DMatrix is in use. NaN, nulls and `missing` are missing values.
+
+    `unseen_categories` says what a category that training never saw is: "missing" or an "error".
+    `silent`, `nthread` and `enable_categorical` are XGBoost's, and change nothing.
+    """
+
+    _is_whole = True
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | str | None = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        unseen_categories: str = "missing",
+    ) -> None:
+        if missing is not None and not isinstance(missing, float | Real):
+            raise ValueError(f"missing must be a number, not {missing!r}")
+        if unseen_categories not in ("missing", "error"):
+            raise ValueError(
+                f'unseen_categories must be "missing" or "error", not {unseen_categories!r}'
+            )
+        self.missing = math.nan if missing is None else float(missing)
+        self._refuse_unseen = unseen_categories == "error"
+        self._table = read_table(data)
+        self._names, self._types = self._table.names, self._table.types
+        self._rows = RowInfo(self._table.n_rows)
+        self.on_device = self._table.on_device
+        self.set_info(
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_names=feature_names,
+            feature_types=feature_types,
+            feature_weights=feature_weights,
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.num_row()} rows, {self.num_col()} features>"
+
+    def num_row(self) -> int:
+        return self._table.n_rows
+
+    def num_col(self) -> int:
+        return self._table.n_columns
+
+    def set_info(
+        self,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | str | None = None,
+        feature_weights: Any = None,
+    ) -> None:
+        """Replace whatever is given. After an error the DMatrix is as it was."""
+        rows = self._rows.updated(
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+        )
+        if weight is not None or group is not None or qid is not None:
+            rows.check_weights(self._is_whole)
+        names = check_names(feature_names, self.num_col()) or self._names
+        types = check_types(feature_types, self.num_col()) or self._types
+        if feature_weights is not None:
+            self.feature_weights = _read_feature_weights(feature_weights, self.num_col())
+        self._replace(rows, names, types)
+
+    def _replace(
+        self, rows: RowInfo, names: Sequence[str] | None, types: Sequence[str] | None
+    ) -> None:
+        self._rows, self._names, self._types = rows, names, types
+        self._derived = _Derived()
+        self.is_sparse = self._table.is_sparse and CATEGORICAL not in (types or ())
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The name of each column."""
+        return None if self._names is None else list(self._names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._replace(self._rows, check_names(names, self.num_col()), self._types)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        """The type of each column: "c" is categorical; "float", "int", "i" and "q" are numeric."""
+        return None if self._types is None else list(self._types)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | str | None) -> None:
+        types = check_types(types, self.num_col()) or self._table.types
+        self._replace(self._rows, self._names, types)
+
+    def set_label(self, label: Any) -> None:
+        self.set_info(label=label)
+
+    def set_weight(self, weight: Any) -> None:
+        """Weights by row or by query. The queries may be set afterwards."""
+        rows = self._rows.updated(weight=weight)
+        if rows.query_starts is not None or rows.fields["weight"].shape[1] >= rows.n_rows:
+            rows.check_weights(self._is_whole)
+        self._replace(rows, self._names, self._types)
+
+    def set_base_margin(self, margin: Any) -> None:
+        self.set_info(base_margin=margin)
+
+    def set_group(self, group: Any) -> None:
+        """The number of rows in each query."""
+        self.set_info(group=group)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        self.set_info(**{_field(field, (*FLOAT_FIELDS, "feature_weights")): data})
+
+    def set_uint_info(self, field: str, data: Any) -> None:
+        self.set_info(**{_field(field, ("group", "qid")): data})
+
+    def get_float_info(self, field: str) -> NDArray[np.float64]:
+        """A NumPy copy of a field, (rows,) or (rows, columns). It is empty if never set."""
+        if _field(field, (*FLOAT_FIELDS, "feature_weights")) == "feature_weights":
+            return np.empty(0) if self.feature_weights is None else self.feature_weights.copy()
+        if field not in self._rows.fields:
+            return np.empty(0)
+        numbers = host_numbers(self._rows.fields[field])
+        return (numbers[0] if len(numbers) == 1 else numbers.T).copy()
+
+    def get_uint_info(self, field: str) -> NDArray[np.int64]:
+        """ "group_ptr": the first row of each query, then the number of rows."""
+        _field(field, ("group_ptr",))
+        starts = self._rows.query_starts
+        return np.empty(0, np.int64) if starts is None else starts.copy()
+
+    def get_label(self) -> NDArray[np.float64]:
+        return self.get_float_info("label")
+
+    def get_weight(self) -> NDArray[np.float64]:
+        return self.get_float_info("weight")
+
+    def get_base_margin(self) -> NDArray[np.float64]:
+        return self.get_float_info("base_margin")
+
+    def get_group(self) -> NDArray[np.int64]:
+        """The number of rows in each query."""
+        return np.diff(self.get_uint_info("group_ptr"))
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> DMatrix:
+        """A DMatrix of the given rows, in that order. Rows keep their queries."""
+        rows = _row_numbers(rindex, self.num_row())
+        part = copy.copy(self)
+        part._table = self._table.take(rows)
+        part._replace(self._rows.take(rows), self._names, self._types)
+        part._rows.check_weights(self._is_whole)
+        return part
+
+    @property
+    def schema(self) -> Schema:
+        return self._derived.get(None, "schema", None, self._find_schema)
+
+    def _find_schema(self) -> Schema:
+        categorical = {}
+        for column in [f for f, kind in enumerate(self._types or ()) if kind == CATEGORICAL]:
+            name = f"f{column}" if self._names is None else self._names[column]
+            absent = {self.missing, stored_missing(self.missing, np.dtype(np.float32))}
+            levels = set(self._table.levels(column, self._rows.weights())) - absent
+            categorical[column] = sort_categories(levels, name)
+        return Schema.of(self.num_col(), self._names, self._types, categorical)
+
+    def targets(self, backend: Backend) -> Targets:
+        return self._derived.get(backend, "targets", None, lambda: self._rows.targets(backend))
+
+    def features(self, backend: Backend, schema: Schema) -> Values:
+        def convert() -> Values:
+            columns = match_columns(self._names, self.num_col(), schema)
+            request = Request(schema, columns, self.missing, self._refuse_unseen)
+            return self._table.values(backend, request)
+
+        return self._derived.get(backend if self.on_device else None, "features", schema, convert)
+
+    def batches(self, backend: Backend, schema: Schema) -> Iterator[tuple[int, Values]]:
+        values = self.features(backend, schema)
+
+        def upload() -> Values | None:
+            return transfer.upload(backend, values) if transfer.fits(backend, values) else None
+
+        whole = self._derived.get(backend, "uploaded", schema, upload)
+        return transfer.upload_in_batches(backend, values) if whole is None else iter([(0, whole)])
+
+    def bins(
+        self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
+    ) -> Bins:
+        from gpuboost.data.bins import make_bins
+
+        def make() -> Bins:
+            values = self.features(backend, schema)
+            if not isinstance(values, DenseValues):
+                raise TypeError("sparse features are searched as sorted columns, and have no bins")
+            counted = self.targets(backend).weights if weights is None else weights
+            return make_bins(backend, values, schema.n_categories, counted, max_bin)
+
+        if weights is not None or backend.comm.size > 1 or backend.name != "cpu":
+            return make()
+        return self._derived.get(backend, "bins", (schema, max_bin), make)
+
+
+class QuantileDMatrix(DMatrix):
+    """A DMatrix under XGBoost's other name.
+
+    `max_bin`, `ref` and `max_quantile_batches` change nothing: cuts are exact, their number comes
+    from the training parameters, and evaluation sets are scored on their raw values.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        max_quantile_batches: int | None = None,
+        **arguments: Any,
+    ) -> None:
+        super().__init__(data, label, **arguments)
+
+
+class Part(DMatrix):
+    """Some of a data set's rows, such as a batch or a worker's. All may have weight 0."""
+
+    _is_whole = False
+
+
+def as_dataset(data: Any, missing: float | None = math.nan, **arguments: Any) -> Dataset:
+    """`data` if it is a data set already, and otherwise a DMatrix of it."""
+    return data if isinstance(data, Dataset) else DMatrix(data, missing=missing, **arguments)
+
+
+def _field(field: str, known: Sequence[str]) -> str:
+    if field not in known:
+        raise ValueError(f"field must be one of {', '.join(known)}, not {field!r}")
+    return field
+
+
+def _read_feature_weights(data: Any, n_features: int) -> NDArray[np.float64]:
+    weights = host_numbers(read_numbers("feature_weights", data))
+    if weights.shape != (1, n_features):
+        raise ValueError(f"feature_weights has {weights.size} entries for {n_features} features")
+    if not weights.any():
+        raise ValueError("feature_weights are all zero; at least one must be positive")
+    return weights[0]
+
+
+def _row_numbers(rindex: Any, n_rows: int) -> NDArray[np.int64]:
+    rows = np.asarray(rindex)
+    if rows.dtype.kind == "b" and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise ValueError("rindex must be a vector of row numbers, or one boolean for each row")
+    outside = rows[(rows < 0) | (rows >= n_rows)]
+    if outside.size:
+        raise ValueError(f"rindex holds {outside[0]}, but the rows are 0 to {n_rows - 1}")
+    return rows.astype(np.int64)

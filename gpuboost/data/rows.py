@@ -1,0 +1,241 @@
+"""What is known about each row besides its features: labels, weights, margins, queries, bounds."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.cuda.arrays import is_device_array
+from gpuboost.backends.protocol import Backend
+from gpuboost.layout import Array, Targets
+
+Numbers: TypeAlias = Any
+"""Float64 (width, length): a NumPy array, or `device_rows.DeviceNumbers`."""
+
+LARGEST = sys.float_info.max
+
+# The least and the greatest value allowed, and the same in words.
+RANGES = {
+    "label": (-LARGEST, LARGEST, "finite"),
+    "weight": (0.0, LARGEST, "finite and not negative"),
+    "base_margin": (-LARGEST, LARGEST, "finite"),
+    "label_lower_bound": (-math.inf, math.inf, "a number or an infinity"),
+    "label_upper_bound": (-math.inf, math.inf, "a number or an infinity"),
+    "feature_weights": (0.0, LARGEST, "finite and not negative"),
+    "group": (0.0, 2.0**53, "a number of rows"),
+}
+WIDE_FIELDS = ("label", "base_margin")
+
+
+@dataclass(frozen=True)
+class RowInfo:
+    """`fields` are under XGBoost's names. Weights are kept as given: by row or by query."""
+
+    n_rows: int
+    fields: dict[str, Numbers] = field(default_factory=dict)
+    query_starts: NDArray[np.int64] | None = None
+
+    def updated(self, group: Any = None, qid: Any = None, **given: Any) -> RowInfo:
+        """A copy with the arguments that are not None read, checked and put in."""
+        fields = dict(self.fields)
+        for name, data in given.items():
+            if data is not None:
+                fields[name] = self._read_field(name, data)
+        if group is not None and qid is not None:
+            raise ValueError("group and qid say the same thing in two ways; pass only one")
+        starts = self.query_starts
+        if group is not None:
+            starts = _starts_of_groups(group, self.n_rows)
+        if qid is not None:
+            starts = _starts_of_ids(qid, self.n_rows)
+        return replace(self, fields=fields, query_starts=starts)
+
+    def _read_field(self, name: str, data: Any) -> Numbers:
+        numbers = read_numbers(name, data, self.n_rows if name in WIDE_FIELDS else None)
+        if name not in WIDE_FIELDS and numbers.shape[0] != 1:
+            raise ValueError(f"{name} must have one column, but it has {numbers.shape[0]}")
+        if name != "weight" and numbers.shape[1] != self.n_rows:
+            raise ValueError(f"{name} has {numbers.shape[1]} rows, but data has {self.n_rows}")
+        return numbers
+
+    def weights(self) -> Numbers | None:
+        """One weight for each row, or None."""
+        weights, starts = self.fields.get("weight"), self.query_starts
+        if weights is None:
+            return None
+        length = weights.shape[1]
+        if starts is None and length != self.n_rows:
+            raise ValueError(
+                f"weight has {length} rows, but data has {self.n_rows}; "
+                "for a weight per query, pass qid or group along with it"
+            )
+        if starts is None:
+            return weights
+        sizes = np.diff(starts)
+        if length == len(sizes):
+            return _take(weights, np.repeat(np.arange(length), sizes))
+        if length != self.n_rows:
+            raise ValueError(f"weight has {length} entries, but there are {len(sizes)} queries")
+        row = _first_difference(weights, _take(weights, np.repeat(starts[:-1], sizes)))
+        if row is not None:
+            raise ValueError(
+                f"weight changes within a query at row {row}; give one weight for each query"
+            )
+        return weights
+
+    def check_weights(self, need_positive: bool) -> None:
+        """Check that the weights suit the rows and queries and, if asked, that some row counts."""
+        weights = self.weights()
+        if weights is None or not (need_positive and self.n_rows):
+            return
+        if _first_outside(weights, 0.0, 0.0) is None:
+            raise ValueError(
+                "weight is zero in every row, from row 0 on; at least one must be positive"
+            )
+
+    def targets(self, backend: Backend) -> Targets:
+        def place(numbers: Numbers | None, flat: bool = True) -> Array | None:
+            if numbers is None:
+                return None
+            on_host = isinstance(numbers, np.ndarray)
+            array = backend.upload(numbers) if on_host else numbers.on(backend)
+            return array.reshape(self.n_rows) if flat else array
+
+        return Targets(
+            self.n_rows,
+            labels=place(self.fields.get("label"), flat=False),
+            weights=place(self.weights()),
+            base_margin=place(self.fields.get("base_margin"), flat=False),
+            query_starts=None if self.query_starts is None else backend.upload(self.query_starts),
+            lower_bounds=place(self.fields.get("label_lower_bound")),
+            upper_bounds=place(self.fields.get("label_upper_bound")),
+        )
+
+    def take(self, rows: NDArray[np.int64]) -> RowInfo:
+        """These rows. Neighbours that were in one query stay in one."""
+        fields = {
+            name: _take(self.weights() if name == "weight" else numbers, rows)
+            for name, numbers in self.fields.items()
+        }
+        if self.query_starts is None:
+            return RowInfo(len(rows), fields)
+        starts = _starts_of_ids(np.searchsorted(self.query_starts, rows, "right"), len(rows))
+        if "weight" in fields:
+            fields["weight"] = _take(fields["weight"], starts[:-1])
+        return RowInfo(len(rows), fields, starts)
+
+
+def read_numbers(name: str, data: Any, n_rows: int | None = None) -> Numbers:
+    """A checked copy of a vector or matrix. A vector of k * n_rows values is read as k columns."""
+    if is_device_array(data):
+        from gpuboost.data.device_rows import DeviceNumbers
+
+        numbers: Numbers = DeviceNumbers.read(name, data, n_rows)
+    else:
+        array = _host_floats(name, data)
+        numbers = np.array(array.reshape(matrix_shape(name, array.shape, n_rows)).T, order="C")
+    low, high, wanted = RANGES[name]
+    found = _first_outside(numbers, low, high)
+    if found is not None:
+        raise ValueError(
+            f"{name} is {found[1]} in row {found[0]}, but it must be {wanted}; fix or drop that row"
+        )
+    return numbers
+
+
+def matrix_shape(name: str, shape: tuple[int, ...], n_rows: int | None) -> tuple[int, int]:
+    """The (rows, columns) that an argument of this shape stands for."""
+    if len(shape) == 2 and shape[1]:
+        return shape[0], shape[1]
+    if len(shape) != 1:
+        raise ValueError(f"{name} must be a vector or a matrix, but its shape is {shape}")
+    if name == "base_margin" and n_rows and shape[0] and shape[0] % n_rows == 0:
+        return n_rows, shape[0] // n_rows
+    return shape[0], 1
+
+
+def host_numbers(numbers: Numbers) -> NDArray[np.float64]:
+    return numbers if isinstance(numbers, np.ndarray) else numbers.download()
+
+
+def _host_floats(name: str, data: Any) -> NDArray[np.float64]:
+    array = np.ma.filled(data.astype(np.float64), np.nan) if np.ma.isMA(data) else np.asarray(data)
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64, copy=False)
+    if array.dtype.kind == "O" and not any(isinstance(item, str | bytes) for item in array.flat):
+        return np.vectorize(_float_or_nan, otypes=[np.float64])(array)
+    advice = "; GPUBoostClassifier takes class names" if name == "label" else ""
+    raise ValueError(f"{name} must hold real numbers, but it holds {array.flat[:1]!r}{advice}")
+
+
+def _float_or_nan(item: Any) -> float:
+    try:
+        return float(item)
+    except TypeError:  # None and pandas.NA
+        return math.nan
+
+
+def _first_outside(numbers: Numbers, low: float, high: float) -> tuple[int, float] | None:
+    """The first row with a value that is NaN or outside the range, and that value."""
+    if not isinstance(numbers, np.ndarray):
+        return numbers.first_outside(low, high)
+    if numbers.size == 0 or low <= numbers.min() <= numbers.max() <= high:
+        return None
+    outside = ~((numbers >= low) & (numbers <= high))
+    row = int(outside.any(axis=0).argmax())
+    return row, float(numbers[outside[:, row].argmax(), row])
+
+
+def _first_difference(numbers: Numbers, others: Numbers) -> int | None:
+    if not isinstance(numbers, np.ndarray):
+        return numbers.first_difference(others)
+    rows = np.flatnonzero(numbers[0] != others[0])
+    return int(rows[0]) if len(rows) else None
+
+
+def _take(numbers: Numbers, rows: NDArray[np.int64]) -> Numbers:
+    return numbers.take(rows, axis=1) if isinstance(numbers, np.ndarray) else numbers.take(rows)
+
+
+def _starts_of_groups(group: Any, n_rows: int) -> NDArray[np.int64]:
+    sizes = host_numbers(read_numbers("group", group))
+    if sizes.shape[0] != 1 or (sizes % 1).any():
+        raise ValueError("group must be a vector of whole numbers: the rows in each query")
+    if sizes.sum() != n_rows:
+        raise ValueError(f"group adds up to {sizes.sum():.0f} rows, but data has {n_rows}")
+    if not sizes.all():
+        raise ValueError(f"group gives query {sizes.argmin()} no rows; leave that entry out")
+    return np.concatenate([[0], np.cumsum(sizes[0].astype(np.int64))])
+
+
+def _starts_of_ids(qid: Any, n_rows: int) -> NDArray[np.int64]:
+    on_device = is_device_array(qid)
+    qid = qid if on_device else np.asarray(qid)
+    if tuple(qid.shape) not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"qid has shape {tuple(qid.shape)}, but data has {n_rows} rows")
+    if n_rows == 0:
+        return np.zeros(1, np.int64)
+    if on_device:
+        from gpuboost.data.device_rows import find_runs
+
+        starts, ids = find_runs(qid)
+    else:
+        qid = qid.reshape(n_rows)
+        try:
+            starts = np.flatnonzero(np.concatenate([[True], qid[1:] != qid[:-1]]))
+        except TypeError:  # pandas.NA has no truth value.
+            raise ValueError("qid has missing values; give every row a query") from None
+        ids = qid[starts]
+    seen = set()
+    for start, query in zip(starts.tolist(), ids.tolist(), strict=True):
+        if query is None or query != query:
+            raise ValueError(f"qid is missing in row {start}; give every row a query")
+        if query in seen:
+            raise ValueError(f"qid returns to query {query!r} in row {start}; sort the rows by qid")
+        seen.add(query)
+    return np.append(starts, n_rows).astype(np.int64)
