@@ -78,8 +78,8 @@ class Params:
     top_k: int = _field(0, read.integer(0))
     tolerance: float = _field(0.0, _NON_NEGATIVE)
 
-    # The learning task
-    objective: Any = _field("reg:squarederror", read.objective)  # A name, or a `gb.loss`.
+    # The learning task. The objective is a name, or a `gb.loss`.
+    objective: Any = _field("reg:squarederror", read.objective)  # noqa: RUF009
     num_class: int = _field(0, read.integer(0))
     base_score: float | tuple[float, ...] | None = _field(None, read.one_or_more_numbers)
     boost_from_average: bool = _field(True, read.flag)
