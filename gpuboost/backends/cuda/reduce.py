@@ -1,0 +1,85 @@
+"""Exact sums and running sums on a GPU. The kernels are in reduce.cu and scan.cu."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuboost.backends.cuda.source import Arguments, Pointer, Source
+from gpuboost.backends.stages.reduce import Program, Reductions
+from gpuboost.layout import Array
+from gpuboost.portable.exact import LIMBS, split
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cuda.backend import CudaBackend
+
+THREADS = 256
+ROUNDS = 8  # Values that a thread takes at the least, which pays for its block's set-up.
+BLOCKS_PER_MULTIPROCESSOR = 4
+SHARED_BYTES = 48 * 1024
+
+_sources: dict[tuple[Program, str, str], str] = {}
+
+
+def _reduce_source(stage: Program, width: int, arguments: tuple[Any, ...], bound: Arguments) -> str:
+    key = stage, bound.parameters, bound.call
+    if key not in _sources:
+        source = Source()
+        source.constants(LIMBS=LIMBS, WIDTH=width, THREADS=THREADS)
+        source.function(split, 0.0, name="split_term")
+        name = source.function(stage, 0, 0, 0, Pointer(np.float64), *arguments)
+        source.file("reduce.cu")
+        parameters, call = (f", {bound.parameters}", f", {bound.call}") if arguments else ("", "")
+        source.append(
+            'extern "C" __global__ void __launch_bounds__(THREADS)\n'
+            f"reduce(long long count, int n_limbs, int copies, long long* sums{parameters}) {{\n"
+            "    extern __shared__ unsigned cells[];\n"
+            "    const auto terms_of = [&](long long index, double* terms) {\n"
+            f"        return {name}(index, 0, 1, terms{call});\n"
+            "    };\n"
+            "    accumulate(terms_of, count, n_limbs, copies, cells, sums);\n"
+            "}\n"
+        )
+        _sources[key] = source.text
+    return _sources[key]
+
+
+@functools.cache
+def _scan_source() -> str:
+    source = Source()
+    source.constants(THREADS=THREADS, ROUNDS=ROUNDS)
+    source.file("scan.cu")
+    return source.text
+
+
+class CudaReductions(Reductions):
+    _backend: CudaBackend
+
+    def cumsum(self, values: Array) -> Array:
+        backend, length = self._backend, values.shape[-1]
+        sums = backend.empty(values.shape, np.int64)
+        if values.size == 0:
+            return sums
+        n_rows, n_tiles = values.size // length, -(-length // (THREADS * ROUNDS))
+        tile_sums = backend.empty((n_rows, n_tiles), np.int64)
+        if n_tiles > 1:
+            sum_tiles = backend.runtime.kernel(_scan_source(), "sum_tiles")
+            sum_tiles(tile_sums.size, THREADS, values, length, n_tiles, tile_sums)
+            tile_sums = self.cumsum(tile_sums)
+        scan_tiles = backend.runtime.kernel(_scan_source(), "scan_tiles")
+        scan_tiles(tile_sums.size, THREADS, values, length, n_tiles, tile_sums, sums)
+        return sums
+
+    def _accumulate(
+        self, stage: Program, count: int, width: int, arguments: tuple[Any, ...], sums: Array
+    ) -> None:
+        runtime, bound = self._backend.runtime, Arguments(arguments)
+        launch = runtime.kernel(_reduce_source(stage, width, arguments, bound), "reduce")
+        room = min(32, SHARED_BYTES // sums.nbytes)
+        copies = 1 << (room.bit_length() - 1) if room else 0
+        wanted = -(-count // (THREADS * ROUNDS))
+        blocks = min(wanted, BLOCKS_PER_MULTIPROCESSOR * runtime.multiprocessors)
+        values = count, sums.size if copies else 0, copies, sums, *bound.values
+        launch(blocks, THREADS, *values, shared=copies * sums.nbytes)
