@@ -1,0 +1,72 @@
+"""What the round loop asks of a booster, and the state that a booster works on."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+    from gpuboost.data.dataset import Dataset
+    from gpuboost.layout import Array, Targets
+    from gpuboost.model.model import Model
+    from gpuboost.objectives import Problem
+    from gpuboost.params import Params
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A data set, and the margins of the model so far on it: (n_outputs, n_rows)."""
+
+    dataset: Dataset
+    targets: Targets
+    margins: Array
+
+
+@dataclass(eq=False)
+class State:
+    """One fit. A callback may replace `params` between rounds, with another `eta`."""
+
+    backend: Backend
+    params: Params
+    model: Model
+    problem: Problem
+    train: Rows
+    held_out: list[Rows]  # The evaluation sets, except the training set itself.
+
+
+class Step(ABC):
+    """One booster's way to add a round.
+
+    Every margin must depend on the model alone, to the bit, and not on the rounds that led to it.
+    That is what lets a saved model resume as if it had never stopped.
+    """
+
+    def __init__(self, state: State) -> None:
+        """All margins already hold the predictions of `state.model`."""
+        self.state = state
+        self.gradients = state.backend.empty(state.train.margins.shape, np.float64)
+        self.hessians = state.backend.empty(state.train.margins.shape, np.float64)
+
+    def differentiate(self, round: int) -> None:
+        """Fill `gradients` and `hessians`, which the next learner is fitted to."""
+        state = self.state
+        state.problem.gradients(state.train.margins, self.gradients, self.hessians, round)
+
+    @abstractmethod
+    def add_learner(self, round: int) -> bool:
+        """Fit a round's learner and add it to the training and held-out margins.
+
+        Returns False, having changed nothing, if there is nothing more to learn.
+        """
+
+    @abstractmethod
+    def collect(self) -> None:
+        """Bring the finished rounds from the back end into `state.model`.
+
+        It is called only when someone looks at the model, so a round need not wait for the device.
+        After Ctrl-C it is called with a round half done, and leaves that round out.
+        """
