@@ -1,17 +1,92 @@
-"""Recognises what the user passed as features."""
+"""Recognises what the user passed as features. A reader is imported when its input arrives."""
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.data.arrays import ArrayTable
-from gpuboost.data.table import Table
+from gpuboost.data.cells import read_array_column, table_of
+from gpuboost.data.table import Table, check_shape
+
+ACCEPTED = "an array, a list of rows, a sparse matrix, or a pandas, polars or Arrow table"
 
 
 def read_table(data: Any) -> Table:
-    array = np.asarray(data)
-    if array.ndim != 2 or array.dtype.kind not in "biuf":
-        raise ValueError(f"data must be a matrix of numbers, not {array.dtype} {array.shape}")
-    return ArrayTable(array)
+    """`data` as a table, with as little copying as its form allows."""
+    table = _read(data)
+    if table.n_columns == 0:
+        raise ValueError(
+            f"data has 0 feature(s) (shape=({table.n_rows}, 0)) while a minimum of 1 is required."
+        )
+    return table
+
+
+def _read(data: Any) -> Table:
+    if isinstance(data, np.ndarray | list | tuple):
+        return _read_array(data)
+    if isinstance(data, str | bytes | os.PathLike):
+        raise TypeError(
+            f"data must be {ACCEPTED}, not a file name; read the file first, with "
+            "pandas.read_csv or sklearn.datasets.load_svmlight_file for instance"
+        )
+    if _is_sparse(data, "scipy.sparse"):
+        from gpuboost.data.sparse import SparseTable
+
+        return SparseTable.read(data)
+    if _is_sparse(data, "cupyx.scipy.sparse"):
+        from gpuboost.data.device_sparse import DeviceSparseTable
+
+        return DeviceSparseTable.read(data)
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(data, pandas.DataFrame | pandas.Series):
+        from gpuboost.data.frames import read_pandas
+
+        return read_pandas(pandas.DataFrame(data))
+    if is_device_array(data):
+        from gpuboost.data.device_arrays import DeviceTable
+
+        return DeviceTable.read(data)
+    from gpuboost.data.frames import read_frame
+
+    return read_frame(data) or _read_array(data)
+
+
+def _is_sparse(data: Any, module: str) -> bool:
+    return module in sys.modules and sys.modules[module].issparse(data)
+
+
+def _read_array(data: Any) -> Table:
+    array = _as_array(data)
+    if array.dtype.names is not None and array.ndim == 1:
+        names = array.dtype.names
+        return table_of([read_array_column(array[n], n) for n in names], len(array), names)
+    if array.ndim == 0 and array.dtype.kind == "O":
+        raise TypeError(f"data must be {ACCEPTED}, not {type(data).__name__}")
+    check_shape(array.shape, array.dtype)
+    if array.dtype.kind in "biuf":
+        return ArrayTable(array)
+    columns = [read_array_column(column, f"f{f}") for f, column in enumerate(array.T)]
+    return table_of(columns, len(array), None)
+
+
+def _as_array(data: Any) -> NDArray[Any]:
+    if isinstance(data, np.ma.MaskedArray):
+        if data.dtype.kind in "biuf":
+            return data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+        return np.where(np.ma.getmaskarray(data), None, data.data.astype(object))  # type: ignore
+    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+        return np.from_dlpack(data)
+    if not isinstance(data, list | tuple):
+        return np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ValueError("data has rows of different lengths; fill the gaps with None") from None
+    # Beside a string, NumPy would turn the numbers into strings too.
+    return np.array(data, object) if array.dtype.kind in "US" else array

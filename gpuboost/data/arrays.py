@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.columns import assemble, column_levels
+from gpuboost.data.columns import as_floats, assemble, column_levels
 from gpuboost.data.schema import Category
 from gpuboost.data.table import Request, Table, stored_missing
 from gpuboost.layout import DenseValues
@@ -36,9 +36,9 @@ class ArrayTable(Table):
         if request.recoded or not request.in_order:
             return assemble([array[:, column] for column in request.columns], len(array), request)
         missing = stored_missing(request.missing, array.dtype)
-        dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-        if array.dtype != dtype or not array.flags.forc or not array.flags.aligned:
-            array = array.astype(dtype, order="K")
+        array = as_floats(array)
+        if not (array.flags.forc and array.flags.aligned):
+            array = array.copy("K")
         if array.flags.c_contiguous:
             return DenseValues(array.reshape(-1), *array.shape, self.n_columns, 1, missing)
         return DenseValues(array.T.reshape(-1), *array.shape, 1, self.n_rows, missing)

@@ -84,6 +84,11 @@ def assemble(columns: Sequence[Column], n_rows: int, request: Request) -> DenseV
     return DenseValues(matrix.reshape(-1), n_rows, len(columns), 1, n_rows, math.nan)
 
 
+def as_floats(array: NDArray[Any]) -> NDArray[Any]:
+    """The array itself if it holds native floats, or else a copy in the smaller float that fits."""
+    return array.astype(np.float32 if _fits_float32(array) else np.float64, copy=False)
+
+
 def _fits_float32(column: Column) -> bool:
     if isinstance(column, Coded):
         return False

@@ -22,6 +22,7 @@ class Dataset(ABC):
 
     is_sparse: bool = False
     on_device: bool = False
+    device: str | None = None  # "cuda:N" if the features are in GPU memory
     missing: float = math.nan
     feature_weights: NDArray[Any] | None = None
 

@@ -98,7 +98,8 @@ class DMatrix(Dataset):
         self._table = read_table(data)
         self._names, self._types = self._table.names, self._table.types
         self._rows = RowInfo(self._table.n_rows)
-        self.on_device = self._table.on_device
+        self.device = self._table.device
+        self.on_device = self.device is not None
         self.set_info(
             label=label,
             weight=weight,
@@ -212,7 +213,7 @@ class DMatrix(Dataset):
         return (numbers[0] if len(numbers) == 1 else numbers.T).copy()
 
     def get_uint_info(self, field: str) -> NDArray[np.int64]:
-        """ "group_ptr": the first row of each query, then the number of rows."""
+        """For "group_ptr", the first row of each query and then the number of rows."""
         _field(field, ("group_ptr",))
         starts = self._rows.query_starts
         return np.empty(0, np.int64) if starts is None else starts.copy()

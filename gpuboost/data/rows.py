@@ -102,8 +102,7 @@ class RowInfo:
         def place(numbers: Numbers | None, flat: bool = True) -> Array | None:
             if numbers is None:
                 return None
-            on_host = isinstance(numbers, np.ndarray)
-            array = backend.upload(numbers) if on_host else numbers.on(backend)
+            array = rows_on(backend, numbers)
             return array.reshape(self.n_rows) if flat else array
 
         return Targets(
@@ -157,6 +156,10 @@ def matrix_shape(name: str, shape: tuple[int, ...], n_rows: int | None) -> tuple
     if name == "base_margin" and n_rows and shape[0] and shape[0] % n_rows == 0:
         return n_rows, shape[0] // n_rows
     return shape[0], 1
+
+
+def rows_on(backend: Backend, numbers: Numbers) -> Array:
+    return backend.upload(numbers) if isinstance(numbers, np.ndarray) else numbers.on(backend)
 
 
 def host_numbers(numbers: Numbers) -> NDArray[np.float64]:
@@ -216,15 +219,17 @@ def _starts_of_groups(group: Any, n_rows: int) -> NDArray[np.int64]:
 def _starts_of_ids(qid: Any, n_rows: int) -> NDArray[np.int64]:
     on_device = is_device_array(qid)
     qid = qid if on_device else np.asarray(qid)
-    if tuple(qid.shape) not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"qid has shape {tuple(qid.shape)}, but data has {n_rows} rows")
-    if n_rows == 0:
-        return np.zeros(1, np.int64)
     if on_device:
         from gpuboost.data.device_rows import find_runs
 
-        starts, ids = find_runs(qid)
+        shape, starts, ids = find_runs(qid)
     else:
+        shape = qid.shape
+    if shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"qid has shape {shape}, but data has {n_rows} rows")
+    if n_rows == 0:
+        return np.zeros(1, np.int64)
+    if not on_device:
         qid = qid.reshape(n_rows)
         try:
             starts = np.flatnonzero(np.concatenate([[True], qid[1:] != qid[:-1]]))

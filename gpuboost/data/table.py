@@ -64,7 +64,7 @@ class Table(ABC):
     names: Sequence[str] | None = None
     types: Sequence[str] | None = None
     is_sparse = False
-    on_device = False
+    device: str | None = None  # "cuda:N" for a table in GPU memory
 
     @abstractmethod
     def levels(self, column: int, weights: Any) -> Sequence[Category]:
@@ -77,6 +77,17 @@ class Table(ABC):
     @abstractmethod
     def take(self, rows: NDArray[np.int64]) -> Table:
         """A table of these rows."""
+
+
+def check_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """Refuse an array that is not a matrix, or whose numbers are not real."""
+    if len(shape) != 2:
+        raise ValueError(
+            f"data must have two dimensions, rows by features, but its shape is {shape}. Reshape "
+            "your data: reshape(-1, 1) makes one feature and reshape(1, -1) one row"
+        )
+    if dtype.kind == "c":
+        raise ValueError("Complex data not supported; pass real and imaginary parts as features")
 
 
 def match_columns(names: Sequence[str] | None, n_columns: int, schema: Schema) -> Sequence[int]:
