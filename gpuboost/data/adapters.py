@@ -19,7 +19,7 @@ ACCEPTED = "an array, a list of rows, a sparse matrix, or a pandas, polars or Ar
 
 def read_table(data: Any) -> Table:
     """`data` as a table, with as little copying as its form allows."""
-    table = _read(data)
+    table = data if isinstance(data, Table) else _read(data)
     if table.n_columns == 0:
         raise ValueError(
             f"data has 0 feature(s) (shape=({table.n_rows}, 0)) while a minimum of 1 is required."

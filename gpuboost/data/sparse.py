@@ -19,41 +19,59 @@ DAMAGED = "data is a damaged sparse matrix: its indices do not fit its shape; bu
 
 
 class SparseTable(Table):
-    """A CSR matrix with no repeated entries and ascending columns in each row."""
+    """The arrays of a CSR matrix with ascending, distinct columns in each row."""
 
     is_sparse = True
 
-    def __init__(self, matrix: Any) -> None:
-        self._matrix = matrix
-        self.n_rows, self.n_columns = map(int, matrix.shape)
+    def __init__(
+        self, data: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], n_columns: int
+    ) -> None:
+        self._data = np.ascontiguousarray(data[: indptr[-1]])
+        self._indices = np.ascontiguousarray(indices[: indptr[-1]], np.int32)
+        self._indptr = np.ascontiguousarray(indptr, np.int64)
+        self.n_rows, self.n_columns = len(indptr) - 1, n_columns
 
     @classmethod
     def read(cls, matrix: Any) -> SparseTable:
         check_sparse_shape(matrix)
         if matrix.format in ("csr", "csc"):
             _check_indices(matrix)
-        return cls(canonical(matrix))
+        matrix = canonical(matrix)
+        return cls(matrix.data, matrix.indices, matrix.indptr, int(matrix.shape[1]))
 
     def levels(self, column: int, weights: Any) -> Sequence[Category]:
-        return column_levels(self._matrix[:, [column]].toarray()[:, 0], weights)
+        entries = np.flatnonzero(self._indices == column)
+        dense = np.zeros(self.n_rows, self._data.dtype)
+        dense[np.searchsorted(self._indptr, entries, "right") - 1] = self._data[entries]
+        return column_levels(dense, weights)
 
     def values(self, backend: Backend, request: Request) -> Values:
-        matrix = self._matrix
         if request.recoded:
-            return ArrayTable(matrix.toarray()).values(backend, request)
-        if not request.in_order:
-            matrix = canonical(matrix[:, request.columns])
-        return SparseValues(
-            np.ascontiguousarray(as_floats(matrix.data[: matrix.nnz])),
-            np.ascontiguousarray(matrix.indices[: matrix.nnz], np.int32),
-            np.ascontiguousarray(matrix.indptr, np.int64),
-            self.n_rows,
-            len(request.columns),
-            stored_missing(request.missing, matrix.dtype),
-        )
+            dense = np.zeros((self.n_rows, self.n_columns), self._data.dtype, "F")
+            dense[self._entry_rows(), self._indices] = self._data
+            return ArrayTable(dense).values(backend, request)
+        table = self if request.in_order else self._select(request.columns)
+        missing = stored_missing(request.missing, self._data.dtype)
+        data, shape = as_floats(table._data), (table.n_rows, table.n_columns)
+        return SparseValues(data, table._indices, table._indptr, *shape, missing)
 
     def take(self, rows: NDArray[np.int64]) -> Table:
-        return SparseTable(canonical(self._matrix[rows]))
+        sizes = np.diff(self._indptr)[rows]
+        indptr = np.append(0, np.cumsum(sizes))
+        entries = np.repeat(self._indptr[rows] - indptr[:-1], sizes) + np.arange(indptr[-1])
+        return SparseTable(self._data[entries], self._indices[entries], indptr, self.n_columns)
+
+    def _entry_rows(self) -> NDArray[np.int64]:
+        return np.repeat(np.arange(self.n_rows), np.diff(self._indptr))
+
+    def _select(self, columns: Sequence[int]) -> SparseTable:
+        place = np.full(self.n_columns, -1, np.int32)
+        place[list(columns)] = np.arange(len(columns))
+        rows, indices = self._entry_rows(), place[self._indices]
+        entries = np.lexsort((indices, rows))
+        entries = entries[indices[entries] >= 0]
+        indptr = np.searchsorted(rows[entries], np.arange(self.n_rows + 1))
+        return SparseTable(self._data[entries], indices[entries], indptr, len(columns))
 
 
 def check_sparse_shape(matrix: Any) -> None:
