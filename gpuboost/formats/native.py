@@ -1,0 +1,144 @@
+"""gpuboost's own model file. docs/model-format.md describes it."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuboost.data.schema import Schema
+from gpuboost.formats.fields import MAX_FEATURES, MAX_OUTPUTS, Fields, ModelFileError
+from gpuboost.formats.node_table import NodeTable, join_trees, split_trees
+from gpuboost.layout import LEAF, NODE
+from gpuboost.model.forest import Forest
+from gpuboost.model.linear import Linear
+from gpuboost.model.model import Model
+from gpuboost.objectives import from_config
+from gpuboost.params import BOOSTERS
+
+FORMAT = "gpuboost"
+VERSION = 1
+
+_FLOAT_COLUMNS = ("threshold", "value", "gain", "cover")
+
+
+def dumps(model: Model) -> bytes:
+    """The model as JSON. Equal models give equal bytes."""
+    learner = model.learner
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "booster": model.booster,
+        "objective": model.objective.config,
+        "schema": model.schema.to_json(),
+        "base_margin": _numbers(model.base_margin),
+        "missing": _number(model.missing),
+        "xgboost_rules": model.xgboost_rules,
+        "best_iteration": None if model.best_iteration is None else int(model.best_iteration),
+        "best_score": None if model.best_score is None else _number(model.best_score),
+        "attributes": dict(sorted(model.attributes.items())),
+        "history": {name: _numbers(values) for name, values in sorted(model.history.items())},
+    }
+    if isinstance(learner, Linear):
+        document["linear"] = {
+            "n_rounds": learner.n_rounds,
+            "bias": _numbers(learner.bias),
+            "weights": _numbers(learner.weights),
+        }
+    else:
+        document["forest"] = _write_forest(learner)
+    return json.dumps(document, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
+def _number(value: float) -> float | str:
+    return float(value) if math.isfinite(value) else str(float(value))
+
+
+def _numbers(values: ArrayLike) -> list[Any]:
+    array = np.asarray(values, np.float64).ravel()
+    items: list[Any] = array.tolist()
+    for index in np.flatnonzero(~np.isfinite(array)).tolist():
+        items[index] = _number(items[index])
+    return items
+
+
+def _write_forest(forest: Forest) -> dict[str, Any]:
+    nodes, sizes, categories = join_trees(forest.trees)
+    return {
+        "round_starts": forest.round_starts,
+        "outputs": forest.outputs,
+        "weights": _numbers(forest.weights),
+        "tree_sizes": sizes.tolist(),
+        "feature": nodes["feature"].tolist(),
+        "left": nodes["left"].tolist(),
+        "default_left": nodes["default_left"].tolist(),
+        **{name: _numbers(nodes[name]) for name in _FLOAT_COLUMNS},
+        "category_count": nodes["category_count"].tolist(),
+        "categories": categories.tolist(),
+    }
+
+
+def read(document: Fields) -> Model:
+    """The model in a parsed file, checked in full."""
+    document.choice("format", [FORMAT])
+    version = document.integer("version", low=1)
+    if version > VERSION:
+        raise ModelFileError(
+            f"it has format version {version}, from a newer gpuboost, and this one reads up to "
+            f"version {VERSION}. Upgrade gpuboost"
+        )
+    booster = document.choice("booster", BOOSTERS)
+    document.object("schema").integer("n_features", high=MAX_FEATURES)
+    schema = Schema.from_json(document.get("schema"))
+    objective = from_config(document.typed("objective", dict))
+    n_outputs = objective.n_outputs
+    if not 1 <= n_outputs <= MAX_OUTPUTS:
+        raise document.error("objective", f"must have from 1 to {MAX_OUTPUTS:,} outputs")
+    history = document.object("history")
+    model = Model(
+        schema,
+        objective,
+        document.numbers("base_margin", n_outputs),
+        booster,
+        _read_linear(document.object("linear"), schema, n_outputs)
+        if booster == "gblinear"
+        else _read_forest(document.object("forest"), schema, n_outputs),
+        missing=document.number("missing"),
+        xgboost_rules=document.typed("xgboost_rules", bool),
+        attributes=document.string_map("attributes"),
+        history={name: history.numbers(name).tolist() for name in history.members},
+    )
+    if document.get("best_iteration") is not None:
+        model.best_iteration = document.integer("best_iteration", high=model.n_rounds - 1)
+    if document.get("best_score") is not None:
+        model.best_score = document.number("best_score")
+    return model
+
+
+def _read_linear(linear: Fields, schema: Schema, n_outputs: int) -> Linear:
+    weights = linear.numbers("weights", schema.n_features * n_outputs)
+    bias = linear.numbers("bias", n_outputs)
+    return Linear(weights.reshape(schema.n_features, n_outputs), bias, linear.integer("n_rounds"))
+
+
+def _read_forest(forest: Fields, schema: Schema, n_outputs: int) -> Forest:
+    sizes = forest.integers("tree_sizes", low=1)
+    n_trees, n_nodes = len(sizes), int(sizes.sum())
+    features = forest.integers("feature", n_nodes, low=LEAF)  # The file does hold that many.
+    nodes = np.zeros(n_nodes, NODE)
+    nodes["feature"] = features
+    nodes["left"] = forest.integers("left", n_nodes)
+    nodes["default_left"] = forest.integers("default_left", n_nodes, high=1)
+    nodes["category_count"] = forest.integers("category_count", n_nodes)
+    for name in _FLOAT_COLUMNS:
+        nodes[name] = forest.numbers(name, n_nodes)
+    categories = forest.integers("categories", int(nodes["category_count"].sum(dtype=np.int64)))
+    return Forest(
+        split_trees(NodeTable(nodes, sizes, categories), schema.n_categories),
+        forest.integers("outputs", n_trees, high=n_outputs - 1).tolist(),
+        forest.numbers("weights", n_trees).tolist(),
+        forest.run_starts("round_starts", n_trees).tolist(),
+    )

@@ -1,0 +1,97 @@
+"""Takes a user's data to a back end, and brings predictions back in XGBoost's shapes."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gpuboost.backends import select_backend
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.dataset import Dataset
+from gpuboost.model import predict
+from gpuboost.model.model import Model, Rounds
+from gpuboost.params import Params
+
+Kind: TypeAlias = Literal["value", "margin", "leaf", "contributions", "interactions"]
+
+
+def backend_for(params: Params, dataset: Dataset) -> Backend:
+    """The back end that `device` names, except that data on a GPU stays there."""
+    stays = dataset.on_device and not params.device.startswith("cuda")
+    return select_backend("cuda" if stays else params.device, params.nthread)
+
+
+def is_plain_row(model: Model, data: Any) -> bool:
+    """Whether `data` is one host row of floats that needs no conversion."""
+    return (
+        type(data) is np.ndarray
+        and data.shape == (1, model.schema.n_features)
+        and data.dtype.char in "fd"
+        and not model.schema.categorical
+    )
+
+
+def predict_row(
+    model: Model, row: Any, missing: float, kind: Kind, rounds: Rounds, strict_shape: bool
+) -> Any:
+    """The value or margin of a plain row, on the calling thread and with no back end."""
+    result = predict.row_margins(model, row, missing, rounds)
+    if kind == "value":
+        result = model.objective.predict_row(result)
+    return result if result.size == 1 and not strict_shape else result.reshape(1, -1)
+
+
+def predict_rows(
+    model: Model, params: Params, dataset: Dataset, kind: Kind, rounds: Rounds, strict_shape: bool
+) -> Any:
+    """A NumPy array for data on the host, and a CuPy array for data on a GPU."""
+    backend = backend_for(params, dataset)
+    if kind == "leaf":
+        result = predict.leaves(backend, model, dataset, rounds)
+    elif kind in ("contributions", "interactions"):
+        from gpuboost.model import shap
+
+        explain = shap.contributions if kind == "contributions" else shap.interactions
+        result = explain(backend, model, dataset, rounds)
+    else:
+        result = predict.margins(backend, model, dataset, rounds)
+        if kind == "value":
+            result = model.objective.predictions(backend, result)
+        result = predict.by_row(backend, result)
+
+    n_rows, width, *rest = result.shape
+    if strict_shape and kind == "leaf":
+        result = result.reshape(n_rows, *_tree_grid(model, rounds))
+    elif width == 1 and not strict_shape:
+        result = result.reshape(n_rows, *rest)
+    if backend.name == "cpu":
+        return result
+    return backend.export(result) if dataset.on_device else backend.download(result)
+
+
+def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]:
+    """The value of each of `eval_metric`, or else of the objective's own metric."""
+    from gpuboost import metrics
+
+    backend = backend_for(params, dataset)
+    names = params.eval_metric
+    if not names and not params.disable_default_eval_metric:
+        names = (model.objective.default_metric,)
+    evaluator = metrics.Evaluator(backend, names, model.objective, dataset.targets(backend), params)
+    evaluator.queue(predict.margins(backend, model, dataset, model.resolve_rounds(None)))
+    return metrics.read([evaluator])[0]
+
+
+def _tree_grid(model: Model, rounds: Rounds) -> tuple[int, int, int]:
+    """The numbers of rounds, of outputs, and of trees for one output in one round."""
+    forest = model.forest("pred_leaf")
+    start, stop = rounds
+    outputs = forest.outputs[forest.round_starts[start] : forest.round_starts[stop]]
+    grid = (stop - start, model.n_outputs, len(outputs) // max((stop - start) * model.n_outputs, 1))
+    if outputs != np.indices(grid)[1].ravel().tolist():
+        raise ValueError(
+            "strict_shape needs the same number of trees for each output in each round, which "
+            "this model does not have. Leave it out to get a column for each tree."
+        )
+    return grid
