@@ -1,1 +1,49 @@
-"""The interface of each stage that both back ends implement, and the formulas they share."""
+"""The hand-tuned stages: each has an interface here and a module of its name in each back end."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuboost.backends.stages.binning import Binning
+    from gpuboost.backends.stages.columns import Columns
+    from gpuboost.backends.stages.growing import Growing
+    from gpuboost.backends.stages.predict import Prediction
+    from gpuboost.backends.stages.reduce import Reductions
+    from gpuboost.backends.stages.shap import Shap
+
+
+class LazyStages:
+    """A back end's stages, each imported when first used."""
+
+    kind: str  # "cpu" or "cuda"
+
+    def _load(self, module: str, name: str) -> Any:
+        home = importlib.import_module(f"gpuboost.backends.{self.kind}.{module}")
+        return getattr(home, self.kind.capitalize() + name)(self)
+
+    @cached_property
+    def reduce(self) -> Reductions:
+        return self._load("reduce", "Reductions")
+
+    @cached_property
+    def binning(self) -> Binning:
+        return self._load("binning", "Binning")
+
+    @cached_property
+    def growing(self) -> Growing:
+        return self._load("growing", "Growing")
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self._load("columns", "Columns")
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        return self._load("predict", "Prediction")
+
+    @cached_property
+    def shap(self) -> Shap:
+        return self._load("shap", "Shap")

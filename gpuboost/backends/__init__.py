@@ -1,0 +1,29 @@
+"""The CPU and CUDA back ends, and the choice between them."""
+
+from __future__ import annotations
+
+import re
+
+from gpuboost.backends.protocol import Alone, Backend, Communicator
+
+
+def select_backend(
+    device: str = "auto", nthread: int = 0, comm: Communicator | None = None
+) -> Backend:
+    """The back end for `auto`, `cpu`, `cuda` or `cuda:N`. `nthread` 0 or less is every core."""
+    comm = Alone() if comm is None else comm
+    if device != "cpu":
+        from gpuboost.backends.cuda import devices
+
+        named = re.fullmatch(r"auto|cuda(?::(\d+))?", device)
+        if named is None:
+            raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
+        if (reason := devices.why_unusable()) is None:
+            from gpuboost.backends.cuda.backend import CudaBackend
+
+            return CudaBackend(int(named[1]) if named[1] else devices.choose_device(), comm)
+        if device != "auto":
+            raise RuntimeError(f"device={device!r} was asked for, but {reason}")
+    from gpuboost.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(nthread, comm)

@@ -1,0 +1,108 @@
+"""The CUDA back end: device arrays, and kernels queued on one stream."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from gpuboost.backends.cuda import devices
+from gpuboost.backends.cuda.arrays import DeviceArray, is_device_array
+from gpuboost.backends.cuda.runtime import Runtime
+from gpuboost.backends.cuda.source import Arguments, Source
+from gpuboost.backends.host_arrays import span
+from gpuboost.backends.protocol import Communicator
+from gpuboost.backends.stages import LazyStages
+
+_BLOCK = 128
+_local = threading.local()
+
+
+def _thread_runtime(device: int) -> Runtime:
+    """A thread's back ends share a stream, so each sees the arrays that the others left."""
+    if getattr(_local, "cupy", False) is not sys.modules.get("cupy"):
+        _local.runtimes = {}
+    if device not in _local.runtimes:
+        _local.runtimes[device] = Runtime(device)
+        _local.cupy = sys.modules["cupy"]
+    return _local.runtimes[device]
+
+
+class CudaBackend(LazyStages):
+    """Implements `Backend` on one card."""
+
+    kind = "cuda"
+
+    def __init__(self, device: int, comm: Communicator) -> None:
+        self.name = f"cuda:{device}"
+        self.comm = comm
+        self.runtime = _thread_runtime(device)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        return self.runtime.empty(shape, dtype)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        return self.runtime.zeros(shape, dtype)
+
+    def clear(self, array: DeviceArray) -> None:
+        self.runtime.clear(array)
+
+    def upload(self, host: ArrayLike) -> DeviceArray:
+        return self.runtime.upload(host)
+
+    def upload_into(self, destination: DeviceArray, host: ArrayLike) -> None:
+        self.runtime.upload_into(destination, host)
+
+    def download(self, array: DeviceArray) -> NDArray[Any]:
+        return self.runtime.download(array)
+
+    def copy_into(self, destination: DeviceArray, source: DeviceArray) -> None:
+        self.runtime.copy_into(destination, source)
+
+    def borrow(self, foreign: Any) -> tuple[DeviceArray, tuple[int, ...], tuple[int, ...]]:
+        if is_device_array(foreign):
+            return self.runtime.borrow(foreign)
+        flat, shape, strides = span(np.asarray(foreign))
+        return self.upload(flat), shape, strides
+
+    def export(self, array: DeviceArray) -> Any:
+        return self.runtime.export(array)
+
+    def require_memory(self, needed_bytes: int, advice: str) -> None:
+        devices.require_memory(self.runtime.device, needed_bytes, advice)
+
+    def for_each(self, program: Any, count: int, *arguments: Any, cost: int = 1) -> None:
+        spread = Arguments(arguments)
+        if spread.kinds not in program.derived:
+            program.derived[spread.kinds] = _for_each_kernel(program, arguments)
+        kernel = self.runtime.kernel(*program.derived[spread.kinds])
+        kernel(-(-int(count) // _BLOCK), _BLOCK, count, *spread.values)
+
+    def sort(self, keys: DeviceArray) -> DeviceArray:
+        return self.runtime.sort(keys)
+
+    def argsort(self, keys: DeviceArray) -> DeviceArray:
+        return self.runtime.argsort(keys)
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        return self.runtime.capture(work).launch
+
+
+def _for_each_kernel(program: Any, arguments: tuple[Any, ...]) -> tuple[str, str]:
+    """The source and name of a kernel in which each thread runs the program for one index."""
+    source, spread = Source(), Arguments(arguments)
+    function = source.function(program, 0, *arguments)
+    name = f"each_{program.__name__.strip('_')}"
+    comma = ", " if arguments else ""
+    source.append(
+        f'extern "C" __global__ void __launch_bounds__({_BLOCK})\n'
+        f"{name}(long long count{comma}{spread.parameters}) {{\n"
+        f"    const long long index = (long long)blockIdx.x * {_BLOCK} + threadIdx.x;\n"
+        f"    if (index < count) {function}(index{comma}{spread.call});\n"
+        "}"
+    )
+    return source.text, name

@@ -1,0 +1,24 @@
+"""A NumPy array of any layout as flat memory and strides."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def span(array: NDArray[Any]) -> tuple[NDArray[Any], tuple[int, ...], tuple[int, ...]]:
+    """(flat array, shape, strides in elements). A view where the array is nearly contiguous."""
+    if not (array.dtype.isnative and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="))
+    size = array.itemsize
+    extent = 1 + sum(
+        (n - 1) * step // size for n, step in zip(array.shape, array.strides, strict=True)
+    )
+    if any(step < 0 or step % size for step in array.strides) or extent > 2 * array.size:
+        array = np.ascontiguousarray(array)
+    strides = tuple(step // size for step in array.strides)
+    if array.flags.forc:
+        return array.reshape(-1, order="A"), array.shape, strides
+    return np.lib.stride_tricks.as_strided(array, (extent,), (size,)), array.shape, strides

@@ -1,0 +1,47 @@
+"""Fixtures that run a test on each back end. CUDA is a real card if there is one, else emulated."""
+
+import contextlib
+import functools
+
+import pytest
+
+from gpuboost.backends import select_backend
+from gpuboost.backends.cuda.devices import why_unusable
+from tests.emulator import emulated_cuda
+
+with contextlib.suppress(ImportError):  # A GPU machine may have pytest alone.
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "quick",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=25,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("quick")
+
+
+@functools.cache
+def has_card():
+    return why_unusable() is None
+
+
+@pytest.fixture
+def cuda():
+    """Makes device="cuda" work, and gives that back end."""
+    with contextlib.nullcontext() if has_card() else emulated_cuda():
+        yield select_backend("cuda")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    return request.param
+
+
+@pytest.fixture
+def backend(device):
+    return select_backend(device)
