@@ -84,6 +84,9 @@ class Targets:
     query_starts: Array | None = None  # int64 (n_queries + 1,)
     lower_bounds: Array | None = None  # (n_rows,), for survival:aft
     upper_bounds: Array | None = None
+    # int64 (n_rows,), given on a worker: how many rows of positive weight precede each row in the
+    # whole data set. A worker's rows need not be one run of it.
+    row_numbers: Array | None = None
 
 
 MISSING_BIN = 0
