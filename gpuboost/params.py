@@ -295,7 +295,7 @@ def _defaults(given: dict[str, Any]) -> dict[str, Any]:
     """The defaults that depend on other parameters."""
     defaults = dict(_BOOSTER_DEFAULTS.get(given.get("booster", ""), {}))
     if given.get("booster") == "adaboost":
-        multiclass = given.get("num_class", 0) > 2
+        multiclass = given.get("num_class", 0) > 1
         defaults["objective"] = "multi:softprob" if multiclass else "binary:exponential"
     elif given.get("num_class", 0) > 1:
         defaults["objective"] = "multi:softmax"
@@ -319,5 +319,7 @@ def _check_together(params: Params) -> None:
             "booster='gblinear' cannot keep monotone_constraints or interaction_constraints. "
             "Remove them, or use trees."
         )
+    if params.booster == "adaboost" and params.num_parallel_tree > 1:
+        raise ValueError("booster='adaboost' fits one tree a round. Leave num_parallel_tree out.")
     if params.booster == "adaboost" and params.eta == 0:
         raise ValueError("booster='adaboost' needs eta above 0, since eta scales each vote.")

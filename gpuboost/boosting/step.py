@@ -10,6 +10,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
+    from gpuboost.boosting.custom import CustomProblem
     from gpuboost.data.dataset import Dataset
     from gpuboost.layout import Array, Targets
     from gpuboost.model.model import Model
@@ -33,7 +34,7 @@ class State:
     backend: Backend
     params: Params
     model: Model
-    problem: Problem
+    problem: Problem | CustomProblem
     train: Rows
     held_out: list[Rows]  # The evaluation sets, except the training set itself.
 

@@ -1,0 +1,167 @@
+"""One model in training: its data, its margins and its booster's step."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from gpuboost.boosting.custom import CustomObjective, CustomProblem
+from gpuboost.boosting.loop import add_round
+from gpuboost.boosting.start import begin, inherit_params
+from gpuboost.boosting.step import Rows, State, Step
+from gpuboost.data.dataset import Dataset
+from gpuboost.model import predict
+from gpuboost.model.forest import Forest
+from gpuboost.params import Params
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+    from gpuboost.data.schema import Schema
+    from gpuboost.model.model import Model
+
+# What a callback may set between rounds. The step is built again for any but `eta`.
+_ADJUSTABLE = frozenset(
+    """eta gamma max_depth max_leaves min_child_weight max_delta_step reg_lambda reg_alpha subsample
+    sampling_method colsample_bytree colsample_bylevel colsample_bynode grow_policy max_bin seed
+    max_cat_to_onehot max_cat_threshold cat_smooth cat_penalty rate_drop skip_drop one_drop
+    sample_type normalize_type feature_selector top_k tolerance verbosity given""".split()  # noqa: SIM905
+)
+_NAMES = tuple(field.name for field in fields(Params))
+
+
+class Fit:
+    """Starts a new model, or carries on from a copy of `model`.
+
+    `schema` replaces the training set's own, for workers that each hold some of the categories.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        params: Params,
+        dtrain: Dataset,
+        *,
+        evals: Iterable[tuple[Dataset, str]] | None = None,
+        model: Model | None = None,
+        obj: CustomObjective | None = None,
+        schema: Schema | None = None,
+    ) -> None:
+        _check_dataset("dtrain", dtrain)
+        named = _read_evals(evals)
+        if obj is not None and not callable(obj):
+            raise TypeError(f"obj must be a function, not {obj!r}. Put a name in params instead.")
+        if model is not None:
+            params = inherit_params(params, model)
+        model, problem = begin(backend, params, dtrain, model, schema, is_custom=obj is not None)
+        self.n_rounds = self.first_round = model.n_rounds
+
+        def rows(dataset: Dataset) -> Rows:
+            return Rows(dataset, dataset.targets(backend), predict.margins(backend, model, dataset))
+
+        distinct = {id(dataset): dataset for dataset in (dtrain, *named.values())}
+        by_identity = {identity: rows(dataset) for identity, dataset in distinct.items()}
+        train, *held_out = by_identity.values()
+        self.evals = {name: by_identity[id(dataset)] for name, dataset in named.items()}
+        loss = problem if obj is None else CustomProblem(backend, train, obj, params.reg_lambda)
+        assert loss is not None
+        self.state = State(backend, params, model, loss, train, held_out)
+        self.step = _make_step(self.state)
+
+    def advance(self) -> bool:
+        """Add one round. Returns False if the booster has nothing more to learn."""
+        return add_round(self)
+
+    def adjust(self, params: Params) -> None:
+        """Use these parameters from the next round on."""
+        state = self.state
+        if params is state.params:
+            return
+        changed = {name for name in _NAMES if getattr(params, name) != getattr(state.params, name)}
+        if fixed := sorted(changed - _ADJUSTABLE):
+            raise ValueError(
+                f"{fixed[0]} cannot change during training. Finish this fit, then start another "
+                "with xgb_model=."
+            )
+        state.params = params
+        if changed - {"eta", "given"}:
+            self.collect()
+            for rows in (state.train, *state.held_out):
+                fresh = predict.margins(state.backend, state.model, rows.dataset)
+                state.backend.copy_into(rows.margins, fresh)
+            self.step = _make_step(state)
+
+    def collect(self) -> Model:
+        """The model, with every finished round in it."""
+        self.step.collect()
+        if isinstance(self.state.problem, CustomProblem):
+            self.state.problem.check()
+        return self.state.model
+
+    def finish(self) -> Model:
+        """The model, with a warning if `min_child_weight` kept it from learning."""
+        model, params = self.collect(), self.state.params
+        if isinstance(model.learner, Forest) and params.verbosity > 0:
+            trees = model.learner.trees[model.learner.round_starts[self.first_round] :]
+            if trees and all(len(tree.nodes) == 1 for tree in trees):
+                cover = max(float(tree.nodes["cover"][0]) for tree in trees)
+                if cover < 2 * params.min_child_weight and self.state.train.targets.n_rows > 1:
+                    warnings.warn(
+                        f"No tree could split: each child needs hessians that sum to "
+                        f"min_child_weight={params.min_child_weight:g}, and all the rows together "
+                        f"have {cover:.3g}. Lower min_child_weight, or scale the weights up.",
+                        stacklevel=4,
+                    )
+        return model
+
+
+def device_for(params: Params, dtrain: Dataset) -> str:
+    """`device`, where "auto" means the card that already holds the data, if one does."""
+    _check_dataset("dtrain", dtrain)
+    return (dtrain.device or "auto") if params.device == "auto" else params.device
+
+
+def _check_dataset(argument: str, data: Any) -> None:
+    if not isinstance(data, Dataset):
+        raise TypeError(
+            f"{argument} must be a DMatrix, not {type(data).__name__}. "
+            "Make one with DMatrix(X, label=y)."
+        )
+
+
+def _read_evals(evals: Iterable[tuple[Dataset, str]] | None) -> dict[str, Dataset]:
+    named: dict[str, Dataset] = {}
+    entries: list[Any] = [evals] if isinstance(evals, Dataset) else list(evals or ())
+    for entry in entries:
+        if not (isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], str)):
+            raise TypeError('evals must be a list of pairs, such as [(dvalid, "valid")].')
+        dataset, name = entry
+        _check_dataset(f"The evaluation set {name!r}", dataset)
+        if name in named:
+            raise ValueError(f"Two sets in evals are named {name!r}. Give each its own name.")
+        named[name] = dataset
+    return named
+
+
+def _make_step(state: State) -> Step:
+    """Steps are imported on demand, so that a fit loads no other booster's code."""
+    if state.params.booster == "gblinear":
+        from gpuboost.boosting.linear import LinearStep
+
+        return LinearStep(state)
+    if state.params.booster == "adaboost":
+        from gpuboost.boosting.adaboost import AdaBoostStep
+
+        return AdaBoostStep(state)
+    if state.params.booster == "gbdt":
+        from gpuboost.boosting.first_order import FirstOrderStep
+
+        return FirstOrderStep(state)
+    if state.params.drops_trees:
+        from gpuboost.boosting.dropout import DropoutStep
+
+        return DropoutStep(state)
+    from gpuboost.boosting.newton import NewtonStep
+
+    return NewtonStep(state)

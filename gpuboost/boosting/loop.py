@@ -1,0 +1,39 @@
+"""The round loop that every booster shares.
+
+F starts at a constant. Each round differentiates the loss at F, fits a base learner f to the
+derivatives, and sets F = F + eta f. Boosters differ only in their `Step`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from gpuboost.boosting.fit import Fit
+
+
+class Observer(Protocol):
+    """Scores the rounds, and returns True to end training."""
+
+    def before_round(self, epoch: int) -> bool: ...
+
+    def after_round(self, epoch: int) -> bool: ...
+
+
+def boost(fits: Sequence[Fit], n_rounds: int, observer: Observer) -> None:
+    """Add up to `n_rounds` rounds to one fit, or to the folds of a cross-validation together."""
+    for epoch in range(n_rounds):
+        if observer.before_round(epoch):
+            break
+        learned = [add_round(fit) for fit in fits]
+        if not any(learned) or observer.after_round(epoch):
+            break
+
+
+def add_round(fit: Fit) -> bool:
+    """Add one round. Returns False if the booster has nothing more to learn."""
+    fit.step.differentiate(fit.n_rounds)
+    learned = fit.step.add_learner(fit.n_rounds)
+    fit.n_rounds += learned
+    return learned

@@ -1,0 +1,82 @@
+"""Second-order boosting: each tree is a Newton step on the loss, as in XGBoost."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuboost.boosting.custom import CustomProblem
+from gpuboost.boosting.step import State, Step
+from gpuboost.layout import Array
+from gpuboost.model.predict import add_tree
+from gpuboost.tree.grower import Grower
+
+
+class NewtonStep(Step):
+    """A round is `num_parallel_tree` trees for each output, all grown on the same derivatives."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        backend, params, train = state.backend, state.params, state.train
+        self.forest = state.model.forest("Boosting trees")
+        self.grower = Grower(
+            backend,
+            params,
+            train.dataset,
+            state.model.schema,
+            train.targets,
+            self.gradients,
+            self._curvatures(),
+        )
+        self.outputs = np.arange(state.model.n_outputs).repeat(params.num_parallel_tree).tolist()
+        self._uncollected_rounds = 0
+
+        self._refits = self._refits_leaves()
+        self._round_margins = train.margins  # As they were when the round began.
+        if self._refits:
+            self._leaves = backend.empty(train.targets.n_rows, np.int32)
+            if len(self.outputs) > 1:
+                self._round_margins = backend.empty(train.margins.shape, np.float64)
+
+    def _curvatures(self) -> Array:
+        """What the grower takes for hessians."""
+        return self.hessians
+
+    def _refits_leaves(self) -> bool:
+        """Whether each leaf minimises the loss itself, as it must where the hessian is 0."""
+        is_custom = isinstance(self.state.problem, CustomProblem)
+        return self.state.model.objective.refits_leaves and not is_custom
+
+    def add_learner(self, round: int) -> bool:
+        state, grower = self.state, self.grower
+        self.begin_trees()
+        for index, output in enumerate(self.outputs):
+            self.grow(round, index)
+            grower.add_to(state.train.margins[output])
+            for rows in state.held_out:
+                margins = rows.margins[output]
+                add_tree(state.backend, state.model, grower.tree, rows.dataset, margins)
+        self._uncollected_rounds += 1
+        return True
+
+    def begin_trees(self) -> None:
+        if self._round_margins is not self.state.train.margins:
+            self.state.backend.copy_into(self._round_margins, self.state.train.margins)
+
+    def grow(self, round: int, index: int) -> None:
+        """Grow and keep one of a round's trees. Parallel trees are averaged."""
+        params, grower = self.state.params, self.grower
+        output, parallel_index = divmod(index, params.num_parallel_tree)
+        grower.grow(round, output, parallel_index, params.eta / params.num_parallel_tree)
+        if self._refits:
+            grower.sampled_leaves(self._leaves)
+            where = self._round_margins, output, self._leaves, grower.capacity
+            grower.set_leaves(self.state.problem.leaf_steps(*where, self.gradients, self.hessians))
+        grower.keep()
+
+    def collect(self) -> None:
+        if not self._uncollected_rounds:
+            return
+        trees, size = self.grower.take(), len(self.outputs)
+        n_rounds, self._uncollected_rounds = min(self._uncollected_rounds, len(trees) // size), 0
+        for first in range(0, n_rounds * size, size):
+            self.forest.add_round(trees[first : first + size], self.outputs)

@@ -1,0 +1,110 @@
+"""The model that a fit starts from: a constant, or a copy of an earlier model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuboost.boosting.live import copy_model
+from gpuboost.layout import LEAF, Tree
+from gpuboost.model.forest import Forest
+from gpuboost.model.linear import Linear
+from gpuboost.model.model import Model
+from gpuboost.model.packing import float32_boundaries
+from gpuboost.objectives import Objective, Problem, make_objective
+from gpuboost.params import Params, ParamsLike, canonical, parse_params
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+    from gpuboost.data.dataset import Dataset
+    from gpuboost.data.schema import Schema
+
+_REGRESSION_TREES = {"gbtree", "dart", "gbdt"}  # Any of these can carry on from another.
+
+
+def inherit_params(params: ParamsLike, model: Model) -> Params:
+    """The parameters, with the model's booster and objective where they name no other."""
+    given = canonical(params)
+    inherited: dict[str, Any] = {"booster": model.booster}
+    settings = dict(model.objective.config)
+    name, n_outputs = settings.pop("name"), settings.pop("n_outputs")
+    settings.pop("link", None)
+    if given.get("objective", name) == name:
+        inherited |= canonical(settings) | {"objective": model.objective.params.objective}
+        if name == "user" and isinstance(inherited["objective"], str):
+            inherited["objective"] = name  # Not saved, which `make_objective` explains.
+    if name.startswith("multi:"):
+        inherited["num_class"] = n_outputs
+    return parse_params(inherited | given)
+
+
+def begin(
+    backend: Backend,
+    params: Params,
+    dtrain: Dataset,
+    earlier: Model | None,
+    schema: Schema | None,
+    is_custom: bool,
+) -> tuple[Model, Problem | None]:
+    """The model to add rounds to, and its loss on the training rows unless `is_custom`."""
+    if backend.comm.size == 1 and dtrain.num_row() == 0:
+        raise ValueError("dtrain has no rows.")
+    if is_custom and params.booster == "adaboost":
+        raise ValueError("booster='adaboost' has its own loss. Leave obj out.")
+    targets = dtrain.targets(backend)
+    objective = make_objective(params, 1 if targets.labels is None else len(targets.labels))
+    problem = None if is_custom else objective.bind(backend, targets)
+    if earlier is not None:
+        return _continued(earlier, params, objective, dtrain), problem
+
+    if params.booster == "adaboost" and params.base_score is None:
+        base_margin = np.zeros(objective.n_outputs)
+    elif problem is None:  # The loss is not known, so XGBoost's default stands.
+        base_margin = objective.margin_of(0.5 if params.base_score is None else params.base_score)
+    else:
+        base_margin = problem.starting_margin()
+    schema = dtrain.schema if schema is None else schema
+    model = Model(schema, objective, base_margin, params.booster, missing=dtrain.missing)
+    if params.booster == "gblinear":
+        shape = schema.n_features, objective.n_outputs
+        model.learner = Linear(np.zeros(shape), np.zeros(objective.n_outputs))
+    return model, problem
+
+
+def _continued(earlier: Model, params: Params, objective: Objective, dtrain: Dataset) -> Model:
+    if earlier.booster != params.booster and {earlier.booster, params.booster} - _REGRESSION_TREES:
+        raise ValueError(
+            f"xgb_model was trained with booster={earlier.booster!r}, so it cannot carry on with "
+            f"booster={params.booster!r}."
+        )
+    if objective.n_outputs != earlier.n_outputs:
+        raise ValueError(
+            f"xgb_model has {earlier.n_outputs} output(s), but the parameters and labels ask for "
+            f"{objective.n_outputs}."
+        )
+    model = copy_model(earlier)
+    model.objective, model.booster = objective, params.booster
+    model.best_iteration = model.best_score = None
+    if model.xgboost_rules:
+        _adopt_own_rules(model, dtrain)
+    return model
+
+
+def _adopt_own_rules(model: Model, dtrain: Dataset) -> None:
+    """Give an imported model thresholds that split float64 values as its float32 ones did."""
+    if isinstance(model.learner, Forest):
+        if dtrain.is_sparse and dtrain.missing != 0:
+            raise ValueError(
+                "xgb_model comes from XGBoost, where an absent sparse entry is missing. To carry "
+                "on with sparse data, build the DMatrix with missing=0."
+            )
+        trees = []
+        for tree in model.learner.trees:
+            nodes = tree.nodes.copy()
+            numeric = (nodes["feature"] != LEAF) & (nodes["category_count"] == 0)
+            nodes["threshold"][numeric] = float32_boundaries(nodes["threshold"][numeric])
+            trees.append(Tree(nodes, tree.categories))
+        model.learner = replace(model.learner, trees=trees)
+    model.xgboost_rules, model.missing = False, dtrain.missing
