@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuboost.layout import Tree
-from gpuboost.model.packing import PackedForest, pack
+from gpuboost.model.packing import Packed
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class Forest:
         self.outputs = [int(output) for output in self.outputs]
         self.weights = [float(weight) for weight in self.weights]
         self.round_starts = [int(start) for start in self.round_starts]
-        self._packed: tuple[Tree | None, list[float], tuple[int, bool], PackedForest] | None = None
+        self._packed: tuple[Tree | None, list[float], tuple[int, bool], Packed] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies leave the packed form behind."""
@@ -51,6 +51,12 @@ class Forest:
             self.weights.append(float(weight))
         self.round_starts.append(len(self.trees))
 
+    def trees_of(self, rounds: tuple[int, int] | None) -> range:
+        """The positions of the trees of rounds (start, stop). None stands for every round."""
+        if rounds is None:
+            return range(len(self.trees))
+        return range(self.round_starts[rounds[0]], self.round_starts[rounds[1]])
+
     def __getitem__(self, rounds: slice) -> Forest:
         """A new forest of those rounds, which shares their trees."""
         part = Forest()
@@ -69,7 +75,7 @@ class Forest:
             [0, len(chosen)],
         )
 
-    def packed(self, n_features: int, xgboost_rules: bool = False) -> PackedForest:
+    def packed(self, n_features: int, xgboost_rules: bool = False) -> Packed:
         """The form that prediction reads, kept until trees are added or weights change.
 
         The cache is read and replaced in one step, so threads need no lock.
@@ -79,6 +85,6 @@ class Forest:
         if cached and cached[0] is last and cached[1] == self.weights and cached[2] == settings:
             return cached[3]
         weights = list(self.weights)
-        packed = pack(self.trees, self.outputs, weights, n_features, xgboost_rules)
+        packed = Packed(self.trees, self.outputs, weights, n_features, xgboost_rules)
         self._packed = (last, weights, settings, packed)
         return packed

@@ -1,26 +1,62 @@
-"""Turns trees into the compact form that prediction walks."""
+"""Turns trees into the forms that prediction walks."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import (
-    BIT_SET,
-    KIND_SHIFT,
-    LEAF_KEY,
-    PACKED_NODE,
-    PACKED_TREE,
-    SORTED_SET,
-    PackedForest,
+    MISSING_RANK,
+    RANKED_NODE,
+    SET_FLAG,
+    TREE_HEADER,
+    UNKNOWN_RANK,
+    JoinedForest,
+    RankedForest,
 )
 from gpuboost.layout import LEAF, NODE, Tree
 
-# A set is stored as bits unless that takes this many more words than listing its codes.
-SPARE_WORDS = 256
+MAX_SET_WORDS = 2**24
+
+Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
+
+
+class Packed:
+    """A forest's forms on the host. The ranked one is made when it is first asked for."""
+
+    def __init__(
+        self,
+        trees: Sequence[Tree],
+        outputs: Sequence[int],
+        weights: Sequence[float],
+        n_features: int,
+        xgboost_rules: bool,
+    ) -> None:
+        (nodes, codes), roots = join(trees)
+        nodes["value"] *= np.repeat(np.array(weights, np.float64), np.diff(roots))
+        headers = np.zeros(len(trees), TREE_HEADER)
+        headers["root"] = roots[:-1]
+        headers["depth"] = np.maximum.reduceat(depths(nodes), roots[:-1])
+        headers["output"] = outputs
+        headers["has_sets"] = np.logical_or.reduceat(_is_set(nodes), roots[:-1])
+        self.joined = JoinedForest(nodes, codes, headers, bool(xgboost_rules))
+        self.n_features = n_features
+
+    @cached_property
+    def ranked(self) -> RankedForest | None:
+        """None if the forest's columns, thresholds or categories do not fit 16 bits."""
+        return _rank(self.joined, self.n_features)
+
+
+def upload_bundle(backend: Backend, bundle: Bundle) -> Bundle:
+    """A named tuple with its arrays on the back end."""
+    parts = (backend.upload(part) if isinstance(part, np.ndarray) else part for part in bundle)
+    return type(bundle)(*parts)
 
 
 def join(trees: Sequence[Tree]) -> tuple[Tree, NDArray[np.int64]]:
@@ -50,83 +86,66 @@ def depths(nodes: NDArray[np.void]) -> NDArray[np.int64]:
     return distances
 
 
-def float32_boundaries(thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each threshold t, the float64 b such that `x < b` exactly when `float32(x) < t`."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        above = thresholds.astype(np.float32)
-        above = np.where(above < thresholds, np.nextafter(above, np.float32(np.inf)), above)
-        below = np.nextafter(above, np.float32(-np.inf))
-        # Rounding treats infinity as the value one step past the largest float32.
-        low, high = np.clip(np.array([below, above], np.float64), -(2.0**128), 2.0**128)
-        middle = (low + high) / 2
-        boundaries = np.where(
-            middle.astype(np.float32) < above, np.nextafter(middle, np.inf), middle
-        )
-    return np.where(thresholds == -np.inf, thresholds, boundaries)
+def _is_set(nodes: NDArray[np.void]) -> NDArray[np.bool_]:
+    return (nodes["feature"] != LEAF) & (nodes["category_count"] > 0)
 
 
-def ordered_keys(values: NDArray[np.float64]) -> NDArray[np.int64]:
-    """`portable.keys.ordered_key` of each value."""
-    bits = np.ascontiguousarray(values).view(np.int64)
-    return np.where(bits < 0, -(bits & np.int64(2**63 - 1)), bits)
-
-
-def pack(
-    trees: Sequence[Tree],
-    outputs: Sequence[int],
-    weights: Sequence[float],
-    n_features: int,
-    xgboost_rules: bool,
-) -> PackedForest:
-    """The packed form of the trees, on the host. Nodes keep their order."""
-    (nodes, codes), roots = join(trees)
-    is_split = nodes["feature"] != LEAF
-    is_set = is_split & (nodes["category_count"] > 0)
-
-    # A feature has one column, unless a model splits it both by threshold and by category.
-    read = np.where(is_set, ~nodes["feature"], nodes["feature"])[is_split]
-    features, split_columns = np.unique(read, return_inverse=True)
+def _rank(forest: JoinedForest, n_features: int) -> RankedForest | None:
+    nodes = forest.nodes
+    is_split, is_set = nodes["feature"] != LEAF, _is_set(nodes)
+    features = np.unique(nodes["feature"][is_split])
+    if not 0 < len(features) <= SET_FLAG // 2:
+        return None
     columns = np.full(n_features, -1, np.int32)
-    columns[np.where(features < 0, ~features, features)] = np.arange(len(features))
+    columns[features] = np.arange(len(features))
+    node_columns = columns[nodes["feature"]]
 
-    packed = np.zeros(len(nodes), PACKED_NODE)
-    thresholds = float32_boundaries(nodes["threshold"]) if xgboost_rules else nodes["threshold"]
-    packed["key"] = np.where(is_split, ordered_keys(thresholds), LEAF_KEY)
-    packed["left"] = np.where(is_split, nodes["left"], np.arange(len(nodes)))
-    packed["slot"][is_split] = 2 * split_columns + (nodes["default_left"][is_split] != 0)
-    sets, packed["key"][is_set], kinds = _pack_sets(nodes[is_set], codes)
-    packed["slot"][is_set] |= kinds << KIND_SHIFT
+    numeric = np.flatnonzero(is_split & ~is_set)
+    numeric = numeric[np.lexsort((nodes["threshold"][numeric], node_columns[numeric]))]
+    thresholds, owners = nodes["threshold"][numeric], node_columns[numeric]
+    is_new = np.ones(len(numeric), np.bool_)
+    is_new[1:] = (thresholds[1:] != thresholds[:-1]) | (owners[1:] != owners[:-1])
+    counts = np.bincount(owners[is_new], minlength=len(features))
+    starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+    sets = _pack_sets(nodes[is_set], forest.categories)
+    if sets is None or counts.max() >= UNKNOWN_RANK or counts[node_columns[is_set]].any():
+        return None
 
-    headers = np.zeros(len(trees), PACKED_TREE)
-    headers["root"] = roots[:-1]
-    headers["depth"] = np.maximum.reduceat(depths(nodes), roots[:-1])
-    headers["output"] = outputs
-    headers["has_sets"] = np.logical_or.reduceat(is_set, roots[:-1])
-    values = np.repeat(np.array(weights, np.float64), np.diff(roots)) * nodes["value"]
-    absent = math.nan if xgboost_rules else 0.0
-    return PackedForest(packed, values, headers, sets, features.astype(np.int32), columns, absent)
+    ranked = np.zeros(len(nodes), RANKED_NODE)
+    ranked["left"] = np.where(is_split, nodes["left"], np.arange(len(nodes)))
+    slots = 2 * node_columns + (nodes["default_left"] != 0) + SET_FLAG * is_set
+    ranked["slot"] = np.where(is_split, slots, 0)
+    ranked["rank"] = MISSING_RANK
+    ranked["rank"][numeric] = np.cumsum(is_new) - starts[owners]
+    set_starts = np.zeros(len(nodes) if is_set.any() else 0, np.int32)
+    words, set_starts[np.flatnonzero(is_set)], ranked["rank"][is_set] = sets
+    return RankedForest(
+        nodes=ranked,
+        values=nodes["value"].copy(),
+        trees=forest.trees,
+        set_starts=set_starts,
+        sets=words,
+        features=features,
+        columns=columns,
+        threshold_starts=starts,
+        thresholds=thresholds[is_new],
+        xgboost_rules=forest.xgboost_rules,
+    )
 
 
 def _pack_sets(
     splits: NDArray[np.void], codes: NDArray[np.int32]
-) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.uint32]]:
-    """The words of all the splits' sets, and each split's key and kind."""
-    starts, counts = (
-        splits[name].astype(np.int64) for name in ("category_start", "category_count")
-    )
-    n_words = codes[starts + counts - 1] // 32 + 1
-    as_bits = n_words <= counts + SPARE_WORDS
-    sizes = np.where(as_bits, n_words, counts)
+) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.int64]] | None:
+    """The words of all the splits' sets, and each split's first word and highest rank."""
+    starts, counts = splits["category_start"], splits["category_count"].astype(np.int64)
+    highest = codes[starts + counts - 1].astype(np.int64) + 1
+    sizes = highest // 32 + 1
+    if highest.max(initial=0) >= UNKNOWN_RANK or sizes.sum() > MAX_SET_WORDS:
+        return None
     firsts = np.cumsum(sizes) - sizes
-
     owners = np.repeat(np.arange(len(splits)), counts)
-    ranks = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-    members = codes[starts[owners] + ranks].astype(np.uint32)
+    places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+    ranks = codes[starts[owners] + places].astype(np.uint32) + 1
     words = np.zeros(sizes.sum(), np.uint32)
-    np.bitwise_or.at(
-        words,
-        firsts[owners] + np.where(as_bits[owners], members // 32, ranks),
-        np.where(as_bits[owners], np.uint32(1) << (members % 32), members),
-    )
-    kinds = np.where(as_bits, BIT_SET, SORTED_SET).astype(np.uint32)
-    return words.view(np.int32), firsts << 32 | sizes, kinds
+    np.bitwise_or.at(words, firsts[owners] + ranks // 32, np.uint32(1) << (ranks % 32))
+    return words.view(np.int32), firsts, highest

@@ -1,0 +1,239 @@
+"""Prediction on the CPU.
+
+A thread takes a block of rows at a time and writes their ranks to a tile, `[group][slot][lane]`.
+Each tree then stays in cache while the block's groups walk it. A group's eight rows step together
+with no branch, so the processor overlaps their loads. Indices are unsigned, which spares Numba's
+check for negative ones.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import uint64
+
+from gpuboost.backends.cpu.jit import flatten, inline, kernel, specialise
+from gpuboost.backends.stages.predict import (
+    MISSING_RANK,
+    SET_FLAG,
+    RankedForest,
+    absent_value,
+    child,
+    compared_value,
+    entry_value,
+    in_set,
+    rank_of,
+)
+from gpuboost.layout import LEAF, Array, DenseValues, SparseValues, Values
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cpu.backend import CpuBackend
+
+LANES = 8
+BLOCK_ROWS = 128
+SHALLOW = 8  # Below this depth, a group checks whether all its rows have found their leaves.
+
+
+class CpuPrediction:
+    def __init__(self, backend: CpuBackend) -> None:
+        self._threads = backend.threads
+
+    def accepts(self, n_columns: int) -> bool:
+        return True
+
+    def add_margins(
+        self, forest: RankedForest, trees: range, values: Values, margins: Array, first_row: int
+    ) -> None:
+        self._run(forest, trees, values, margins, np.empty(0, np.int32), first_row)
+
+    def find_leaves(
+        self, forest: RankedForest, trees: range, values: Values, leaves: Array, first_row: int
+    ) -> None:
+        self._run(forest, trees, values, np.empty((0, 0)), leaves, first_row)
+
+    def _run(
+        self,
+        forest: RankedForest,
+        trees: range,
+        values: Values,
+        margins: Array,
+        leaves: Array,
+        first_row: int,
+    ) -> None:
+        fill = _fill_sparse if isinstance(values, SparseValues) else _fill_dense
+        loop = specialise(_predict_rows, FILL=fill)
+        forest = forest._replace(trees=forest.trees[trees.start : trees.stop])
+        arguments = flatten((forest, values, margins, margins.shape[1], leaves, first_row))
+        self._threads.split(loop, values.n_rows, *arguments, cost=5 * len(trees))
+
+
+@inline
+def _store(tile: Array, n_slots: int, row: int, column: int, rank: int) -> None:
+    cell = uint64(((row >> 3) * n_slots + 2 * column) * LANES + (row & 7))
+    tile[cell] = rank
+    tile[cell + uint64(LANES)] = 0 if rank == MISSING_RANK else rank
+
+
+@kernel
+def _fill_dense(
+    forest: RankedForest, values: DenseValues, first: int, count: int, scratch: Any, is_first: bool
+) -> None:
+    """Rank a block column by column. The rows' binary searches advance together."""
+    tile, positions, numbers = scratch
+    n_slots = 2 * len(forest.features)
+    for column in range(len(forest.features)):
+        offset = first * values.row_stride + forest.features[column] * values.column_stride
+        for row in range(count):
+            entry = offset + row * values.row_stride
+            numbers[row] = entry_value(values, entry, forest.xgboost_rules)
+        thresholds = forest.thresholds[forest.threshold_starts[column] :]
+        remaining = forest.threshold_starts[column + 1] - forest.threshold_starts[column]
+        if remaining == 0:
+            for row in range(count):
+                _store(tile, n_slots, row, column, rank_of(forest, column, numbers[row]))
+            continue
+        for row in range(count):
+            positions[row] = 0
+        while remaining > 1:
+            half = np.uint32(remaining >> 1)
+            for row in range(count):
+                is_above = thresholds[positions[row] + half] <= numbers[row]
+                positions[row] += half * np.uint32(is_above)
+            remaining -= half
+        for row in range(count):
+            value = numbers[row]
+            rank = positions[row] + 1 + (thresholds[positions[row]] <= value)
+            _store(tile, n_slots, row, column, rank if value == value else MISSING_RANK)
+
+
+@kernel
+def _fill_sparse(
+    forest: RankedForest, values: SparseValues, first: int, count: int, scratch: Any, is_first: bool
+) -> None:
+    """Undo the last block's entries and write this one's, so that work follows stored entries."""
+    tile = scratch[0]
+    n_slots = 2 * len(forest.features)
+    absent = absent_value(values.missing, forest.xgboost_rules)
+    if is_first:
+        for column in range(len(forest.features)):
+            rank = rank_of(forest, column, absent)
+            for row in range(count):
+                _store(tile, n_slots, row, column, rank)
+    for row in range(first if is_first else first - BLOCK_ROWS, first + count):
+        for entry in range(values.indptr[row], values.indptr[row + 1]):
+            column = forest.columns[values.indices[entry]]
+            if column >= 0:
+                value = entry_value(values, entry, forest.xgboost_rules)
+                rank = rank_of(forest, np.int64(column), value if row >= first else absent)
+                _store(tile, n_slots, (row - first) % BLOCK_ROWS, column, rank)
+
+
+FILL = _fill_dense
+
+
+@inline
+def _step(nodes: Array, tile: Array, cell: Any, node: Any) -> Any:
+    rank = tile[cell + uint64(nodes[node].slot) * uint64(LANES)]
+    return uint64(nodes[node].left) + uint64(rank > nodes[node].rank)
+
+
+@kernel
+def _walk_numeric(forest: RankedForest, tree: int, tile: Array, count: int, ends: Array) -> None:
+    nodes, group_cells = forest.nodes, 2 * len(forest.features) * LANES
+    root, depth = uint64(forest.trees[tree].root), forest.trees[tree].depth
+    for group in range((count + LANES - 1) // LANES):
+        cell = uint64(group * group_cells)
+        a = b = c = d = e = f = g = h = root
+        progress = uint64(0)
+        for level in range(depth):
+            a = _step(nodes, tile, cell, a)
+            b = _step(nodes, tile, cell + uint64(1), b)
+            c = _step(nodes, tile, cell + uint64(2), c)
+            d = _step(nodes, tile, cell + uint64(3), d)
+            e = _step(nodes, tile, cell + uint64(4), e)
+            f = _step(nodes, tile, cell + uint64(5), f)
+            g = _step(nodes, tile, cell + uint64(6), g)
+            h = _step(nodes, tile, cell + uint64(7), h)
+            if level >= SHALLOW:  # Children follow their parents, so any step raises the sum.
+                before, progress = progress, a + b + c + d + e + f + g + h
+                if progress == before:
+                    break
+        lanes = ends[group * LANES :]
+        lanes[0], lanes[1], lanes[2], lanes[3] = a, b, c, d
+        lanes[4], lanes[5], lanes[6], lanes[7] = e, f, g, h
+
+
+@kernel
+def _walk_sets(forest: RankedForest, tree: int, tile: Array, count: int, ends: Array) -> None:
+    nodes, n_slots = forest.nodes, 2 * len(forest.features)
+    for row in range(count):
+        ends[row] = forest.trees[tree].root
+    for _ in range(forest.trees[tree].depth):
+        moved = False
+        for row in range(count):
+            node = ends[row]
+            slot = nodes[node].slot
+            rank = tile[uint64(((row >> 3) * n_slots + (slot & ~SET_FLAG)) * LANES + (row & 7))]
+            goes_right = rank > nodes[node].rank
+            if slot & SET_FLAG:
+                goes_right = in_set(forest, np.int64(node), np.int64(rank))
+            ends[row] = nodes[node].left + goes_right
+            moved |= ends[row] != node
+        if not moved:
+            break
+
+
+@kernel(allocates=True)
+def _predict_rows(
+    start: int,
+    stop: int,
+    forest: RankedForest,
+    values: Values,
+    margins: Array,
+    n_rows: int,
+    leaves: Array,
+    first_row: int,
+) -> None:
+    """Write to `leaves`, or add to `margins` if that is empty."""
+    tile = np.zeros(2 * len(forest.features) * BLOCK_ROWS, np.uint16)
+    ends = np.empty(BLOCK_ROWS, np.uint32)
+    scratch = (tile, ends, np.empty(BLOCK_ROWS, np.float64))
+    n_trees = len(forest.trees)
+    for first in range(start, stop, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, stop - first)
+        FILL(forest, values, first, count, scratch, first == start)
+        for tree in range(n_trees):
+            header = forest.trees[tree]
+            if header.has_sets:
+                _walk_sets(forest, tree, tile, count, ends)
+            else:
+                _walk_numeric(forest, tree, tile, count, ends)
+            if len(leaves):
+                for row in range(count):
+                    leaves[(first_row + first + row) * n_trees + tree] = ends[row] - header.root
+            else:
+                cell = header.output * n_rows + first_row + first
+                for row in range(count):
+                    margins[uint64(cell + row)] += forest.values[ends[row]]
+
+
+@kernel
+def add_one_row(
+    nodes: Array,
+    categories: Array,
+    trees: Array,
+    xgboost_rules: bool,
+    start: int,
+    stop: int,
+    row: Array,
+    missing: float,
+    margins: Array,
+) -> None:
+    """Add a `JoinedForest`, whose fields come loose since Numba's dispatch on tuples is slow."""
+    for tree in range(start, stop):
+        node = np.int64(trees[tree].root)
+        while nodes[node].feature != LEAF:
+            value = compared_value(row[nodes[node].feature], missing, xgboost_rules)
+            node = child(nodes, categories, node, value)
+        margins[trees[tree].output] += nodes[node].value

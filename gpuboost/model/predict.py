@@ -1,0 +1,178 @@
+"""Margins and leaves of a model, on any back end.
+
+Margins are float64 (n_outputs, n_rows). `rounds` is (start, stop) as `Model.resolve_rounds` gives
+it, or None for every round. Nothing here waits for the device.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.cpu.predict import add_one_row
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.stages.predict import RankedForest, walks
+from gpuboost.layout import Array, SparseValues, Tree
+from gpuboost.model.forest import Forest
+from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
+from gpuboost.model.model import Model, Rounds
+from gpuboost.model.packing import Packed, upload_bundle
+from gpuboost.portable import portable
+
+if TYPE_CHECKING:
+    from gpuboost.data.dataset import Dataset
+
+# Below these, ranking the values costs more than it saves.
+FEWEST_RANKED_ROWS = 256
+FEWEST_RANKED_TREES = 3
+WALK_NANOSECONDS = 40
+
+
+def margins(
+    backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | None = None
+) -> Array:
+    """The base margin plus what those rounds add."""
+    result = base_margins(backend, model, dataset)
+    if isinstance(model.learner, Linear):
+        add_linear(backend, model, model.learner, dataset, result)
+    else:
+        add_trees(backend, model, model.learner, dataset, result, rounds)
+    return result
+
+
+def base_margins(backend: Backend, model: Model, dataset: Dataset) -> Array:
+    """A new array of the data set's own base margins, or else the model's."""
+    n_rows = dataset.num_row()
+    result = backend.empty((model.n_outputs, n_rows), np.float64)
+    given = dataset.targets(backend).base_margin
+    if given is None:
+        for output, margin in enumerate(model.base_margin):
+            backend.for_each(_fill, n_rows, result[output], float(margin))
+    elif len(given) != model.n_outputs:
+        raise ValueError(
+            f"base_margin has {len(given)} values for each row, but the model has "
+            f"{model.n_outputs} outputs. Give it the shape ({n_rows}, {model.n_outputs})."
+        )
+    else:
+        backend.copy_into(result, given)
+    return result
+
+
+def add_trees(
+    backend: Backend,
+    model: Model,
+    forest: Forest,
+    dataset: Dataset,
+    margins: Array,
+    rounds: Rounds | None = None,
+) -> None:
+    """Add a forest's weighted trees in order. `model` gives the schema and the rules."""
+    trees = forest.trees_of(rounds)
+    packed = forest.packed(model.schema.n_features, model.xgboost_rules)
+    ranked = _ranked(backend, packed, trees, dataset)
+    joined = None if ranked else upload_bundle(backend, packed.joined)
+    for first_row, values in dataset.batches(backend, model.schema):
+        if ranked:
+            backend.prediction.add_margins(ranked, trees, values, margins, first_row)
+            continue
+        program = walks(isinstance(values, SparseValues)).add_margins
+        arguments = (joined, trees.start, trees.stop, values, margins, first_row, margins.shape[1])
+        backend.for_each(program, values.n_rows, *arguments, cost=WALK_NANOSECONDS * len(trees) + 1)
+
+
+def add_tree(
+    backend: Backend, model: Model, tree: Tree, dataset: Dataset, margins: Array, scale: float = 1.0
+) -> None:
+    """Add `scale` times the leaves of a tree on the back end to one output's margins (n_rows,)."""
+    for first_row, values in dataset.batches(backend, model.schema):
+        program = walks(isinstance(values, SparseValues)).add_tree
+        part = margins[first_row : first_row + values.n_rows]
+        arguments = (tree, float(scale), model.xgboost_rules, values, part)
+        backend.for_each(program, values.n_rows, *arguments, cost=WALK_NANOSECONDS)
+
+
+def add_linear(
+    backend: Backend, model: Model, linear: Linear, dataset: Dataset, margins: Array
+) -> None:
+    """Add the bias, then each feature's term in turn."""
+    weights, bias = backend.upload(linear.weights), backend.upload(linear.bias)
+    for first_row, values in dataset.batches(backend, model.schema):
+        program = add_sparse_terms if isinstance(values, SparseValues) else add_dense_terms
+        arguments = (weights, bias, len(bias), values, margins, first_row, margins.shape[1])
+        backend.for_each(program, values.n_rows, *arguments, cost=20 * len(bias))
+
+
+def leaves(backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | None = None) -> Array:
+    """The node at which each row ends in each tree: int32 (n_rows, n_trees)."""
+    forest = model.forest("pred_leaf")
+    trees = forest.trees_of(rounds)
+    result = backend.empty((dataset.num_row(), len(trees)), np.int32)
+    packed = forest.packed(model.schema.n_features, model.xgboost_rules)
+    ranked = _ranked(backend, packed, trees, dataset)
+    joined = None if ranked else upload_bundle(backend, packed.joined)
+    for first_row, values in dataset.batches(backend, model.schema):
+        if ranked:
+            backend.prediction.find_leaves(ranked, trees, values, result, first_row)
+            continue
+        program = walks(isinstance(values, SparseValues)).find_leaves
+        arguments = (joined, trees.start, trees.stop, values, result, first_row)
+        backend.for_each(program, values.n_rows, *arguments, cost=WALK_NANOSECONDS * len(trees) + 1)
+    return result
+
+
+def row_margins(
+    model: Model, row: NDArray[Any], missing: float, rounds: Rounds | None = None
+) -> NDArray[np.float64]:
+    """The margins (n_outputs,) of one host row, with no back end and no data set.
+
+    `row` holds the schema's `n_features` numbers in any shape, with categories as codes.
+    """
+    n_features = model.schema.n_features
+    if row.size != n_features:
+        raise ValueError(f"data has {row.size} features, but the model has {n_features}")
+    if missing == missing and row.dtype == np.float32:
+        missing = float(np.float32(missing))
+    values = row.astype(np.float64).ravel()
+    result = model.base_margin.astype(np.float64)
+    learner = model.learner
+    if isinstance(learner, Linear):
+        return learner.add_row(values, missing, result)
+    trees = learner.trees_of(rounds)
+    forest = learner.packed(n_features, model.xgboost_rules).joined
+    add_one_row(*forest, trees.start, trees.stop, values, float(missing), result)
+    return result
+
+
+def by_row(backend: Backend, per_output: Array) -> Array:
+    """Float64 (n_outputs, n_rows) as (n_rows, n_outputs). One output is not copied."""
+    n_outputs, n_rows = per_output.shape
+    if n_outputs == 1:
+        return per_output.reshape(n_rows, 1)
+    result = backend.empty((n_rows, n_outputs), np.float64)
+    backend.for_each(_transpose, n_rows, per_output, n_outputs, n_rows, result, cost=n_outputs)
+    return result
+
+
+def _ranked(
+    backend: Backend, packed: Packed, trees: range, dataset: Dataset
+) -> RankedForest | None:
+    """The ranked forest on the back end, if it is the quicker form for this work."""
+    if dataset.num_row() < FEWEST_RANKED_ROWS or len(trees) < FEWEST_RANKED_TREES:
+        return None
+    ranked = packed.ranked
+    if ranked is None or not backend.prediction.accepts(len(ranked.features)):
+        return None
+    return upload_bundle(backend, ranked)
+
+
+@portable
+def _fill(row: int, margins: Array, margin: float) -> None:
+    margins[row] = margin
+
+
+@portable
+def _transpose(row: int, source: Array, n_outputs: int, n_rows: int, result: Array) -> None:
+    for output in range(n_outputs):
+        result[row * n_outputs + output] = source[output * n_rows + row]
