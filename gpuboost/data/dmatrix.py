@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data import transfer
 from gpuboost.data.adapters import read_table
@@ -121,6 +122,32 @@ class DMatrix(Dataset):
 
     def num_col(self) -> int:
         return self._table.n_columns
+
+    def num_nonmissing(self) -> int:
+        """The number of cells that are not missing. In a sparse matrix, stored ones alone count."""
+        return int(np.count_nonzero(self._host_cells()[1]))
+
+    def get_data(self) -> Any:
+        """A SciPy CSR copy of the cells that are not missing, with categories as their codes."""
+        from scipy.sparse import csr_matrix
+
+        values, present = self._host_cells()
+        shape = values.n_rows, values.n_features
+        if isinstance(values, DenseValues):
+            rows, columns = np.nonzero(present)
+            data = values.data[rows * values.row_stride + columns * values.column_stride]
+            return csr_matrix((data, (rows, columns)), shape)
+        indptr = np.append(0, np.cumsum(present))[values.indptr]
+        return csr_matrix((values.data[present], values.indices[present], indptr), shape)
+
+    def _host_cells(self) -> tuple[Values, NDArray[np.bool_]]:
+        """The features on the host, and which cells or stored entries are present."""
+        values = self.features(select_backend("cpu"), self.schema)
+        present = ~np.isnan(values.data) & (values.data != np.float64(values.missing))
+        if isinstance(values, DenseValues):
+            order: Any = "C" if values.column_stride == 1 else "F"
+            present = present.reshape((values.n_rows, values.n_features), order=order)
+        return values, present
 
     def set_info(
         self,

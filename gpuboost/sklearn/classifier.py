@@ -1,0 +1,202 @@
+"""The classifiers: gradient boosting and AdaBoost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+
+from gpuboost.booster import Booster
+from gpuboost.model.model import Rounds
+from gpuboost.objectives import from_config
+from gpuboost.sklearn import labels
+from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """Trains on the codes of the sorted labels, and answers in the labels."""
+
+    _stratify = True
+    classes_: NDArray[Any]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train on labels of any one type. `xgb_model` is continued, and keeps its classes."""
+        self._require_target(y)
+        y, earlier = labels.read_labels(y), as_booster(xgb_model)
+        if earlier is None:
+            classes = labels.find_classes(y, sample_weight)
+        else:
+            classes = labels.stored_classes(earlier._model)
+        codes = labels.encode(y, classes, sample_weight, "y")
+        data = self._training_matrix(
+            X, codes, feature_weights, weight=sample_weight, base_margin=base_margin
+        )
+        evals = []
+        for features, truth, weights, margins in eval_parts(
+            eval_set,
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+        ):
+            codes = labels.encode(labels.read_labels(truth), classes, weights, "eval_set")
+            evals.append(self._matrix(features, codes, weight=weights, base_margin=margins))
+        self._fit(data, evals, verbose, earlier, len(classes), [labels.KeepClasses(classes)])
+        self.classes_ = classes
+        return self
+
+    def _adopt(self, booster: Booster) -> None:
+        name = booster._model.objective.name
+        if name.startswith(("reg:", "rank:", "count:", "survival:")) and name != "reg:logistic":
+            raise ValueError(
+                f"the model's objective is {name!r}, which does not classify; "
+                "open it with GPUBoostRegressor, GPUBoostRanker or Booster"
+            )
+        self.classes_ = labels.stored_classes(booster._model)
+        super()._adopt(booster)
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def predict_proba(
+        self,
+        X: Any,
+        *,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds | None = None,
+    ) -> Any:
+        """Probabilities with a column for each of `classes_`, or for each label of several."""
+        booster = _with_probabilities(self.get_booster())
+        scores = self._predict(booster, X, validate_features, base_margin, iteration_range)
+        if scores.ndim == 2 and self.n_classes_ == 1:
+            scores = scores[:, 0]
+        return scores if scores.ndim == 2 else labels.class_probabilities(scores, self.n_classes_)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds | None = None,
+    ) -> Any:
+        """Each row's likeliest class, as it was written in `y`."""
+        arguments: dict[str, Any] = {
+            "validate_features": validate_features,
+            "base_margin": base_margin,
+            "iteration_range": iteration_range,
+        }
+        if output_margin:
+            return super().predict(X, output_margin=True, **arguments)
+        probabilities, model = self.predict_proba(X, **arguments), self._booster._model
+        if model.n_outputs > 1 and not labels.is_multiclass(model):
+            return (probabilities > 0.5).astype(np.int64)
+        return labels.decode(probabilities, self.classes_)
+
+
+class GPUBoostClassifier(Classifier):
+    """Gradient-boosted classification, with `XGBClassifier`'s arguments.
+
+    Labels may be strings, booleans or any whole numbers; a matrix of 0 and 1 is a multi-label task.
+    An argument left at None takes the default of `train`, and `n_estimators` is then 100. Any other
+    training parameter may be passed by name. `validation_fraction` holds out that share of each
+    class for `early_stopping_rounds` when `fit` gets no `eval_set`.
+    """
+
+    def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
+        if params.get("booster") == "adaboost":
+            return _with_classes(params, n_classes)
+        objective = params.get("objective", "binary:logistic")
+        if objective == "binary:logistic" and n_classes > 2:  # XGBoost's classifier switches too.
+            objective = "multi:softprob"
+        return _with_classes(params | {"objective": objective}, n_classes)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class AdaBoostClassifier(Classifier):
+    """Discrete AdaBoost on trees of `max_depth`, and SAMME for more than two classes.
+
+    It also takes the other arguments of `GPUBoostClassifier`, by name.
+    """
+
+    _default_rounds = 50
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        max_depth: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            n_estimators=n_estimators, learning_rate=learning_rate, max_depth=max_depth, **kwargs
+        )
+
+    def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
+        if params.get("booster", "adaboost") != "adaboost":
+            raise ValueError(f"For booster={params['booster']!r}, use GPUBoostClassifier.")
+        return _with_classes(params | {"booster": "adaboost"}, n_classes)
+
+    def decision_function(self, X: Any) -> Any:
+        """The summed votes: for the second class against the first, or for each of more classes."""
+        return self.predict(X, output_margin=True)
+
+    @property
+    def estimator_errors_(self) -> NDArray[np.float64]:
+        """Each tree's weighted error."""
+        return np.array(self.get_booster()._model.history.get("error", []))
+
+    @property
+    def estimator_weights_(self) -> NDArray[np.float64]:
+        """Each tree's vote, on scikit-learn's scale."""
+        return np.array(self.get_booster()._model.history.get("vote", []))
+
+
+def _with_classes(params: dict[str, Any], n_classes: int) -> dict[str, Any]:
+    """`num_class` follows from the labels, whatever was given."""
+    objective = params.get("objective", "multi:softprob" if n_classes > 2 else "")
+    if isinstance(objective, str) and objective.startswith("multi:"):
+        return params | {"num_class": max(n_classes, 2)}
+    if n_classes > 2:
+        raise ValueError(
+            f"objective={objective!r} tells two classes apart, but y has {n_classes}. "
+            "Leave it out, or use 'multi:softprob'."
+        )
+    return {name: value for name, value in params.items() if name != "num_class"}
+
+
+def _with_probabilities(booster: Booster) -> Booster:
+    """The booster, or a view of it that predicts probabilities where it would not."""
+    model = booster._model
+    name, link = model.objective.name, model.objective.kind.link
+    if name == "multi:softmax":
+        name = "multi:softprob"
+    elif link == "identity" and not name.startswith("reg:"):  # The margin is a log-odds.
+        name = "binary:logistic"
+    else:
+        return booster
+    objective = from_config({"name": name, "n_outputs": model.n_outputs})
+    return Booster._from_model(replace(model, objective=objective), booster._params)

@@ -1,0 +1,247 @@
+"""What the estimators share: fitting through `train`, predicting, and the fitted attributes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import NotFittedError
+
+from gpuboost.booster import Booster
+from gpuboost.callback import TrainingCallback
+from gpuboost.data.dmatrix import DMatrix
+from gpuboost.model.importance import feature_importances
+from gpuboost.model.linear import Linear
+from gpuboost.model.model import Rounds
+from gpuboost.objectives import NAMES
+from gpuboost.sklearn.functions import take_functions
+from gpuboost.sklearn.holdout import hold_out
+from gpuboost.sklearn.settings import Settings
+from gpuboost.training import train
+
+
+class Estimator(Settings):
+    """A fitted estimator is its arguments, a `Booster` and the evaluation log."""
+
+    _stratify = False
+    _booster: Booster
+
+    def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
+        """The user's parameters, with those that follow from the task."""
+        return params
+
+    def _matrix(self, X: Any, y: Any = None, **arguments: Any) -> DMatrix:
+        arguments.setdefault("missing", self.missing)
+        return DMatrix(X, y, unseen_categories=self.unseen_categories, **arguments)
+
+    def _training_matrix(self, X: Any, y: Any, feature_weights: Any, **arguments: Any) -> DMatrix:
+        self._require_target(y)
+        weights = self.feature_weights if feature_weights is None else feature_weights
+        return self._matrix(
+            X, y, feature_types=self.feature_types, feature_weights=weights, **arguments
+        )
+
+    def _require_target(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+
+    def _fit(
+        self,
+        data: DMatrix,
+        evals: Sequence[DMatrix],
+        verbose: bool | int | None,
+        earlier: Booster | None,
+        n_classes: int = 0,
+        hooks: Sequence[TrainingCallback] = (),
+    ) -> Self:
+        """Train on `data`. `hooks` run before the user's callbacks."""
+        params = self._params()
+        obj, custom_metric = take_functions(params)
+        if earlier is not None and earlier._model.objective.name in NAMES:
+            params.setdefault("objective", earlier._model.objective.name)
+        params = self._task(params, n_classes)
+        if not evals and self.validation_fraction is not None:
+            data, held = hold_out(
+                data, self.validation_fraction, params.get("seed", 0), self._stratify
+            )
+            held._refuse_unseen = False  # The split, not the user, made these categories unseen.
+            evals, verbose = [held], verbose if verbose is not True else False
+        if self.early_stopping_rounds and not evals:
+            raise ValueError(
+                "early_stopping_rounds needs rows to watch: set validation_fraction (0.1, say), "
+                "or pass eval_set to fit"
+            )
+        log: dict[str, Any] = {}
+        self._booster = train(
+            params,
+            data,
+            self.get_num_boosting_rounds(),
+            evals=[(part, f"validation_{index}") for index, part in enumerate(evals)],
+            obj=obj,
+            custom_metric=custom_metric,
+            early_stopping_rounds=self.early_stopping_rounds,
+            evals_result=log,
+            verbose_eval=verbose or False,
+            xgb_model=earlier,
+            callbacks=[*hooks, *(self.callbacks or ())],
+        )
+        self.evals_result_ = log
+        return self
+
+    def _predict(
+        self,
+        booster: Booster,
+        X: Any,
+        validate_features: bool,
+        base_margin: Any,
+        iteration_range: Rounds | None,
+        **kind: bool,
+    ) -> Any:
+        shape, wanted = getattr(X, "shape", ()), booster._model.schema.n_features
+        by_name = hasattr(X, "columns") and booster._model.schema.feature_names is not None
+        if len(shape) == 2 and shape[1] != wanted and not by_name:
+            raise ValueError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting {wanted} "
+                "features as input."
+            )
+        is_set = self.missing is not None and self.missing == self.missing
+        if is_set or base_margin is not None or self.unseen_categories != "missing":
+            missing = self.missing if is_set else booster._model.missing
+            X = self._matrix(X, base_margin=base_margin, missing=missing)
+        return booster.predict(
+            X, validate_features=validate_features, iteration_range=iteration_range, **kind
+        )
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds | None = None,
+    ) -> Any:
+        """A prediction for each row: a CuPy array for device input, and otherwise a NumPy one."""
+        arguments = validate_features, base_margin, iteration_range
+        return self._predict(self.get_booster(), X, *arguments, output_margin=output_margin)
+
+    def apply(self, X: Any, iteration_range: Rounds | None = None) -> Any:
+        """The leaf that each row reaches in each tree."""
+        return self._predict(self.get_booster(), X, True, None, iteration_range, pred_leaf=True)
+
+    def get_booster(self) -> Booster:
+        """The fitted model."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or load_model first."
+            )
+        return self._booster
+
+    def set_params(self, **params: Any) -> Self:
+        """Change arguments. `device` and `n_jobs` also apply to a fitted model at once."""
+        super().set_params(**params)
+        if self.__sklearn_is_fitted__() and params.keys() & {"device", "n_jobs", "nthread"}:
+            self._place(self._booster)
+        return self
+
+    def _place(self, booster: Booster) -> None:
+        threads = self._kwargs.get("nthread", self.n_jobs)
+        booster.set_param({"device": self.device or "auto", "nthread": threads or 0})
+
+    def save_model(self, fname: str | os.PathLike[str], **arguments: Any) -> None:
+        """Write the model as `Booster.save_model` does. Class labels go with it."""
+        self.get_booster().save_model(fname, **arguments)
+
+    def load_model(self, fname: Any) -> None:
+        """Take the model in a file of gpuboost's or XGBoost's. The arguments stay as they are."""
+        booster = Booster(model_file=fname)
+        self._place(booster)
+        self._adopt(booster)
+
+    def _adopt(self, booster: Booster) -> None:
+        """Become fitted, with a model that was trained elsewhere."""
+        self._booster, self.evals_result_ = booster, {}
+
+    def evals_result(self) -> dict[str, dict[str, list[float]]]:
+        """Each evaluation set's metrics, round by round."""
+        self.get_booster()
+        return self.evals_result_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster()._model.schema.n_features
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        names = self.get_booster()._model.schema.feature_names
+        if names is None:
+            raise AttributeError("feature_names_in_ exists only after a fit on named columns")
+        return np.array(names, object)
+
+    @property
+    def best_iteration(self) -> int:
+        """The best round, from 0, after a fit with early stopping."""
+        return self.get_booster().best_iteration
+
+    @property
+    def best_score(self) -> float:
+        """The watched metric in the best round."""
+        return self.get_booster().best_score
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each feature's share of `importance_type`: by default gain, or weight for gblinear."""
+        model = self.get_booster()._model
+        default = "weight" if isinstance(model.learner, Linear) else "gain"
+        return feature_importances(model, self.importance_type or default)
+
+    @property
+    def coef_(self) -> NDArray[np.float64]:
+        """A linear model's coefficients: (features,), or (outputs, features)."""
+        learner = self.get_booster()._model.learner
+        if not isinstance(learner, Linear):
+            raise AttributeError("coef_ exists only for booster='gblinear'")
+        weights = learner.weights.T.copy()
+        return weights[0] if len(weights) == 1 else weights
+
+    @property
+    def intercept_(self) -> NDArray[np.float64]:
+        """Each output's margin before any feature or tree is added."""
+        model = self.get_booster()._model
+        return model.base_margin + (model.learner.bias if isinstance(model.learner, Linear) else 0)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_booster")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+
+def as_booster(xgb_model: Any) -> Booster | None:
+    """The model that a fit continues: an estimator's, a Booster, or the one in a file."""
+    if isinstance(xgb_model, Estimator):
+        return xgb_model.get_booster()
+    if xgb_model is None or isinstance(xgb_model, Booster):
+        return xgb_model
+    return Booster(model_file=xgb_model)
+
+
+def eval_parts(eval_set: Any, **lists: Any) -> list[tuple[Any, ...]]:
+    """(X, y, an entry of each list) for each evaluation set."""
+    pairs = [] if eval_set is None else list(eval_set)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ValueError("eval_set must be a list of pairs, such as [(X_valid, y_valid)]")
+    for name, entries in lists.items():
+        if entries is not None and len(entries) != len(pairs):
+            raise ValueError(f"{name} has {len(entries)} entries, but eval_set has {len(pairs)}")
+    return [
+        (*pair, *(None if entries is None else entries[index] for entries in lists.values()))
+        for index, pair in enumerate(pairs)
+    ]

@@ -1,0 +1,172 @@
+"""The estimators' arguments, and how they become training parameters."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+
+from gpuboost import param_values
+from gpuboost.params import canonical
+
+# Arguments that the estimator uses itself. Every other one is a training parameter.
+OWN_ARGUMENTS = (
+    "callbacks",
+    "early_stopping_rounds",
+    "enable_categorical",
+    "feature_types",
+    "feature_weights",
+    "importance_type",
+    "missing",
+    "n_estimators",
+    "unseen_categories",
+    "validation_fraction",
+)
+
+
+class Settings(BaseEstimator):
+    """Keeps its arguments unchanged, as scikit-learn requires. `fit` checks them."""
+
+    _default_rounds = 100
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int | None = None,
+        learning_rate: float | None = None,
+        max_depth: int | None = None,
+        max_leaves: int | None = None,
+        max_bin: int | None = None,
+        grow_policy: str | None = None,
+        objective: Any = None,
+        booster: str | None = None,
+        tree_method: str | None = None,
+        gamma: float | None = None,
+        min_child_weight: float | None = None,
+        max_delta_step: float | None = None,
+        subsample: float | None = None,
+        sampling_method: str | None = None,
+        colsample_bytree: float | None = None,
+        colsample_bylevel: float | None = None,
+        colsample_bynode: float | None = None,
+        reg_alpha: float | None = None,
+        reg_lambda: float | None = None,
+        scale_pos_weight: float | None = None,
+        base_score: float | Sequence[float] | None = None,
+        num_parallel_tree: int | None = None,
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        max_cat_to_onehot: int | None = None,
+        max_cat_threshold: int | None = None,
+        multi_strategy: str | None = None,
+        missing: float | None = math.nan,
+        enable_categorical: bool = True,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
+        unseen_categories: str = "missing",
+        importance_type: str | None = None,
+        eval_metric: Any = None,
+        early_stopping_rounds: int | None = None,
+        validation_fraction: float | None = None,
+        callbacks: Sequence[Any] | None = None,
+        random_state: Any = None,
+        device: str | None = None,
+        n_jobs: int | None = None,
+        verbosity: int | None = None,
+        validate_parameters: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.max_depth = max_depth
+        self.max_leaves = max_leaves
+        self.max_bin = max_bin
+        self.grow_policy = grow_policy
+        self.objective = objective
+        self.booster = booster
+        self.tree_method = tree_method
+        self.gamma = gamma
+        self.min_child_weight = min_child_weight
+        self.max_delta_step = max_delta_step
+        self.subsample = subsample
+        self.sampling_method = sampling_method
+        self.colsample_bytree = colsample_bytree
+        self.colsample_bylevel = colsample_bylevel
+        self.colsample_bynode = colsample_bynode
+        self.reg_alpha = reg_alpha
+        self.reg_lambda = reg_lambda
+        self.scale_pos_weight = scale_pos_weight
+        self.base_score = base_score
+        self.num_parallel_tree = num_parallel_tree
+        self.monotone_constraints = monotone_constraints
+        self.interaction_constraints = interaction_constraints
+        self.max_cat_to_onehot = max_cat_to_onehot
+        self.max_cat_threshold = max_cat_threshold
+        self.multi_strategy = multi_strategy
+        self.missing = missing
+        self.enable_categorical = enable_categorical
+        self.feature_types = feature_types
+        self.feature_weights = feature_weights
+        self.unseen_categories = unseen_categories
+        self.importance_type = importance_type
+        self.eval_metric = eval_metric
+        self.early_stopping_rounds = early_stopping_rounds
+        self.validation_fraction = validation_fraction
+        self.callbacks = callbacks
+        self.random_state = random_state
+        self.device = device
+        self.n_jobs = n_jobs
+        self.verbosity = verbosity
+        self.validate_parameters = validate_parameters
+        self._kwargs = kwargs
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """The named arguments of this class's constructor and of those it inherits from."""
+        return sorted(cls._defaults())
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {
+            name: parameter.default
+            for owner in reversed(cls.__mro__)
+            if issubclass(owner, Settings) and "__init__" in vars(owner)
+            for name, parameter in inspect.signature(owner.__init__).parameters.items()
+            if name != "self" and parameter.kind is not parameter.VAR_KEYWORD
+        }
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Every argument, those passed as `**kwargs` included."""
+        return {name: getattr(self, name) for name in self._get_param_names()} | self._kwargs
+
+    def set_params(self, **params: Any) -> Self:
+        """Change arguments. Any name that the constructor would take is allowed."""
+        named = self._get_param_names()
+        self._kwargs = self._kwargs | {k: v for k, v in params.items() if k not in named}
+        for name in set(params).intersection(named):
+            setattr(self, name, params[name])
+        return self
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        """The arguments that are training parameters, as `train` takes them."""
+        return {k: v for k, v in self.get_params().items() if k not in OWN_ARGUMENTS}
+
+    def get_num_boosting_rounds(self) -> int:
+        """The most rounds that `fit` runs."""
+        if self.n_estimators is None:
+            return self._default_rounds
+        return int(param_values.integer(0)("n_estimators", self.n_estimators))
+
+    def _params(self) -> dict[str, Any]:
+        """The parameters that are set, under one name each, with the seed drawn."""
+        params = canonical(self.get_xgb_params())
+        if "seed" in params:
+            params["seed"] = param_values.seed("random_state", params["seed"])
+        return params
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An argument that is newer than the pickle takes its default."""
+        super().__setstate__(self._defaults() | state)
