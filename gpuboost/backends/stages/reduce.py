@@ -84,6 +84,12 @@ class Reductions(ABC):
         stage = staging_program(program, len(arguments), width, True)
         return self._run(stage, count, n_groups, width, arguments, out, local)
 
+    def share(self, sums: Array) -> None:
+        """Replace this process's sums with those over every process."""
+        if self._backend.comm.size > 1 and sums.size:
+            self._backend.for_each(propagate_carries, sums.size // LIMBS, sums, cost=100)
+            self._backend.comm.allreduce(sums)
+
     def totals(self, sums: Array) -> NDArray[np.float64]:
         """The sums, rounded to floats, on the host."""
         rounded = self._backend.empty(sums.size // LIMBS, np.float64)
@@ -123,7 +129,6 @@ class Reductions(ABC):
         backend.clear(out)
         if count and n_sums:
             self._accumulate(stage, count, width, arguments, out)
-        if not local and backend.comm.size > 1:
-            backend.for_each(propagate_carries, n_sums, out, cost=100)
-            backend.comm.allreduce(out)
+        if not local:
+            self.share(out)
         return out
