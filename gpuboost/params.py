@@ -87,6 +87,7 @@ class Params:
     disable_default_eval_metric: bool = _field(False, read.flag)
     scale_pos_weight: float = _field(1.0, _NON_NEGATIVE)
     huber_slope: float = _field(1.0, _POSITIVE)
+    huber_alpha: float | None = _field(None, _FRACTION)
     tweedie_variance_power: float = _field(1.5, read.number(1, 2, high_excluded=True))
     quantile_alpha: tuple[float, ...] = _field((), read.levels)
     expectile_alpha: tuple[float, ...] = _field((), read.levels)

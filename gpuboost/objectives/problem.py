@@ -1,0 +1,81 @@
+"""A loss bound to the rows it is trained on."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.layout import Array, Targets
+from gpuboost.objectives.labels import ANY, LabelRange, check_labels
+from gpuboost.objectives.leaves import newton_steps
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+    from gpuboost.objectives.objective import Objective
+
+
+class Problem(ABC):
+    """Margins, gradients and hessians are float64 (n_outputs, n_rows) on the back end.
+
+    Every process of the back end's communicator must make the same calls.
+    """
+
+    label_range: ClassVar[LabelRange] = ANY
+    refits_leaves: ClassVar[bool] = False
+    step_scale = 1.0
+
+    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+        self.objective = objective
+        self.params = objective.params
+        self.backend = backend
+        self.targets = targets
+        self.n_rows = targets.n_rows
+        self.weighted = targets.weights is not None
+        self.weights = targets.weights if self.weighted else backend.zeros(1, np.float64)
+        if self.params.scale_pos_weight != 1 and "scale_pos_weight" not in objective.kind.settings:
+            warnings.warn(
+                f"scale_pos_weight has no effect on {objective.name}; use weight= instead.",
+                stacklevel=2,
+            )
+
+    @classmethod
+    def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
+        """Raise ValueError unless the labels suit the loss. By default they are one column."""
+        check_labels(backend, targets, objective.name, cls.label_range, n_columns=1)
+        if objective.n_outputs != 1:
+            raise ValueError(f"{objective.name} has one output. Leave num_class out.")
+
+    def starting_margin(self) -> NDArray[np.float64]:
+        """(n_outputs,): that of `base_score` if it is set, and otherwise the best constant."""
+        if self.params.base_score is not None:
+            return self.objective.margin_of(self.params.base_score)
+        if not self.params.boost_from_average:
+            return self.objective.margin_of(0.5)
+        return self.best_constant()
+
+    @abstractmethod
+    def best_constant(self) -> NDArray[np.float64]:
+        """The (n_outputs,) margins that give the least loss if every row gets them."""
+
+    @abstractmethod
+    def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
+        """The loss's own part of `gradients`."""
+
+    def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
+        """Write the first and second derivatives of each row's loss, times its weight."""
+        self.differentiate(margins, gradients, hessians, round)
+        self._derivatives = gradients, hessians
+
+    def leaf_steps(self, margins: Array, output: int, leaves: Array, capacity: int) -> Array:
+        """Float64 (capacity,): the step that suits the loss itself in each leaf, or NaN if empty.
+
+        `leaves` is int32 (n_rows,), with -1 for rows to leave out. `margins` are those last given
+        to `gradients`, whose results must still be in place: the default is a Newton step on them.
+        """
+        gradients, hessians = self._derivatives
+        rows = gradients[output], hessians[output], leaves
+        return newton_steps(self.backend, *rows, capacity, self.params.reg_lambda, self.step_scale)
