@@ -11,6 +11,7 @@ from gpuboost.layout import Array
 
 if TYPE_CHECKING:
     from gpuboost.backends.stages.binning import Binning
+    from gpuboost.backends.stages.classes import Classes
     from gpuboost.backends.stages.columns import Columns
     from gpuboost.backends.stages.growing import Growing
     from gpuboost.backends.stages.predict import Prediction
@@ -112,6 +113,9 @@ class Backend(Protocol):
 
     @property
     def growing(self) -> Growing: ...
+
+    @property
+    def classes(self) -> Classes: ...
 
     @property
     def columns(self) -> Columns: ...

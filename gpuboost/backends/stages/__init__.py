@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuboost.backends.stages.binning import Binning
+    from gpuboost.backends.stages.classes import Classes
     from gpuboost.backends.stages.columns import Columns
     from gpuboost.backends.stages.growing import Growing
     from gpuboost.backends.stages.predict import Prediction
@@ -35,6 +36,10 @@ class LazyStages:
     @cached_property
     def growing(self) -> Growing:
         return self._load("growing", "Growing")
+
+    @cached_property
+    def classes(self) -> Classes:
+        return self._load("classes", "Classes")
 
     @cached_property
     def columns(self) -> Columns:
