@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.boosting.live import copy_model
 from gpuboost.layout import LEAF, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
-from gpuboost.model.packing import float32_boundaries
 from gpuboost.objectives import Objective, Problem, make_objective
 from gpuboost.params import Params, ParamsLike, canonical, parse_params
 
@@ -104,7 +104,22 @@ def _adopt_own_rules(model: Model, dtrain: Dataset) -> None:
         for tree in model.learner.trees:
             nodes = tree.nodes.copy()
             numeric = (nodes["feature"] != LEAF) & (nodes["category_count"] == 0)
-            nodes["threshold"][numeric] = float32_boundaries(nodes["threshold"][numeric])
+            nodes["threshold"][numeric] = _float32_boundaries(nodes["threshold"][numeric])
             trees.append(Tree(nodes, tree.categories))
         model.learner = replace(model.learner, trees=trees)
     model.xgboost_rules, model.missing = False, dtrain.missing
+
+
+def _float32_boundaries(thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each threshold t, the float64 b such that `x < b` exactly when `float32(x) < t`."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        above = thresholds.astype(np.float32)
+        above = np.where(above < thresholds, np.nextafter(above, np.float32(np.inf)), above)
+        below = np.nextafter(above, np.float32(-np.inf))
+        # Rounding treats infinity as the value one step past the largest float32.
+        low, high = np.clip(np.array([below, above], np.float64), -(2.0**128), 2.0**128)
+        middle = (low + high) / 2
+        boundaries = np.where(
+            middle.astype(np.float32) < above, np.nextafter(middle, np.inf), middle
+        )
+    return np.where(thresholds == -np.inf, thresholds, boundaries)
