@@ -72,7 +72,8 @@ class Monitor:
         self._model, self._scorers = model, scorers
         self._pairs = list(zip(boosters, fits, strict=True))
         self._has_evals = any(fit.evals for fit in fits)
-        self._rank = fits[0].state.backend.comm.rank
+        self._comm = fits[0].state.backend.comm  # A callback that stops one worker stops all.
+        self._rank = self._comm.rank
         self._callbacks = [callback for callback in callbacks if callback._runs_on(self._rank)]
         self._progress: ProgressBar | None = None
 
@@ -92,13 +93,13 @@ class Monitor:
         stops = [c.before_iteration(self._model, epoch, self.log) for c in self._callbacks]
         for booster, fit in self._pairs:
             fit.adjust(booster._params)
-        return any(stops)
+        return any(self._comm.allgather(any(stops)))
 
     def after_round(self, epoch: int) -> bool:
         if self._has_evals:
             self._append(score(self._scorers))
         stops = [c.after_iteration(self._model, epoch, self.log) for c in self._callbacks]
-        return any(stops)
+        return any(self._comm.allgather(any(stops)))
 
     def close(self) -> None:
         if self._progress is not None:
