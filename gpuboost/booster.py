@@ -201,7 +201,7 @@ class Booster:
         self._model = formats.load(fname)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only built-in types, and no GPU, so that a pickle opens anywhere and in later versions."""
+        """Built-in types and no GPU, so that a pickle opens anywhere and in later versions."""
         params = canonical(self._params)
         if self._params.device != "cpu":
             params.pop("device", None)

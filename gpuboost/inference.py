@@ -18,8 +18,8 @@ Kind: TypeAlias = Literal["value", "margin", "leaf", "contributions", "interacti
 
 def backend_for(params: Params, dataset: Dataset) -> Backend:
     """The back end that `device` names, except that data on a GPU stays there."""
-    stays = dataset.on_device and not params.device.startswith("cuda")
-    return select_backend("cuda" if stays else params.device, params.nthread)
+    device = dataset.device if dataset.device and ":" not in params.device else params.device
+    return select_backend(device, params.nthread)
 
 
 def is_plain_row(model: Model, data: Any) -> bool:

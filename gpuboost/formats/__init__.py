@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gpuboost.formats import native, ubjson
+from gpuboost.formats import native, ubjson, xgboost_reader, xgboost_writer
 from gpuboost.formats.fields import MAX_FEATURES, MAX_FILE_BYTES, Fields, ModelFileError
 from gpuboost.model.model import Model
 
@@ -30,6 +30,8 @@ def load(source: ModelSource) -> Model:
         document = Fields(_parse(_contents(source)))
         if document.has("format"):
             return native.read(document)
+        if document.has("learner"):
+            return xgboost_reader.read(document)
         raise ModelFileError("it holds neither a gpuboost model nor an XGBoost model")
     except ValueError as error:
         raise ModelFileError(f"Cannot load {name}: {str(error).rstrip('.')}.") from None
@@ -39,6 +41,8 @@ def dumps(model: Model, format: str = "gpuboost", binary: bool = False) -> bytes
     """The contents of a model file. `binary` asks for UBJSON, which only XGBoost's format has."""
     if format == "gpuboost":
         contents = native.dumps(model)
+    elif format == "xgboost":
+        contents = xgboost_writer.dumps(model, binary)
     else:
         raise ValueError(f"format must be 'gpuboost' or 'xgboost', not {format!r}.")
     if len(contents) > MAX_FILE_BYTES or model.schema.n_features > MAX_FEATURES:

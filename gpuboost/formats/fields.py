@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 MAX_FILE_BYTES = 2**32
 MAX_NESTING = 32
 MAX_FEATURES = 2**26
-MAX_OUTPUTS = 2**16
 MAX_COUNT = 2**31 - 1
 
 NON_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuboost.data.schema import Schema
-from gpuboost.formats.fields import MAX_FEATURES, MAX_OUTPUTS, Fields, ModelFileError
+from gpuboost.formats.fields import MAX_FEATURES, Fields, ModelFileError
 from gpuboost.formats.node_table import NodeTable, join_trees, split_trees
 from gpuboost.layout import LEAF, NODE
 from gpuboost.model.forest import Forest
@@ -95,8 +95,6 @@ def read(document: Fields) -> Model:
     schema = Schema.from_json(document.get("schema"))
     objective = from_config(document.typed("objective", dict))
     n_outputs = objective.n_outputs
-    if not 1 <= n_outputs <= MAX_OUTPUTS:
-        raise document.error("objective", f"must have from 1 to {MAX_OUTPUTS:,} outputs")
     history = document.object("history")
     model = Model(
         schema,

@@ -29,7 +29,7 @@ def single(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def read_trees(trees: list[Fields], n_outputs: int) -> tuple[NodeTable, list[int]]:
-    """The trees, and each one's leaf size. A tree with vector leaves becomes one for each output."""
+    """The trees, and each one's leaf size. A tree of vector leaves becomes one per output."""
     stored: list[_StoredTree] = []
     leaf_sizes = []
     for tree in trees:

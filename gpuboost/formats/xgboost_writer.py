@@ -1,0 +1,238 @@
+"""Writes a model in XGBoost's format, which holds every number in float32."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.data.schema import CATEGORICAL, Category, Schema
+from gpuboost.formats import ubjson
+from gpuboost.formats.node_table import NodeTable, join_trees, starts_of
+from gpuboost.formats.xgboost_objectives import write_objective
+from gpuboost.layout import LEAF, NODE, Tree
+from gpuboost.model.forest import Forest
+from gpuboost.model.linear import Linear
+from gpuboost.model.model import Model
+
+VERSION = [3, 1, 0]  # The first with category names, and with a base score for each output.
+_INT64_ARRAY = 15  # XGBoost's tag for the type of integer categories.
+_NO_PARENT = 2**31 - 1
+_LARGEST = np.finfo(np.float32).max
+# Integer categories below this become their own codes, so that XGBoost reads arrays of them.
+_OWN_CODES = 2**16
+
+
+def dumps(model: Model, binary: bool) -> bytes:
+    """The rounds that prediction uses, as UBJSON or as JSON."""
+    objective = write_objective(model)
+    schema = model.schema
+    if isinstance(model.learner, Linear):
+        booster = _linear(model.learner, objective.scale, objective.remainder)
+    else:
+        forest = model.learner[slice(*model.resolve_rounds(None))]
+        booster = _forest(forest, schema, objective.scale, objective.remainder)
+    if not math.isnan(model.missing):
+        _warn(f"XGBoost's format has no place for missing={model.missing:g}. Pass it to XGBoost.")
+
+    types = schema.feature_types
+    if types is None and schema.categorical:
+        types = [CATEGORICAL if count else "float" for count in schema.n_categories]
+    is_multiclass = objective.section["name"].startswith("multi:")
+    learner = {
+        "attributes": dict(sorted(model.attributes.items())),
+        "feature_names": list(schema.feature_names or ()),
+        "feature_types": list(types or ()),
+        "gradient_booster": booster,
+        "learner_model_param": {
+            "base_score": objective.base_score,
+            "boost_from_average": "0",
+            "num_class": str(model.n_outputs if is_multiclass else 0),
+            "num_feature": str(schema.n_features),
+            "num_target": str(1 if is_multiclass else model.n_outputs),
+        },
+        "objective": objective.section,
+    }
+    document = {"learner": learner, "version": VERSION}
+    if binary:
+        return ubjson.dumps(document)
+    # XGBoost's parser does not expand \u escapes.
+    return json.dumps(document, separators=(",", ":"), ensure_ascii=False, default=_listed).encode()
+
+
+def _listed(array: NDArray[Any]) -> list[Any]:
+    """Float32 numbers get the fewest digits that identify them."""
+    return (array.astype(str).astype(np.float64) if array.dtype.kind == "f" else array).tolist()
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def _cannot_hold(what: str, advice: str) -> ValueError:
+    return ValueError(f"XGBoost's format cannot hold {what}. {advice}")
+
+
+def _single(values: NDArray[np.float64], what: str) -> NDArray[np.float32]:
+    if not (np.abs(values) <= _LARGEST).all():
+        raise _cannot_hold(f"this model's {what}, which overflow float32", "Rescale the labels.")
+    return values.astype(np.float32)
+
+
+def _linear(linear: Linear, scale: float, remainder: NDArray[np.float64]) -> dict[str, Any]:
+    weights = np.append(scale * linear.weights, scale * linear.bias + remainder)
+    stored = {"boosted_rounds": linear.n_rounds, "weights": _single(weights, "coefficients")}
+    return {"model": stored, "name": "gblinear"}
+
+
+def _forest(
+    forest: Forest, schema: Schema, scale: float, remainder: NDArray[np.float64]
+) -> dict[str, Any]:
+    """`remainder`, the part of the base margin that base_score cannot hold, goes into leaves."""
+    n_outputs = len(remainder)
+    if not set(np.flatnonzero(remainder).tolist()) <= set(forest.outputs):
+        leaf = np.zeros(1, NODE)
+        leaf["feature"], leaf["parent"], leaf["cover"] = LEAF, -1, 1.0
+        forest.add_round([Tree(leaf, np.empty(0, np.int32))] * n_outputs, range(n_outputs))
+    nodes, sizes, categories = table = join_trees(forest.trees)
+    shifts = np.zeros(len(sizes))
+    outputs, first_trees = np.unique(np.array(forest.outputs, np.int64), return_index=True)
+    shifts[first_trees] = remainder[outputs]
+    values = scale * np.repeat(forest.weights, sizes) * nodes["value"] + np.repeat(shifts, sizes)
+    is_leaf = nodes["feature"] == LEAF
+    weights = _single(values, "leaf values")
+    columns = {
+        "base_weights": weights,
+        "default_left": nodes["default_left"].astype(np.uint8),
+        "left_children": np.where(is_leaf, -1, nodes["left"]).astype(np.int32),
+        "loss_changes": np.clip(np.nan_to_num(nodes["gain"]), -_LARGEST, _LARGEST).astype("f4"),
+        "parents": np.where(nodes["parent"] < 0, _NO_PARENT, nodes["parent"]).astype(np.int32),
+        "right_children": np.where(is_leaf, -1, nodes["left"] + 1).astype(np.int32),
+        "split_conditions": np.where(is_leaf, weights, _thresholds(nodes, schema)),
+        "split_indices": np.maximum(nodes["feature"], 0).astype(np.int32),
+        "split_type": (nodes["category_count"] > 0).astype(np.uint8),
+        "sum_hessian": _single(nodes["cover"], "sums of hessians"),
+    }
+    names = _category_names(table, schema)
+    node_starts = starts_of(sizes)
+    code_starts = starts_of(nodes["category_count"])[node_starts]
+    trees = []
+    for index, (start, stop) in enumerate(itertools.pairwise(node_starts.tolist())):
+        counts = nodes["category_count"][start:stop].astype(np.int64)
+        owners = np.flatnonzero(counts)
+        tree = {
+            **{key: column[start:stop] for key, column in columns.items()},
+            "categories": categories[code_starts[index] : code_starts[index + 1]].astype(np.int32),
+            "categories_nodes": owners.astype(np.int32),
+            "categories_segments": starts_of(counts[owners])[:-1],
+            "categories_sizes": counts[owners],
+            "id": index,
+            "tree_param": {
+                "num_deleted": "0",
+                "num_feature": str(schema.n_features),
+                "num_nodes": str(stop - start),
+                "size_leaf_vector": "1",
+            },
+        }
+        trees.append(dict(sorted(tree.items())))
+    n_parallel = max(len(trees) // max(forest.n_rounds * n_outputs, 1), 1)
+    stored = {
+        "cats": _categories_section(names, schema.n_features),
+        "gbtree_model_param": {"num_parallel_tree": str(n_parallel), "num_trees": str(len(trees))},
+        "iteration_indptr": forest.round_starts,
+        "tree_info": forest.outputs,
+        "trees": trees,
+    }
+    return {"model": stored, "name": "gbtree"}
+
+
+def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:
+    """Float32 thresholds that split the rounded values as ours split the exact ones."""
+    exact = nodes["threshold"]
+    rounded = np.clip(exact, -_LARGEST, _LARGEST).astype(np.float32)
+    # A threshold midway between neighbouring float32 values must keep the lower one on its left.
+    above = np.nextafter(rounded, _LARGEST)
+    rounded = np.where(exact - rounded == above - exact, above, rounded)
+
+    is_numeric = (nodes["feature"] != LEAF) & (nodes["category_count"] == 0)
+    order = np.flatnonzero(is_numeric & np.isfinite(exact))
+    order = order[np.lexsort((exact[order], nodes["feature"][order]))]
+    features, exact, single = nodes["feature"][order], exact[order], rounded[order]
+    advice = "Shift or rescale the feature, or convert it to float32, and train again."
+    lost = (np.abs(exact) > _LARGEST) | ((single == 0) & (exact != 0))
+    for first in np.flatnonzero(lost)[:1]:
+        raise _cannot_hold(
+            f"feature {schema.name(features[first])!r}: its threshold {exact[first]} is outside "
+            "the range of float32",
+            advice,
+        )
+    merged = (features[1:] == features[:-1]) & (exact[1:] != exact[:-1])
+    for first in np.flatnonzero(merged & (single[1:] == single[:-1]))[:1]:
+        raise _cannot_hold(
+            f"feature {schema.name(features[first])!r}: its thresholds {exact[first]} and "
+            f"{exact[first + 1]} are the same number in float32",
+            advice,
+        )
+    for feature in np.unique(features[(np.abs(exact) > 2**24) & (single != exact)]):
+        _warn(
+            f"Feature {schema.name(feature)!r} has thresholds so large that float32 merges "
+            "neighbouring integers. XGBoost may send values near them the other way."
+        )
+    return rounded
+
+
+def _category_names(table: NodeTable, schema: Schema) -> dict[int, Sequence[Category]]:
+    """The value of each code. Changes the table's codes where categories become their own."""
+    if schema.coding == "codes":
+        return {}
+    features = np.repeat(table.nodes["feature"], table.nodes["category_count"])
+    names = dict(schema.categorical)
+    for feature, values in schema.categorical.items():
+        if not values or isinstance(values[0], str):
+            continue
+        if not all(isinstance(value, int) and abs(value) < 2**63 for value in values):
+            raise _cannot_hold(
+                f"feature {schema.name(feature)!r}: its categories are neither strings nor "
+                "64-bit integers",
+                "Convert them to strings and train again.",
+            )
+        if schema.coding != "values":
+            continue
+        own = np.array(values, np.int64)
+        if own[0] >= 0 and own[-1] < _OWN_CODES and (np.diff(own) > 0).all():
+            table.categories[features == feature] = own[table.categories[features == feature]]
+            names[feature] = range(own[-1] + 1)
+        else:
+            _warn(
+                f"XGBoost matches the categories of feature {schema.name(feature)!r} by value only "
+                "in a data frame. In an array it needs their positions in ascending order."
+            )
+    return names
+
+
+def _categories_section(names: dict[int, Sequence[Category]], n_features: int) -> dict[str, Any]:
+    columns: list[dict[str, Any]] = []
+    counts, orders = [], []
+    for feature in range(n_features if names else 0):
+        values = names.get(feature, ())
+        keys: Sequence[Any] = values
+        if values and not isinstance(values[0], str):
+            columns.append({"type": _INT64_ARRAY, "values": np.array(values, np.int64)})
+        else:
+            keys = [str(value).encode() for value in values]
+            offsets = starts_of(np.array(list(map(len, keys)))) if keys else []
+            text = np.frombuffer(b"".join(keys), np.int8)
+            columns.append({"offsets": np.array(offsets, np.int32), "values": text})
+        counts.append(len(values))
+        orders += sorted(range(len(keys)), key=keys.__getitem__)
+    return {
+        "enc": columns,
+        "feature_segments": np.array(starts_of(np.array(counts)) if names else [], np.int32),
+        "sorted_idx": np.array(orders, np.int32),
+    }
