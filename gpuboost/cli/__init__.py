@@ -1,0 +1,78 @@
+"""The `gpuboost` command. docs/cli.md is its manual."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuboost.cli.arguments import parse
+from gpuboost.cli.output import note
+
+__all__ = ["main"]
+
+# A command's module is imported when it runs, so that --help answers at once.
+_COMMANDS = {
+    "train": ("fitting", "train"),
+    "cv": ("fitting", "cross_validate"),
+    "predict": ("applying", "predict"),
+    "explain": ("applying", "explain"),
+    "export": ("applying", "export"),
+    "info": ("info", "info"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        _run(parse(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except argparse.ArgumentError as error:
+        note(f"gpuboost: error: {error}")
+        return 2
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        note("gpuboost: interrupted")
+        return 130
+    except OSError as error:
+        reason = f"{error.filename}: {error.strerror}" if error.filename else error
+        note(f"gpuboost: error: {reason}")
+        return 1
+    except (ValueError, TypeError, RuntimeError, MemoryError) as error:
+        if os.environ.get("GPUBOOST_TRACEBACK"):
+            raise
+        note(f"gpuboost: error: {str(error) or 'out of memory; see --paged'}")
+        return 1
+    return 0
+
+
+def _run(args: argparse.Namespace) -> None:
+    _check_output(args)
+    module, function = _COMMANDS[args.command]
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        getattr(importlib.import_module(f"gpuboost.cli.{module}"), function)(args, stack)
+
+
+def _check_output(args: argparse.Namespace) -> None:
+    """Find out before the work, not after it, that the result has nowhere to go."""
+    if getattr(args, "output", None) is None:
+        return
+    output = Path(args.output).expanduser()
+    if args.output == "-" and args.command in ("train", "export"):
+        raise ValueError(f"{args.command} needs a file name for --output")
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"--output {args.output} must name a file in a folder that exists")
+    for role in ("file", "validation", "model", "config"):
+        given = getattr(args, role, None)
+        if given and output.is_file() and Path(given).exists() and output.samefile(given):
+            raise ValueError(
+                f"--output {args.output} would overwrite an input; choose another name"
+            )

@@ -1,0 +1,230 @@
+"""Decides whether a column holds numbers or categories, and fetches it as arrays.
+
+Every cell of a column takes part in the decision, and a doubt is an error that names the cell.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from gpuboost.cli import spellings
+from gpuboost.cli.output import listed, note
+from gpuboost.cli.sheet import BLANKS, Sheet, fold, literal
+from gpuboost.data.columns import Coded, Column
+
+MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
+MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.
+_DECIMAL_SAMPLE = 200_000  # Cells
+
+
+class Reading(NamedTuple):
+    """SQL for a column's numbers, or for its codes into `levels`."""
+
+    sql: str
+    levels: Sequence[str] | None = None
+
+
+class Cells:
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet = sheet
+        self._missing = [word.strip() for word in sheet.options.missing]
+        self._enums = 0
+
+    def infer(self, column: int, advice: str) -> Reading:
+        """Numbers, or else categories. `advice` says how to ask for categories."""
+        is_string = self.sheet.types[column].startswith(("VARCHAR", "ENUM", "UUID"))
+        if not is_string:
+            return self.numbers(column)
+        if not self.sheet.is_text:  # Parquet states its types.
+            if self._mostly(column, spellings.LIKE_A_NUMBER):
+                note(f"Column {self._name(column)} is stored as text, so it is read as categories.")
+            return self.categories(column)
+        if reading := self._convert(column):
+            return reading
+        if self._mostly(column, f"{spellings.LIKE_A_NUMBER}|{spellings.LIKE_A_DATE}"):
+            raise self._not_a_number(column, advice)
+        return self.categories(column)
+
+    def numbers(self, column: int) -> Reading:
+        """A column that must hold numbers, booleans or dates."""
+        cell, kind = f"c{column}", self.sheet.types[column]
+        if kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "BLOB", "GEOM")):
+            raise ValueError(
+                f"column {self._name(column)} of {self.sheet.path} has the type {kind[:40]}, which "
+                "is neither numbers nor categories; leave it out with --drop"
+            )
+        if kind == "VARCHAR":
+            if reading := self._convert(column):
+                return reading
+            raise self._not_a_number(column, "")
+        if kind.startswith(("DATE", "TIME", "INTERVAL")):
+            return self._finish(f"epoch({cell})")
+        return self._finish(cell, "FLOAT" if kind == "FLOAT" else "DOUBLE")
+
+    def categories(self, column: int, known: Sequence[str] | None = None) -> Reading:
+        """Levels take the spelling in `known` if they differ from it only in case or spaces."""
+        text = self.text(column)
+        absent = set(self._missing)
+        if self.sheet.is_text:
+            absent |= set(MISSING_TEXT) - set(known or ())
+        self._enums += 1
+        enum = f"levels{self._enums}"
+        source = f"FROM cells WHERE {text} IS NOT NULL" + self._unless(text, absent)
+        rows = self.sheet.query(f"SELECT DISTINCT {text} AS level {source} ORDER BY 1").fetchall()
+        if not rows:
+            return Reading("-1", [])
+        self.sheet.query(f"CREATE TYPE {enum} AS ENUM (SELECT DISTINCT {text} {source} ORDER BY 1)")
+        codes = f"coalesce(enum_code(try_cast({text} AS {enum}))::INTEGER, -1)"
+        levels = [row[0] for row in rows]
+        return Reading(codes, levels if known is None else _respell(levels, known))
+
+    def text(self, column: int) -> str:
+        cell = f"c{column}::VARCHAR"
+        return f"trim({cell}, {literal(BLANKS)})" if self.sheet.is_text else cell
+
+    def fetch(self, readings: Sequence[Reading], start: int, stop: int) -> list[Column]:
+        """Those rows of each column. A missing number is NaN."""
+        columns = ", ".join(f"{reading.sql} AS r{i}" for i, reading in enumerate(readings))
+        arrays = self._select(columns, start, stop).fetchnumpy().values()
+        return [
+            array if reading.levels is None else Coded(array, reading.levels)
+            for reading, array in zip(readings, arrays, strict=True)
+        ]
+
+    def fetch_as_written(self, column: int, start: int, stop: int) -> list[str | None]:
+        return [row[0] for row in self._select(f"c{column}::VARCHAR", start, stop).fetchall()]
+
+    def spellings_of(self, column: int, reading: Reading) -> dict[float, str]:
+        """How the file writes each distinct number of a column."""
+        sql = f"SELECT {reading.sql}, min({self.text(column)}) FROM cells GROUP BY 1"
+        return dict(self.sheet.query(sql).fetchall())
+
+    def _select(self, columns: str, start: int, stop: int) -> Any:
+        rows = f"rowid >= {start} AND rowid < {stop}"
+        return self.sheet.query(f"SELECT {columns} FROM cells WHERE {rows}")
+
+    def _name(self, column: int) -> str:
+        return repr(self.sheet.names[column])
+
+    @staticmethod
+    def _unless(text: str, words: Any) -> str:
+        return f" AND {text} NOT IN ({', '.join(map(literal, words))})" if words else ""
+
+    def _present(self, column: int) -> str:
+        words = [word.lower() for word in (*MISSING_NUMBER, *self._missing)]
+        return f"c{column} IS NOT NULL" + self._unless(f"lower({self.text(column)})", words)
+
+    def _finish(self, sql: str, kind: str = "DOUBLE") -> Reading:
+        sql = f"({sql})::{kind}"
+        sentinels = []
+        for word in self._missing:
+            with contextlib.suppress(ValueError):
+                if math.isfinite(sentinel := float(word.replace(",", "."))):
+                    sentinels.append(f"try_cast({sentinel!r} AS {kind})")
+        if sentinels:
+            sql = f"CASE WHEN {sql} NOT IN ({', '.join(sentinels)}) THEN {sql} END"
+        return Reading(f"coalesce({sql}, 'nan'::{kind})")
+
+    def _number(self, column: int) -> str:
+        return spellings.number(f"c{column}", self.text(column), self._decimal_mark)
+
+    def _first_failure(self, column: int, sql: str) -> tuple[Any, ...] | None:
+        """The first cell that is neither missing nor read by `sql`: its row, and its text."""
+        failed = f"CASE WHEN ({sql}) IS NULL THEN {self._present(column)} END"
+        return self.sheet.one(
+            f"SELECT rowid + 1, {self.text(column)} FROM cells WHERE {failed} LIMIT 1"
+        )
+
+    def _convert(self, column: int) -> Reading | None:
+        """The one reading, as numbers, booleans or dates, that fits every cell."""
+        text, date_format = self.text(column), self.sheet.options.date_format
+        stray = self._first_failure(column, self._number(column))
+        if stray is None:
+            self._check_marks(column)
+            return self._finish(self._number(column))
+        if not self._first_failure(column, spellings.boolean(text)):
+            return self._finish(spellings.boolean(text))
+        if not date_format and not self._mostly(column, spellings.LIKE_A_DATE):
+            return None
+        readings = spellings.dates(text, date_format)
+        fitting = [sql for sql in readings if not self._first_failure(column, sql)]
+        if len(fitting) > 1 and (
+            doubt := self.sheet.one(f"SELECT {text} FROM cells WHERE {' <> '.join(fitting)}")
+        ):
+            raise ValueError(
+                f"column {self._name(column)} of {self.sheet.path} holds dates such as "
+                f"{doubt[0]!r}, where the day or the month could be first; pass --date-format, "
+                "such as %d/%m/%Y or %m/%d/%Y"
+            )
+        return self._finish(fitting[0]) if fitting else None
+
+    @cached_property
+    def _marks_seen(self) -> list[str]:
+        """The decimal marks for which the first rows hold a number that the other cannot read."""
+        if self.sheet.options.decimal:
+            return [self.sheet.options.decimal]
+        strings = [i for i, kind in enumerate(self.sheet.types) if kind == "VARCHAR"]
+        cells = f"SELECT unnest([{', '.join(f'c{i}' for i in strings)}]) AS cell FROM cells"
+        point, comma = (spellings.is_number("trim(cell)", mark) for mark in ".,")
+        seen = self.sheet.one(
+            f"SELECT bool_or({point} AND NOT {comma}), bool_or({comma} AND NOT {point}) "
+            f"FROM ({cells} WHERE rowid <= {_DECIMAL_SAMPLE // len(strings)})"
+        )
+        return [mark for mark, is_seen in zip(".,", seen, strict=True) if is_seen]
+
+    @property
+    def _decimal_mark(self) -> str:
+        return [*self._marks_seen, "."][0]
+
+    def _check_marks(self, column: int) -> None:
+        """1,234 is a thousand or about one. So is 1.234, where semicolons separate the cells."""
+        if len(self._marks_seen) == 1:
+            return
+        marks = ".," if self.sheet.separator == ";" and not self._marks_seen else ","
+        text = self.text(column)
+        doubtful = spellings.matches(text, rf"[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")
+        has_mark = " OR ".join(f"contains(c{column}, '{mark}')" for mark in marks)
+        sql = f"SELECT {text} FROM cells WHERE CASE WHEN {has_mark} THEN {doubtful} END LIMIT 1"
+        if doubt := self.sheet.one(sql):
+            raise ValueError(
+                f"column {self._name(column)} of {self.sheet.path} holds {doubt[0]!r}, where the "
+                "mark could be for decimals or for thousands; pass --decimal , or --decimal ."
+            )
+
+    def _mostly(self, column: int, pattern: str) -> bool:
+        """Whether half of the cells, or half of the distinct values, look like `pattern`."""
+        alike = f"{spellings.matches('value', pattern)}::INTEGER"
+        return bool(
+            self.sheet.one(
+                f"SELECT avg({alike}) >= 0.5 OR sum(n * {alike}) >= sum(n) / 2 FROM ("
+                f"SELECT {self.text(column)} AS value, count(*) AS n FROM cells "
+                f"WHERE {self._present(column)} GROUP BY 1)"
+            )[0]
+        )
+
+    def _not_a_number(self, column: int, advice: str) -> ValueError:
+        readings, kind, flag = [self._number(column)], "a number", ""
+        if self._mostly(column, spellings.LIKE_A_DATE):
+            readings = spellings.dates(self.text(column), self.sheet.options.date_format)
+            kind, flag = "a date like the others", "pass --date-format, "
+        row, cell = max(filter(None, (self._first_failure(column, sql) for sql in readings)))
+        other = "," if self._decimal_mark == "." else "."
+        if self.sheet.one(f"SELECT {spellings.is_number(literal(cell), other)}")[0]:
+            kind = f"a number with the decimal mark {self._decimal_mark!r}"
+            flag = f"pass --decimal {other} if that is the file's mark, "
+        return ValueError(
+            f"column {self._name(column)} of {self.sheet.path} holds {listed([cell])} in data row "
+            f"{row}, which is not {kind}. Correct it, {flag}or pass --missing {listed([cell])} if "
+            f"it means no value{advice}"
+        )
+
+
+def _respell(levels: Sequence[str], known: Sequence[str]) -> list[str]:
+    exact, counts = set(known), Counter(map(fold, known))
+    by_fold = {fold(level): level for level in known if counts[fold(level)] == 1}
+    return [level if level in exact else by_fold.get(fold(level), level) for level in levels]

@@ -1,0 +1,159 @@
+"""The commands that learn: train and cv."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import gpuboost as gb
+from gpuboost.backends import select_backend
+from gpuboost.cli.examples import Examples
+from gpuboost.cli.inputs import MISSING_WORDS, file_options, open_input
+from gpuboost.cli.output import as_json, note, write_rows
+from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
+from gpuboost.data.schema import Schema
+from gpuboost.params import canonical, parse_params
+
+ROUNDS = 100
+ROUNDS_WITH_EARLY_STOPPING = 1000
+PATIENCE = 20
+
+
+class _Job:
+    """What train and cv share: checked parameters, the task and the labelled rows."""
+
+    def __init__(self, args: Namespace, stack: contextlib.ExitStack, start: Any = None) -> None:
+        self._args, self._stack = args, stack
+        given = _given_params(args)
+        model = None if start is None else start._model
+        checked = parse_params(given)  # Mistakes show before a large file is read.
+        self.seed, self.device = checked.seed, select_backend(checked.device, checked.nthread).name
+        self.options = file_options(args, model)
+        source = open_input(args.file, args, self.options, model.schema if model else None, stack)
+        self._schema: Schema = source.schema
+        if model is None:
+            asked = asked_task(args.task, given, source.has_queries)
+            target = source.target(asked)
+            self.task: Task = choose_task(target, asked, given)
+            self.params = self.task.params(given)
+        else:
+            self.task = stored_task(model.objective.name, model.attributes)
+            target = source.target("classification" if self.task.classes else "regression")
+            self.params = given
+        self.examples = Examples(source, target, self.task)
+
+    def validation_file(self, path: str) -> Any:
+        source = open_input(path, self._args, self.options, self._schema, self._stack)
+        target = source.target("classification" if self.task.classes else "regression")
+        examples = Examples(source, target, self.task)
+        return examples.dataset(examples.rows, self.options)
+
+    def save(self, booster: Any, path: str | Path) -> None:
+        """Save the model with what `predict` needs to read files and name classes."""
+        remembered = {CLASSES: self.task.classes, MISSING_WORDS: self.options.missing}
+        booster.set_attr(**{name: json.dumps(v) for name, v in remembered.items() if v})
+        booster.save_model(path)
+
+
+def train(args: Namespace, stack: contextlib.ExitStack) -> None:
+    validates = bool(args.validation or args.validation_fraction)
+    if args.early_stopping and not validates:
+        raise ValueError("--early-stopping needs --validation-fraction or --validation")
+    if args.validation and args.validation_fraction:
+        raise ValueError("--validation and --validation-fraction exclude each other; keep one")
+    patience = PATIENCE if validates and args.early_stopping is None else args.early_stopping
+    start = gb.Booster(model_file=args.resume) if args.resume else None
+    job = _Job(args, stack, start)
+    rows, evals = job.examples.rows, []
+    if args.validation_fraction:
+        rows, held = job.examples.split(args.validation_fraction, job.seed)
+        evals = [(job.examples.dataset(held, job.options), "validation")]
+    elif args.validation:
+        evals = [(job.validation_file(args.validation), "validation")]
+    history: dict[str, Any] = {}
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            booster = gb.train(
+                job.params,
+                job.examples.dataset(rows, job.options),
+                args.rounds or (ROUNDS_WITH_EARLY_STOPPING if patience else ROUNDS),
+                evals=evals,
+                early_stopping_rounds=patience or None,
+                evals_result=history,
+                verbose_eval=args.log_every or False,
+                xgb_model=start,
+            )
+    except KeyboardInterrupt as interrupt:
+        finished = getattr(interrupt, "booster", None)
+        if finished is not None and finished.num_boosted_rounds():
+            path = Path(args.output).with_suffix(".interrupted.json")
+            job.save(finished, path)
+            note(f"The finished rounds are in {path}; --resume continues from it.")
+        raise
+    job.save(booster, args.output)
+
+    trained, best = booster.num_boosted_rounds(), booster._model.best_iteration
+    used = trained if best is None else best + 1
+    scores = history.get("validation", {})
+    result = {
+        "model": args.output,
+        "task": job.task.name,
+        "classes": job.task.classes,
+        "objective": booster._model.objective.name,
+        "device": job.device,
+        "rows": len(rows),
+        "features": booster.num_features(),
+        "rounds": trained,
+        "best_round": used,
+        "validation_rows": evals[0][0].num_row() if evals else 0,
+        "validation": {name: values[used - trained - 1] for name, values in scores.items()},
+    }
+    print(as_json(result) if args.json else _describe(result))
+
+
+def _describe(result: dict[str, Any]) -> str:
+    lines = ["Saved {model}: {rounds} rounds of {objective} on {rows:,} rows ({device})."]
+    if scores := result["validation"]:
+        lines.append("Held out {validation_rows:,} rows. At round {best_round}:")
+    text = "\n".join(lines).format(**result)
+    return text + "".join(f"\n  {name}: {value:.6g}" for name, value in scores.items())
+
+
+def cross_validate(args: Namespace, stack: contextlib.ExitStack) -> None:
+    job = _Job(args, stack)
+    with contextlib.redirect_stdout(sys.stderr):
+        history = gb.cv(
+            job.params,
+            job.examples.dataset(job.examples.rows, job.options),
+            args.rounds or (ROUNDS_WITH_EARLY_STOPPING if args.early_stopping else ROUNDS),
+            nfold=args.folds,
+            stratified=job.task.classes is not None and not args.qid,
+            early_stopping_rounds=args.early_stopping or None,
+            as_pandas=False,
+            verbose_eval=args.log_every or False,
+            seed=job.seed,
+        )
+    rows = [(n, *map(float, row)) for n, row in enumerate(zip(*history.values(), strict=True), 1)]
+    write_rows(["round", *history], rows, args.output, args.json)
+    means = [name for name in history if name.startswith("test-") and name.endswith("-mean")]
+    scores = [
+        f"{name[5:-5]} {history[name][-1]:.6g} +- {history[name[:-4] + 'std'][-1]:.2g}"
+        for name in means
+    ]
+    note(f"{args.folds} folds, round {len(rows)}: {', '.join(scores)}")
+
+
+def _given_params(args: Namespace) -> dict[str, Any]:
+    """The configuration's parameters, overridden by the flags."""
+    flags = [(name, v) for name in ("device", "seed") if (v := getattr(args, name)) is not None]
+    pairs = [(k, v.split(",") if k == "eval_metric" else v) for k, v in args.param] + flags
+    own_flags = dict.fromkeys(("n_estimators", "num_round", "num_boost_round"), "--rounds")
+    own_flags |= {"early_stopping_rounds": "--early-stopping", "missing": "--missing"}
+    for name, _ in [*args.config_params.items(), *pairs]:
+        if name in own_flags:
+            raise ValueError(f"{name} is not a parameter here; use {own_flags[name]}")
+    return canonical(args.config_params) | canonical(pairs)

@@ -1,0 +1,267 @@
+"""Loads a CSV, TSV or Parquet file into DuckDB. `cells.py` decides what the cells mean."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import glob
+import gzip
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import duckdb
+
+from gpuboost.cli.output import listed, note
+from gpuboost.param_values import suggest
+
+MAX_TITLE_ROWS = 50
+MAX_COLUMNS = 20_000
+BLANKS = " \t\n\u00a0"
+_DIALECT = """quote='"', escape='"', comment='', header=false, hive_partitioning=false"""
+_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".svm": "libsvm", ".libsvm": "libsvm"}
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """The command line's flags for reading a file, under the same names."""
+
+    format: str | None = None
+    encoding: str = "utf-8-sig"
+    separator: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    no_header: bool = False
+    missing: Sequence[str] = ()
+    cache_dir: Sequence[str] = ()
+    paged: bool = False
+
+
+def file_format(path: str, options: FileOptions) -> str:
+    if options.format:
+        return options.format
+    if Path(path).is_dir():
+        return "parquet"
+    suffix = Path(path.lower().removesuffix(".gz")).suffix
+    if suffix in (".xls", ".xlsx", ".xlsm", ".ods"):
+        raise ValueError(f"{path} is a workbook; save the sheet as CSV")
+    return _SUFFIXES.get(suffix, "csv")
+
+
+@contextlib.contextmanager
+def open_text(path: str, encoding: str) -> Iterator[TextIO]:
+    """A file, a gzip file or standard input ("-") as text."""
+    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    try:
+        with opener(
+            os.dup(sys.stdin.fileno()) if path == "-" else path, "rt", encoding=encoding
+        ) as file:
+            yield file
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding.removesuffix('-sig')} text ({error}); name its encoding, "
+            "such as --encoding cp1252 or --encoding utf-16"
+        ) from None
+    except (EOFError, gzip.BadGzipFile) as error:
+        raise ValueError(f"{path} is a damaged gzip file: {error}") from None
+
+
+def literal(text: str) -> str:
+    """Text as an SQL string."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+class Sheet:
+    """A file's rows as the table `cells`, with columns c0, c1, ... and `rowid` from 0.
+
+    `expected` holds names that the header should have, which tell it from a title above it.
+    The table lives in a scratch folder, so it may be larger than memory.
+    """
+
+    def __init__(
+        self, path: str, options: FileOptions, expected: Sequence[str], stack: contextlib.ExitStack
+    ) -> None:
+        self.path, self.options = "standard input" if path == "-" else path, options
+        parent = options.cache_dir[0] if options.cache_dir else None
+        if parent:
+            Path(parent).mkdir(parents=True, exist_ok=True)
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuboost-", dir=parent))
+        self._scratch = Path(scratch).resolve()
+        self.is_text = file_format(path, options) != "parquet"
+        self.separator: str | None = None
+        files = [] if self.is_text else _parquet_files(Path(path))
+        self._database = stack.enter_context(_connect(self._scratch, files, options.paged))
+        self.names = self._load_text(path, expected) if self.is_text else self._load(files)
+        self.types = [row[1] for row in self.query("DESCRIBE cells").fetchall()]
+        self.n_rows: int = self.one("SELECT count(*) FROM cells")[0]
+        if not self.n_rows:
+            raise ValueError(f"{self.path} has no rows of data")
+        if repeated := [name for name, count in Counter(self.names).items() if name and count > 1]:
+            raise ValueError(f"{self.path} has two columns named {repeated[0]!r}; rename one")
+
+    def query(self, sql: str) -> Any:
+        try:
+            return self._database.execute(sql)
+        except duckdb.Error as error:
+            reason = str(error).splitlines()[0].split("Error: ", 1)[-1]
+            raise ValueError(f"{self.path} cannot be read: {reason}") from None
+
+    def one(self, sql: str) -> tuple[Any, ...]:
+        return self.query(sql).fetchone()
+
+    def find(self, name: str, purpose: str) -> int:
+        """The column of that name. Letter case and spaces count only to tell two apart."""
+        if name and name in self.names:
+            return self.names.index(name)
+        alike = [index for index, own in enumerate(self.names) if own and fold(own) == fold(name)]
+        if len(alike) == 1:
+            return alike[0]
+        hint = suggest(name, self.names)
+        if self.is_text and not hint:
+            hint = " If those look wrong, see --separator and --no-header."
+        raise ValueError(
+            f"{self.path} has no column {name!r} ({purpose}). "
+            f"Its columns are {listed([own for own in self.names if own])}.{hint}"
+        )
+
+    def _load(self, files: Sequence[Path]) -> list[str]:
+        patterns = ", ".join(literal(glob.escape(str(file))) for file in files)
+        source = f"read_parquet([{patterns}], hive_partitioning=false)"
+        names = [row[0] for row in self.query(f"DESCRIBE FROM {source}").fetchall()]
+        self._make_room(len(names))
+        columns = ", ".join(f"c{index}" for index in range(len(names)))
+        self.query(f"CREATE TABLE cells AS FROM {source} AS source({columns})")
+        # pandas stores an unnamed index under this name.
+        return ["" if name.startswith("__index_level_") else name for name in names]
+
+    def _load_text(self, path: str, expected: Sequence[str]) -> list[str]:
+        copy = self._scratch / "text.csv"
+        with open_text(path, self.options.encoding) as text, copy.open("w", encoding="utf-8") as to:
+            shutil.copyfileobj(text, to, 2**20)
+        source = literal(glob.escape(str(copy)))
+        separator = self.separator = self.options.separator or self._sniff_separator(source, copy)
+        skipped, names = self._find_header(copy, separator, expected)
+        self._make_room(len(names))
+        columns = [f"c{index}" for index in range(len(names))]
+        self.query(
+            f"CREATE TABLE cells AS FROM read_csv({source}, {_DIALECT}, auto_detect=false, "
+            f"delim={literal(separator)}, skip={skipped}, store_rejects=true, "
+            f"columns={dict.fromkeys(columns, 'VARCHAR')}) "
+            f"WHERE trim(concat({', '.join(columns)}), {literal(BLANKS)}) <> ''"
+        )
+        rejected = self.one(
+            "SELECT line, csv_line, error_type FROM reject_errors "
+            f"WHERE trim(csv_line, {literal(BLANKS + separator)}) <> '' ORDER BY line LIMIT 1"
+        )
+        if rejected:
+            line, content, fault = rejected
+            cause = {
+                "MISSING COLUMNS": f"has fewer cells than the header's {len(names)}",
+                "TOO MANY COLUMNS": f"has more cells than the header's {len(names)}",
+                "UNQUOTED VALUE": "has a quote that is not closed",
+            }.get(fault, f"cannot be read ({fault.lower()})")
+            raise ValueError(
+                f"{self.path}, line {line}, {cause}: {content.strip()[:60]!r}. Correct or remove "
+                f"it, or pass --separator if {separator!r} is not what separates the cells"
+            )
+        copy.unlink()
+        return names
+
+    def _sniff_separator(self, source: str, copy: Path) -> str:
+        if not copy.stat().st_size:
+            raise ValueError(f"{self.path} is empty")
+        return self.one(
+            f"SELECT Delimiter FROM sniff_csv({source}, {_DIALECT}, all_varchar=true, "
+            "ignore_errors=true, null_padding=true, strict_mode=false)"
+        )[0]
+
+    def _find_header(
+        self, copy: Path, separator: str, expected: Sequence[str]
+    ) -> tuple[int, list[str]]:
+        """The number of rows before the data, and the columns' names ("" where there is none)."""
+        with copy.open(encoding="utf-8", newline="") as file:
+            try:
+                records = itertools.islice(csv.reader(file, delimiter=separator), MAX_TITLE_ROWS)
+                rows = [[cell.strip(BLANKS) for cell in row] for row in records]
+            except csv.Error as error:
+                raise ValueError(f"{self.path} cannot be read as a table: {error}") from None
+        if any("\0" in cell for row in rows for cell in row):
+            raise ValueError(f"{self.path} is not text; see --format and --encoding")
+        filled = [sum(map(bool, row)) for row in rows]
+        if not any(filled):
+            raise ValueError(f"{self.path} is empty")
+        if self.options.no_header:
+            first = next(index for index, count in enumerate(filled) if count)
+            return first, [f"f{index}" for index in range(len(rows[first]))]
+        wanted, widest = set(map(fold, expected)), max(filled)
+        header = max(
+            range(len(rows)),
+            key=lambda index: (
+                len(wanted.intersection(map(fold, rows[index]))),
+                2 * filled[index] > widest,
+            ),
+        )
+        if any(filled[:header]):
+            note(f"{self.path}: the header is row {header + 1}; the rows above it are left out.")
+        return header + 1, rows[header]
+
+    def _make_room(self, n_columns: int) -> None:
+        if n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f"{self.path} has {n_columns:,} columns and the limit is {MAX_COLUMNS:,}; "
+                "use LibSVM or the Python API for wider data"
+            )
+        if self.options.paged:  # DuckDB holds 122,880 rows of every column while it writes.
+            self.query("SET threads = 2")
+            self.query(f"SET memory_limit = '{max(400, 8 * n_columns)}MB'")
+
+
+def fold(text: str) -> str:
+    """The same for texts that differ only in how they were typed: case, spaces, a full stop."""
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("_", " ")
+    return " ".join(plain.split()).removesuffix(".")
+
+
+def warn_of_twins(name: str, values: Iterable[Any]) -> None:
+    seen: dict[str, Any] = {}
+    for value in values:
+        if (twin := seen.setdefault(fold(str(value)), value)) != value:
+            note(f"Warning: {name!r} holds both {twin!a} and {value!a}, which are kept apart.")
+            return
+
+
+def _parquet_files(path: Path) -> list[Path]:
+    path.stat()
+    files = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+    if not files:
+        raise ValueError(f"{path} is a folder with no .parquet file in it")
+    return [file.resolve() for file in files]
+
+
+def _connect(scratch: Path, files: Sequence[Path], on_disk: bool) -> Any:
+    """A database that can reach these files alone: no URL, no extension, nothing else."""
+    database = duckdb.connect(
+        str(scratch / "table.duckdb") if on_disk else ":memory:",
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(scratch / "spill"),
+        },
+    )
+    names = [text for file in files for text in (str(file), glob.escape(str(file)))]
+    folders = [str(scratch), glob.escape(str(scratch))]
+    database.execute("SET allowed_paths = ?", [names])
+    database.execute("SET allowed_directories = ?", [folders])
+    database.execute("SET enable_external_access = false")
+    database.execute("SET enable_progress_bar = false")
+    database.execute("SET TimeZone = 'UTC'")
+    return database

@@ -1,0 +1,67 @@
+"""SQL for the ways that numbers and dates are written. Each gives NULL where it does not apply."""
+
+from __future__ import annotations
+
+from gpuboost.cli.sheet import literal
+
+_GAPS = " \u00a0\u202f'\u2019"  # What stands between thousands, besides the other mark.
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%y", "%d-%b-%Y")
+
+LIKE_A_NUMBER = rf"[^\pL\d]*\d[\d.,{_GAPS}]*([eE][+-]?\d+)?[^\pL\d]*"
+LIKE_A_DATE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([T ].*)?"
+)
+
+
+def matches(text: str, pattern: str) -> str:
+    return f"regexp_full_match({text}, {literal(pattern)})"
+
+
+def is_number(text: str, mark: str) -> str:
+    """Whether the text is a number with this decimal mark, with or without thousands marks."""
+    grouped = rf"[1-9]\d{{0,2}}([{_thousands(mark)}]\d{{3}})+"
+    digits = rf"({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+"
+    return matches(text, rf"[+\-\x{{2212}}]?(({digits})([eE][+-]?\d+)?|(?i:inf|infinity))")
+
+
+def number(cell: str, text: str, mark: str) -> str:
+    """`cell` is the raw cell, and `text` the same with its blanks trimmed."""
+    bare = f"regexp_replace({text}, {literal(f'[{_thousands(mark)}]')}, '', 'g')"
+    plain = f"replace(replace({bare}, ',', '.'), '\u2212', '-')"
+    careful = f"CASE WHEN {is_number(text, mark)} THEN try_cast({plain} AS DOUBLE) END"
+    if mark == ",":
+        return careful
+    # The cast alone is far quicker, but it would read the label 18_25 as 1825.
+    quick = f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({cell} AS DOUBLE) END"
+    return f"coalesce({quick}, {careful})"
+
+
+def boolean(text: str) -> str:
+    return f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END::DOUBLE"
+
+
+def dates(text: str, given_format: str | None) -> list[str]:
+    """Seconds since 1970, in UTC: by the given format, or else day first and month first."""
+    stamp = f"epoch(try_cast({text} AS TIMESTAMPTZ))"
+    year_first = f"CASE WHEN {matches(text, '[0-9]{4}[-/].*')} THEN {stamp} END"
+
+    def parsed(formats: list[str]) -> str:
+        return f"epoch(try_strptime({text}, [{', '.join(map(literal, formats))}]))"
+
+    if given_format:
+        return [f"coalesce({parsed([given_format])}, {year_first})"]
+
+    def ordered(first: str, second: str) -> str:
+        days = [mark.join((first, second, year)) for mark in "/-" for year in ("%y", "%Y")]
+        days += ["%d.%m.%y", "%d.%m.%Y", "%Y.%m.%d", *_NAMED_MONTHS]
+        others = parsed([day + time for time in _TIMES for day in days])
+        return f"coalesce({year_first}, CASE WHEN {matches(text, LIKE_A_DATE)} THEN {others} END)"
+
+    return [ordered("%d", "%m"), ordered("%m", "%d")]
+
+
+def _thousands(mark: str) -> str:
+    return _GAPS + ("," if mark == "." else ".")
