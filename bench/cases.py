@@ -1,0 +1,52 @@
+"""Every case by name, with its shape, its settings and the speed it aims for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from bench import races
+from bench.data import Shape
+from bench.libraries import Recipe
+from bench.start_up import start_up
+
+Case = Callable[[races.Session], None]
+
+
+def _case(race: Any, shape: Shape, rounds: int, target: str, **params: Any) -> Case:
+    return partial(race, shape=shape, recipe=Recipe(rounds, params), target=target)
+
+
+TALL, MEDIUM, HUGE = Shape(1_000_000, 28), Shape(200_000, 28), Shape(10_000_000, 28)
+CLASSES = Shape(500_000, 54, n_classes=7)
+BEST_FIRST = {"max_depth": 0, "max_leaves": 255, "grow_policy": "lossguide"}
+STUMPS = {"booster": "adaboost", "objective": "binary:exponential", "eta": 1, "max_depth": 1}
+
+CPU: dict[str, Case] = {
+    "tall": _case(races.training, TALL, 100, "2x", max_depth=8),
+    "best-first": _case(races.training, TALL, 100, "1.3x", **BEST_FIRST),
+    "predict": _case(races.prediction, TALL, 100, "1.5x", max_depth=8),
+    "one-row": _case(races.one_row, TALL, 100, "5x", max_depth=8),
+    "shap": _case(races.shap, TALL, 100, "1x", max_depth=8),
+    "own-loss": _case(races.own_loss, TALL, 50, "0.91x", max_depth=8),
+    "wide": _case(races.training, Shape(50_000, 500), 50, "2x", max_depth=8),
+    "classes": _case(races.training, CLASSES, 30, "1.5x", max_depth=6),
+    "sparse": _case(races.training, Shape(200_000, 100_000, sparse=True), 50, "1x", max_depth=6),
+    "exact": _case(races.exact, MEDIUM, 20, "1.5x", max_depth=8, tree_method="exact"),
+    # scikit-learn needs seconds for each tree, so both sides get few rounds.
+    "gbdt": _case(races.against_sklearn, MEDIUM, 10, "20x", max_depth=3, booster="gbdt"),
+    "adaboost": _case(races.against_sklearn, MEDIUM, 20, "20x", **STUMPS),
+    "real": races.real_tables,
+    "scaling": _case(races.scaling, HUGE, 20, "at most 11", max_depth=8),
+    "start-up": start_up,
+}
+
+CUDA: dict[str, Case] = {
+    "tall": _case(races.training, HUGE, 500, "2x", max_depth=8),
+    "predict": _case(races.prediction, HUGE, 500, "1.5x", max_depth=8),
+    "shap": _case(races.shap, HUGE, 500, "1.5x", max_depth=8),
+    "wide": _case(races.training, Shape(400_000, 2000), 500, "3x", max_depth=8),
+    "classes": _case(races.training, CLASSES, 500, "3x", max_depth=8),
+    "start-up": start_up,
+}

@@ -1,0 +1,166 @@
+"""Each library behind one interface, with matching settings and fed in its fastest way.
+
+`fit` starts from host arrays, so building the data set, binning and any upload are timed.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bench.data import Data, Rows
+
+OBJECTIVES = {  # XGBoost's name, and LightGBM's
+    "binary": ("binary:logistic", "binary"),
+    "multiclass": ("multi:softprob", "multiclass"),
+    "regression": ("reg:squarederror", "regression"),
+    "count": ("count:poisson", "poisson"),
+    "ranking": ("rank:ndcg", "lambdarank"),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to train. `params` are under XGBoost's names."""
+
+    rounds: int
+    params: dict[str, Any] = field(default_factory=dict)
+    own_defaults: bool = False  # Leave LightGBM's regularisation as it comes.
+
+    def __str__(self) -> str:
+        leaves, depth = self.params.get("max_leaves"), self.params["max_depth"]
+        return f"{f'{leaves} leaves' if leaves else f'depth {depth}'}, {self.rounds} rounds"
+
+
+@dataclass(frozen=True)
+class Library:
+    device: str
+    threads: int
+    name = ""
+    module_name = ""
+
+    @property
+    def module(self) -> Any:
+        return importlib.import_module(self.module_name)
+
+    def why_absent(self) -> str | None:
+        return None if importlib.util.find_spec(self.module_name) else "is not installed"
+
+    def params(self, data: Data, recipe: Recipe) -> dict[str, Any]:
+        classes = {"num_class": data.n_classes} if data.task == "multiclass" else {}
+        shared = {"objective": OBJECTIVES[data.task][0], "eta": 0.1, **classes}
+        return shared | {"device": self.device, "nthread": self.threads} | recipe.params
+
+    def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
+        raise NotImplementedError
+
+    def predict(self, model: Any, features: Any) -> Any:
+        return model.predict(features)
+
+    def row_predictor(self, model: Any) -> Any:
+        """The quickest function from one row to its prediction."""
+        return model.predict
+
+    def shap(self, model: Any, features: Any) -> Any:
+        return model.predict(features, pred_contribs=True)
+
+
+class Gpuboost(Library):
+    name = module_name = "gpuboost"
+
+    def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
+        matrix = self.module.DMatrix(rows.features, label=rows.labels, qid=rows.queries)
+        return self.module.train(
+            self.params(data, recipe) | {"verbosity": 0}, matrix, recipe.rounds
+        )
+
+
+class Xgboost(Library):
+    name, module_name = "XGBoost", "xgboost"
+
+    def why_absent(self) -> str | None:
+        if reason := super().why_absent():
+            return reason
+        has_device = self.device == "cpu" or self.module.build_info()["USE_CUDA"]
+        return None if has_device else "was built without CUDA"
+
+    def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
+        xgb, features = self.module, rows.features
+        kind = xgb.DMatrix if recipe.params.get("tree_method") == "exact" else xgb.QuantileDMatrix
+        if self.device != "cpu" and isinstance(features, np.ndarray):
+            features = importlib.import_module("cupy").asarray(features)  # It then bins there.
+        matrix = kind(
+            features, rows.labels, qid=rows.queries, nthread=self.threads, enable_categorical=True
+        )
+        del features
+        return xgb.train(self.params(data, recipe), matrix, recipe.rounds)
+
+    def predict(self, model: Any, features: Any) -> Any:
+        if self.device != "cpu" and isinstance(features, np.ndarray):
+            return model.inplace_predict(importlib.import_module("cupy").asarray(features)).get()
+        return model.inplace_predict(features)
+
+    def row_predictor(self, model: Any) -> Any:
+        alone = model.copy()
+        alone.set_param({"nthread": 1})
+        return lambda row: alone.inplace_predict(row, validate_features=False)
+
+    def shap(self, model: Any, features: Any) -> Any:
+        return super().shap(model, self.module.DMatrix(features, nthread=self.threads))
+
+
+class Lightgbm(Library):
+    name, module_name = "LightGBM", "lightgbm"
+
+    def why_absent(self) -> str | None:
+        return super().why_absent() if self.device == "cpu" else "races on the CPU only"
+
+    def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
+        depth = recipe.params["max_depth"]
+        params = {
+            "objective": OBJECTIVES[data.task][1],
+            "num_class": data.n_classes if data.task == "multiclass" else 1,
+            "learning_rate": 0.1,
+            "max_depth": depth or -1,
+            "num_leaves": recipe.params.get("max_leaves") or 2**depth,
+            "num_threads": self.threads,
+            "verbosity": -1,
+        }
+        if not recipe.own_defaults:
+            params |= {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "lambda_l2": 1}
+        group = None if rows.queries is None else np.unique(rows.queries, return_counts=True)[1]
+        matrix = self.module.Dataset(rows.features, rows.labels, group=group, params=params)
+        return self.module.train(params, matrix, recipe.rounds)
+
+    def predict(self, model: Any, features: Any) -> Any:
+        return model.predict(features, num_threads=self.threads)
+
+    def row_predictor(self, model: Any) -> Any:
+        return lambda row: model.predict(row, num_threads=1)
+
+    def shap(self, model: Any, features: Any) -> Any:
+        return model.predict(features, pred_contrib=True, num_threads=self.threads)
+
+
+class Sklearn(Library):
+    """GradientBoostingClassifier and AdaBoostClassifier, which have one thread and no bins."""
+
+    name, module_name = "scikit-learn", "sklearn"
+
+    def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
+        from sklearn import ensemble
+
+        if recipe.params["booster"] == "adaboost":
+            model = ensemble.AdaBoostClassifier(n_estimators=recipe.rounds, random_state=0)
+        else:
+            model = ensemble.GradientBoostingClassifier(
+                n_estimators=recipe.rounds, max_depth=recipe.params["max_depth"], random_state=0
+            )
+        return model.fit(rows.features, rows.labels)
+
+    def predict(self, model: Any, features: Any) -> Any:
+        return model.predict_proba(features)[:, 1]
