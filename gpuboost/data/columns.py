@@ -23,6 +23,7 @@ class Coded(NamedTuple):
 
     codes: NDArray[Any]
     levels: Sequence[Category]
+    has_own_codes: bool = False  # The user's table fixed the codes, as a pandas categorical does.
 
 
 Column = NDArray[Any] | Coded
@@ -51,7 +52,7 @@ class ColumnTable(Table):
 
     def take(self, rows: NDArray[np.int64]) -> Table:
         columns = [
-            Coded(column.codes[rows], column.levels) if isinstance(column, Coded) else column[rows]
+            column._replace(codes=column.codes[rows]) if isinstance(column, Coded) else column[rows]
             for column in self._columns
         ]
         return ColumnTable(columns, len(rows), self.names, self.types)
@@ -111,6 +112,11 @@ def _write_coded(column: Coded, feature: int, request: Request, out: NDArray[Any
     categories = request.schema.categories[feature]
     numbers: Sequence[Any] = column.levels
     if categories is not None and request.schema.coding == "codes":
+        if column.levels and not column.has_own_codes:
+            raise ValueError(
+                f"the model knows feature {request.schema.name(feature)!r} by its codes alone; pass "
+                "those, or a categorical column with the levels of training in their order"
+            )
         numbers = range(len(column.levels))
     elif categories is None or len(categories):
         wants_strings = categories is not None and isinstance(categories[0], str)

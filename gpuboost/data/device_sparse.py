@@ -22,9 +22,15 @@ from gpuboost.portable import portable
 def check_row(row: int, source: SparseValues, n_entries: int, damaged: Array) -> None:
     start = source.indptr[row]
     stop = source.indptr[row + 1]
-    if start < 0 or stop < start or stop > n_entries or (stop > start and (
-        source.indices[start] < 0 or source.indices[stop - 1] >= source.n_features
-    )):
+    if (
+        start < 0
+        or stop < start
+        or stop > n_entries
+        or (
+            stop > start
+            and (source.indices[start] < 0 or source.indices[stop - 1] >= source.n_features)
+        )
+    ):
         damaged[0] = 1
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def _pandas_column(series: Any, name: str) -> Column:
 
     dtype = series.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        return Coded(series.array.codes, as_categories(dtype.categories.tolist()))
+        return Coded(series.array.codes, as_categories(dtype.categories.tolist()), True)
     if isinstance(dtype, np.dtype | pandas.SparseDtype):
         return read_array_column(series.to_numpy(), name)
     if isinstance(dtype, pandas.ArrowDtype):
@@ -103,8 +104,8 @@ def _narwhals_codes(series: Any) -> Coded:
         # A dictionary may itself hold a null or a NaN.
         present = np.append(~levels.is_null(nan_is_null=True).to_numpy(False), False)
         renumbered = np.where(present, np.cumsum(present) - 1, -1).astype(np.int32)
-        kept = levels.filter(present[:-1]).to_pylist()
-        return Coded(renumbered[codes.to_numpy()], as_categories(kept))
+        kept = as_categories(itertools.compress(levels.to_pylist(), present))
+        return Coded(renumbered[codes.to_numpy()], kept, series.dtype != narwhals.String)
     if series.dtype == narwhals.Enum:
         levels = list(series.dtype.categories)
     else:
@@ -115,4 +116,4 @@ def _narwhals_codes(series: Any) -> Coded:
     codes = series.cast(narwhals.String).replace_strict(
         levels, numbers, return_dtype=narwhals.Int32
     )
-    return Coded(codes.fill_null(-1).to_numpy(), levels)
+    return Coded(codes.fill_null(-1).to_numpy(), levels, series.dtype == narwhals.Enum)

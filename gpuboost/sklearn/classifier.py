@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from gpuboost.booster import Booster
 from gpuboost.model.model import Rounds
 from gpuboost.objectives import from_config
 from gpuboost.sklearn import labels
-from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
+from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts, on_host
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -110,6 +111,11 @@ class Classifier(ClassifierMixin, Estimator):
         if model.n_outputs > 1 and not labels.is_multiclass(model):
             return (probabilities > 0.5).astype(np.int64)
         return labels.decode(probabilities, self.classes_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, by scikit-learn, for which device arrays are copied to the host."""
+        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=weights))
 
 
 class GPUBoostClassifier(Classifier):

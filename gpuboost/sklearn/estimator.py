@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
+from gpuboost.backends import select_backend
+from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.booster import Booster
 from gpuboost.callback import TrainingCallback
 from gpuboost.data.dmatrix import DMatrix
@@ -222,6 +224,14 @@ class Estimator(Settings):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
+
+
+def on_host(array: Any) -> Any:
+    """A NumPy copy of an array in GPU memory. Anything else is returned as it is."""
+    if not is_device_array(array):
+        return array
+    flat, shape, strides = select_backend("cpu").borrow(array)
+    return np.lib.stride_tricks.as_strided(flat, shape, [step * flat.itemsize for step in strides])
 
 
 def as_booster(xgb_model: Any) -> Booster | None:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
+from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts, on_host
 
 
 class GPUBoostRegressor(RegressorMixin, Estimator):
@@ -45,6 +46,11 @@ class GPUBoostRegressor(RegressorMixin, Estimator):
             )
         ]
         return self._fit(data, evals, verbose, as_booster(xgb_model))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², by scikit-learn, for which device arrays are copied to the host."""
+        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
+        return float(r2_score(y, predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
