@@ -78,7 +78,7 @@ def _read_array(data: Any) -> Table:
 def _as_array(data: Any) -> NDArray[Any]:
     if isinstance(data, np.ma.MaskedArray):
         if data.dtype.kind in "biuf":
-            return data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+            return np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
         return np.where(np.ma.getmaskarray(data), None, data.data.astype(object))  # type: ignore
     if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         return np.from_dlpack(data)

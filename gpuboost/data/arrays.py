@@ -40,8 +40,12 @@ class ArrayTable(Table):
         if not (array.flags.forc and array.flags.aligned):
             array = array.copy("K")
         if array.flags.c_contiguous:
-            return DenseValues(array.reshape(-1), *array.shape, self.n_columns, 1, missing)
-        return DenseValues(array.T.reshape(-1), *array.shape, 1, self.n_rows, missing)
+            return DenseValues(
+                array.reshape(-1), self.n_rows, self.n_columns, self.n_columns, 1, missing
+            )
+        return DenseValues(
+            array.T.reshape(-1), self.n_rows, self.n_columns, 1, self.n_rows, missing
+        )
 
     def take(self, rows: NDArray[np.int64]) -> Table:
         return ArrayTable(self._array[rows], self.names, self.types)

@@ -114,8 +114,8 @@ def _write_coded(column: Coded, feature: int, request: Request, out: NDArray[Any
     if categories is not None and request.schema.coding == "codes":
         if column.levels and not column.has_own_codes:
             raise ValueError(
-                f"the model knows feature {request.schema.name(feature)!r} by its codes alone; pass "
-                "those, or a categorical column with the levels of training in their order"
+                f"the model knows feature {request.schema.name(feature)!r} by its codes alone; "
+                "pass those, or a categorical column with the levels of training in their order"
             )
         numbers = range(len(column.levels))
     elif categories is None or len(categories):

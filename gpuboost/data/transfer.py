@@ -27,9 +27,7 @@ def fits(backend: Backend, values: Values) -> bool:
 def upload(backend: Backend, values: Values) -> Values:
     if backend.name == "cpu" or not isinstance(values.data, np.ndarray):
         return values
-    return type(values)(
-        *(backend.upload(part) if isinstance(part, np.ndarray) else part for part in values)
-    )
+    return values._make(backend.upload(x) if isinstance(x, np.ndarray) else x for x in values)
 
 
 def upload_in_batches(backend: Backend, values: Values) -> Iterator[tuple[int, Values]]:

@@ -104,7 +104,8 @@ class Estimator(Settings):
         iteration_range: Rounds | None,
         **kind: bool,
     ) -> Any:
-        shape, wanted = getattr(X, "shape", ()), booster._model.schema.n_features
+        shape: Any = getattr(X, "shape", ())
+        wanted = booster._model.schema.n_features
         by_name = hasattr(X, "columns") and booster._model.schema.feature_names is not None
         if len(shape) == 2 and shape[1] != wanted and not by_name:
             raise ValueError(
