@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -60,7 +60,7 @@ def seconds(times: NDArray[Any]) -> NDArray[np.float64]:
 
 def as_categories(values: Iterable[Any]) -> list[Category]:
     """Levels as plain strings and numbers. Anything else, such as an interval, is its text."""
-    return [_category(value) for value in values]
+    return [value if type(value) is str else _category(value) for value in values]
 
 
 def _category(value: Any) -> Category:
@@ -80,18 +80,20 @@ def _read_objects(items: list[Any], name: str) -> Column:
             return np.array([_number(item) for item in items], np.float64)
         except TypeError as error:
             raise TypeError(f"feature {name!r} cannot be read: {error}") from None
-    code_of: dict[Any, int] = {}
-    codes = np.full(len(items), -1, np.int32)
-    for row, item in enumerate(items):
-        if isinstance(item, str | bytes):
-            codes[row] = code_of.setdefault(item, len(code_of))
-        elif not is_null(item):
-            text = next(other for other in items if isinstance(other, str | bytes))
+    if not all(issubclass(kind, Hashable) for kind in kinds):
+        raise unsupported(name, object)
+    code_of: dict[Any, int] = dict.fromkeys(items, -1)
+    levels = [item for item in code_of if isinstance(item, str | bytes)]
+    code_of.update(zip(levels, range(len(levels)), strict=True))
+    for item, code in code_of.items():
+        if code < 0 and not is_null(item):
+            row = next(row for row, other in enumerate(items) if other is item)
             raise ValueError(
-                f"feature {name!r} mixes text, such as {text!r}, with {item!r} in row {row}; "
+                f"feature {name!r} mixes text, such as {levels[0]!r}, with {item!r} in row {row}; "
                 "convert the column to numbers or to strings"
             )
-    return Coded(codes, as_categories(code_of))
+    codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
+    return Coded(codes, as_categories(levels))
 
 
 def is_null(item: Any) -> bool:

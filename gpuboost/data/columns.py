@@ -126,10 +126,12 @@ def _write_coded(column: Coded, feature: int, request: Request, out: NDArray[Any
             out[:] = np.nan
             return
     if categories is not None and request.schema.coding != "codes":
-        code_of = {value: code for code, value in enumerate(categories)}
+        code_of = request.schema.codes[feature]
         numbers = [code_of.get(level, math.nan) for level in column.levels]
     lookup = np.array([*numbers, math.nan], out.dtype)
-    absent = np.array([*(level == request.missing for level in column.levels), True])
+    absent = np.arange(len(lookup)) == len(column.levels)
+    if not math.isnan(request.missing):
+        absent[:-1] = [level == request.missing for level in column.levels]
     if request.refuse_unseen:
         unseen = (np.isnan(lookup) & ~absent)[column.codes]
         if unseen.any():

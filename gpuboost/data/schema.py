@@ -70,6 +70,14 @@ class Schema:
             counts[feature] = max(len(values), 1)
         return counts
 
+    @cached_property
+    def codes(self) -> dict[int, dict[Category, int]]:
+        """Each categorical feature's code for each of its categories."""
+        return {
+            feature: {value: code for code, value in enumerate(values)}
+            for feature, values in self.categorical.items()
+        }
+
     def name(self, feature: int) -> str:
         """A feature's name, or f0, f1, ... if the features have none."""
         return f"f{feature}" if self.feature_names is None else self.feature_names[feature]
