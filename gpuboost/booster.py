@@ -182,19 +182,28 @@ class Booster:
 
     # Files and copies
 
-    def save_model(self, fname: str | os.PathLike[str], format: str = "gpuboost") -> None:
+    def save_model(
+        self,
+        fname: str | os.PathLike[str],
+        format: str = "gpuboost",
+        *,
+        category_names: bool = False,
+    ) -> None:
         """Write the model atomically, as JSON.
 
         `format="xgboost"` writes XGBoost's format instead, as UBJSON if the name ends in ".ubj".
+        With `category_names`, XGBoost matches categories by value, but Treelite refuses the file.
         """
         binary = os.fspath(fname).lower().endswith(".ubj")
-        write_atomically(fname, formats.dumps(self._model, format, binary))
+        write_atomically(fname, formats.dumps(self._model, format, binary, category_names))
 
-    def save_raw(self, raw_format: str = "json", *, format: str = "gpuboost") -> bytearray:
+    def save_raw(
+        self, raw_format: str = "json", *, format: str = "gpuboost", category_names: bool = False
+    ) -> bytearray:
         """What `save_model` writes. `raw_format="ubj"` applies to XGBoost's format alone."""
         if raw_format not in ("json", "ubj"):
             raise ValueError(f"raw_format must be 'json' or 'ubj', not {raw_format!r}.")
-        return bytearray(formats.dumps(self._model, format, raw_format == "ubj"))
+        return bytearray(formats.dumps(self._model, format, raw_format == "ubj", category_names))
 
     def load_model(self, fname: formats.ModelSource) -> None:
         """Replace the model with gpuboost's or XGBoost's in a file or in bytes."""

@@ -37,6 +37,7 @@ def valid_file(kind):
     return bytes(theirs.save_raw(encoding))
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*gblinear. is deprecated")
 JSON_KINDS = ["dart native", "gblinear native", "dart json", "gblinear json"]
 KINDS = [*JSON_KINDS, "dart ubj"]
 
@@ -179,7 +180,8 @@ def find(document, key):
 )
 def test_the_error_names_the_damage(kind, key, index, value, message):
     document = json.loads(valid_file(f"dart {kind}"))
-    holder = find(document.get("forest", {}), key) or find(document, key)
+    holder = find(find(document, "num_class") or {}, key) or find(document.get("forest", {}), key)
+    holder = holder or find(document, key)
     if index is None:
         holder[key] = value
     else:

@@ -8,10 +8,12 @@ from numpy.testing import assert_allclose
 
 import gpuboost as gb
 from gpuboost.data.schema import Schema
+from gpuboost.model.linear import Linear
 from gpuboost.objectives import NAMES
 from tests.sample_models import booster_of, numbers, stump, table, xgboost_model
 
 xgboost = pytest.importorskip("xgboost")
+pytestmark = pytest.mark.filterwarnings("ignore:.*gblinear. is deprecated")
 treelite = pytest.importorskip("treelite")
 
 
@@ -75,6 +77,13 @@ def test_kinds_of_model(params, assert_agree):
     assert theirs.num_boosted_rounds() == 4
 
 
+def test_a_linear_model_with_a_base_margin_for_each_output(assert_agree):
+    linear = Linear(np.arange(8.0).reshape(4, 2), np.array([0.5, -0.5]), 1)
+    ours = booster_of([], Schema(4), base=(1.0, 2.0), booster="gblinear")
+    ours._model.learner = linear
+    assert_agree(ours, numbers()[0], trees=False)
+
+
 def test_several_targets(assert_agree):
     assert_agree(booster_of([stump(0), stump(1)], Schema(4), base=(1.0, 2.0)), numbers()[0])
 
@@ -88,11 +97,26 @@ def test_categories(assert_agree):
     frame, _ = table()
     trees = [stump(1, right_codes=[0, 3]), stump(2, right_codes=[1, 4], values=(0.0, 5.0)), stump()]
     ours = booster_of(trees, gb.DMatrix(frame).schema)
-    towns = frame["town"].cat.codes.replace(-1, np.nan)
-    theirs = assert_agree(ours, frame, frame.assign(town=towns, zone=frame["zone"].astype(int)))
-    recoded = frame.assign(town=frame["town"].cat.reorder_categories([*"gfedcba"]))
-    assert_allclose(theirs.inplace_predict(recoded), ours.predict(frame))
+    codes = frame.assign(town=frame["town"].cat.codes, zone=frame["zone"].cat.codes)
+    with pytest.warns(UserWarning, match=r"\['town', 'zone'\] as codes"):
+        theirs = assert_agree(ours, frame, codes.replace(-1, np.nan))
     assert theirs.feature_names == ["size", "town", "zone"]
+
+    recoded = frame.assign(town=frame["town"].cat.reorder_categories([*"gfedcba"]))
+    back = gb.Booster({"device": "cpu"}, model_file=theirs.save_raw())
+    assert_allclose(back.predict(recoded), ours.predict(frame))
+    for encoding in ("json", "ubj"):
+        raw = ours.save_raw(encoding, format="xgboost", category_names=True)
+        found = xgboost.Booster(model_file=raw).inplace_predict(recoded)
+        assert_allclose(found, ours.predict(frame))
+
+
+def test_names_and_attributes_stay_as_they_are():
+    names = ["größe \U0001f332", 'a "b"\\\n']
+    ours = booster_of([stump()], Schema(2, names), attributes={"note": names[1]})
+    for encoding in ("json", "ubj"):
+        theirs = xgboost.Booster(model_file=ours.save_raw(encoding, format="xgboost"))
+        assert (theirs.feature_names, theirs.attr("note")) == (names, names[1])
 
 
 def test_integer_categories_in_an_array(assert_agree):
@@ -120,7 +144,7 @@ def test_thresholds_keep_their_sides(assert_agree):
 def test_what_the_format_cannot_hold_is_named(trees, categories, message, tmp_path):
     ours = booster_of(trees, Schema(2, ["size", "when"], None, [None, categories]))
     with pytest.raises(ValueError, match=message):
-        ours.save_model(tmp_path / "model.json", format="xgboost")
+        ours.save_model(tmp_path / "model.json", format="xgboost", category_names=True)
     assert not list(tmp_path.iterdir())
 
 
@@ -129,7 +153,7 @@ def test_what_the_format_cannot_hold_is_named(trees, categories, message, tmp_pa
     [
         ({"trees": [stump(1, 20240131.0)]}, "'f1'.*merges neighbouring integers"),
         ({"missing": 0.0}, "missing=0"),
-        ({"schema": Schema(2, categories=[None, [-1, 4]])}, "'f1' by value only"),
+        ({"schema": Schema(2, categories=[None, [-1, 4]])}, "'f1'. as codes"),
         (
             {
                 "objective": "reg:quantileerror",

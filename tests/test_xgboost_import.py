@@ -10,6 +10,7 @@ import gpuboost as gb
 from tests.sample_models import numbers, table, xgboost_model
 
 xgboost = pytest.importorskip("xgboost")
+pytestmark = pytest.mark.filterwarnings("ignore:.*gblinear. is deprecated")
 VERSION = tuple(map(int, xgboost.__version__.split(".")[:2]))
 
 
@@ -24,7 +25,7 @@ def assert_agree(theirs, features, device="cpu", **arguments):
     ours = imported(theirs, device)
     data = xgboost.DMatrix(features, enable_categorical=True, **arguments)
     for margin in (True, False):
-        found, expected = ours.predict(features, margin), theirs.predict(data, margin)
+        found, expected = ours.predict(features, margin), theirs.predict(data, output_margin=margin)
         assert found.shape == expected.shape
         assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
     assert ours.num_boosted_rounds() == theirs.num_boosted_rounds()
@@ -79,13 +80,15 @@ def test_quantiles_are_sorted_only_if_xgboost_sorted_them():
     assert (np.diff(ours.predict(features, output_margin=True)) < 0).any()
 
 
-@pytest.mark.skipif(VERSION < (3, 4), reason="needs XGBoost's expectile loss")
+@pytest.mark.skipif(VERSION < (3, 3), reason="needs XGBoost's expectile loss")
 def test_expectiles():
     features, target = numbers()
     params = {"objective": "reg:expectileerror", "expectile_alpha": 0.3}
     assert_agree(xgboost_model(params, features, target), features)
-    with pytest.raises(ValueError, match="several expectiles"):
-        imported(xgboost_model(params | {"expectile_alpha": [0.3, 0.6]}, features, target))
+    theirs = xgboost_model(params | {"expectile_alpha": [0.2, 0.5, 0.6]}, features, target)
+    exported = assert_agree(theirs, features).save_raw(format="xgboost")
+    found = xgboost.Booster(model_file=exported).inplace_predict(features)
+    assert_allclose(found, theirs.inplace_predict(features), atol=1e-5)
 
 
 def test_values_compare_in_float32():
@@ -119,7 +122,7 @@ def test_names_that_are_not_ascii():
     frame, classes = table()
     frame = frame.assign(town=frame["town"].cat.rename_categories({"a": "éa"}))
     theirs = xgboost_model({}, frame, classes)
-    if VERSION < (3, 3):
+    if VERSION < (3, 4):
         with pytest.warns(UserWarning, match="matched by code"):
             assert_agree(theirs, frame)
     else:

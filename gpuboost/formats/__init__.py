@@ -37,12 +37,14 @@ def load(source: ModelSource) -> Model:
         raise ModelFileError(f"Cannot load {name}: {str(error).rstrip('.')}.") from None
 
 
-def dumps(model: Model, format: str = "gpuboost", binary: bool = False) -> bytes:
-    """The contents of a model file. `binary` asks for UBJSON, which only XGBoost's format has."""
+def dumps(
+    model: Model, format: str = "gpuboost", binary: bool = False, category_names: bool = False
+) -> bytes:
+    """The contents of a model file. The last two options apply to XGBoost's format alone."""
     if format == "gpuboost":
         contents = native.dumps(model)
     elif format == "xgboost":
-        contents = xgboost_writer.dumps(model, binary)
+        contents = xgboost_writer.dumps(model, binary, category_names)
     else:
         raise ValueError(f"format must be 'gpuboost' or 'xgboost', not {format!r}.")
     if len(contents) > MAX_FILE_BYTES or model.schema.n_features > MAX_FEATURES:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.formats.fields import Fields, ModelFileError
+from gpuboost.formats.fields import Fields
 from gpuboost.formats.xgboost_trees import single
 from gpuboost.model.model import Model
 from gpuboost.objectives import Objective, from_config
-from gpuboost.portable.elementary import log
+from gpuboost.portable.elementary import exp, log
 
 _BALANCE = ("reg_loss_param", "scale_pos_weight")
 _CLASSES = ("softmax_multiclass_param", "num_class")
@@ -53,13 +53,14 @@ _UNSET = str(2**32 - 1)
 # For a loss that XGBoost or Treelite lacks, the objective that predicts in the same way.
 _BY_LINK = {
     "identity": "reg:squarederror",
+    "sorted": "reg:squarederror",
     "log": "count:poisson",
     "logit": "binary:logistic",
     "half_logit": "binary:logistic",
 }
 # The margins whose base score survives float32. A probability near 1 keeps few digits.
 _SAFE_MARGINS = {"log": (-80.0, 80.0), "logit": (-12.0, 2.0)}
-_LEAST_PROBABILITY = np.float32(1e-6)
+_LEAST = 1e-6  # The least probability, and the least gap between expectiles, in XGBoost.
 _NEGLIGIBLE = 5e-7
 
 
@@ -82,13 +83,9 @@ def read_objective(section: Fields, n_outputs: int, version: tuple[int, ...]) ->
     if len(objective.levels) <= 1:
         return objective
     if name == "reg:expectileerror":
-        raise ModelFileError(
-            "XGBoost chains several expectiles together in a way that gpuboost does not. "
-            "Train one model for each level"
-        )
-    if version < (3, 3):  # These quantiles were not sorted, so they are plain outputs.
-        return from_config({"name": "reg:squarederror", "n_outputs": n_outputs})
-    return objective
+        return from_config(config | {"link": "gaps"})
+    # XGBoost sorts a row's quantiles only since 3.4.
+    return from_config(config | {"link": "identity"}) if version < (3, 4) else objective
 
 
 def read_base_margin(settings: Fields, objective: Objective) -> NDArray[np.float64]:
@@ -104,29 +101,37 @@ def read_base_margin(settings: Fields, objective: Objective) -> NDArray[np.float
     low, high = {"log": (0.0, np.inf), "logit": (0.0, 1.0)}.get(link, (-np.inf, np.inf))
     if not (np.isfinite(scores) & (scores >= low) & (scores <= high)).all():
         raise settings.mismatch("base_score", f"finite and from {low} to {high}", text)
-    return np.resize(_margins_of(link, scores), objective.n_outputs)
+    return _margins_of(link, np.resize(scores, objective.n_outputs))
 
 
 def _margins_of(link: str, scores: NDArray[Any]) -> NDArray[np.float64]:
     """XGBoost's arithmetic, whose float32 rounding shows in probabilities near 1."""
     if link == "logit":
-        one, least = np.float32(1), _LEAST_PROBABILITY
+        one, least = np.float32(1), np.float32(_LEAST)
         odds_against = one / np.clip(scores.astype(np.float32), least, one - least) - one
         return np.array([-log(odds) for odds in odds_against.tolist()])
-    return np.array([log(score) if link == "log" else score for score in scores.tolist()])
+    if link == "gaps":  # The inverse of softplus, of each expectile's distance from the last.
+        gaps = np.maximum(np.diff(scores.astype(np.float64)) - _LEAST, _LEAST).tolist()
+        return np.array([scores[0], *(gap + log(1.0 - exp(-gap)) for gap in gaps)], np.float64)
+    if link == "log":
+        return np.array([log(score) for score in scores.tolist()])
+    return scores.astype(np.float64)
 
 
 def write_objective(model: Model) -> StoredObjective:
     objective = model.objective
     name, link, levels = objective.name, objective.kind.link, objective.levels
-    if len(levels) > 1:
+    if len(levels) > 1 and link == "sorted":
         warnings.warn(
             "gpuboost sorts the levels' predictions within each row, and XGBoost's format cannot "
             "ask for that. Where they cross, sort them after predicting.",
             stacklevel=5,
         )
-    is_unordered = list(levels) != sorted(levels)
-    if name not in _SECTIONS or name == "reg:expectileerror" or is_unordered:
+    if name == "reg:quantileerror":
+        is_known = link == "sorted" and list(levels) == sorted(levels)
+    else:
+        is_known = link == "gaps" if levels else name in _SECTIONS
+    if not is_known:
         name = _BY_LINK[link]
     section: dict[str, Any] = {"name": name}
     if _SECTIONS[name]:
@@ -141,8 +146,12 @@ def write_objective(model: Model) -> StoredObjective:
     scores = np.clip(margins, *_SAFE_MARGINS.get(link, (-largest, largest)))
     if link in _SAFE_MARGINS:
         scores = np.exp(scores) if link == "log" else 1 / (1 + np.exp(-scores))
+    elif link == "gaps":
+        scores = objective.predict_row(scores)
     scores = scores.astype(np.float32)
-    remainder = margins - _margins_of(link, scores)
+    stored = _margins_of(link, scores)
+    # XGBoost's linear models start every output from the first base margin.
+    remainder = margins - (stored[0] if model.booster == "gblinear" else stored)
     remainder[np.abs(remainder) < _NEGLIGIBLE * np.maximum(np.abs(margins), 1)] = 0.0
     # A single number is what XGBoost before 3.1 can read, too.
     listed = ",".join(map(str, scores))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import json
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,7 @@ from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
 
 NEWEST_MAJOR_VERSION = 3
+CATEGORIES_ATTRIBUTE = "gpuboost_categories"  # JSON that our own export may add.
 # UBJSON has no wide unsigned arrays, so XGBoost writes these types of category as signed ones.
 _UNSIGNED_BITS = {12: 16, 14: 32, 16: 64}
 
@@ -46,6 +49,7 @@ def read(document: Fields) -> Model:
     learned: Forest | Linear
     if name == "gblinear":
         schema = _read_schema(learner, stored, n_features, {}, version)
+        base_margin[:] = base_margin[0]  # XGBoost's linear models ignore the other base margins.
         learned = _read_linear(stored, n_features, n_outputs)
     else:
         table, leaf_sizes = read_trees(stored.objects("trees"), n_outputs)
@@ -113,6 +117,7 @@ def _read_schema(
     )
     features = n_codes if types is None else [f for f, t in enumerate(types) if t == CATEGORICAL]
     known = _read_categories(stored, list(features), n_features, version)
+    known = known or _read_exported_categories(learner, list(features))
     if known:
         return Schema.of(n_features, names, types, known, "array_codes")
     codes = {feature: range(n_codes.get(feature, 0)) for feature in features}
@@ -137,7 +142,7 @@ def _read_categories(
             categories[feature] = [value % 2**bits for value in values] if bits else values
             continue
         text = column.integers("values", low=-128, high=255).astype(np.uint8)
-        if version < (3, 3) and (text > 127).any():
+        if version < (3, 4) and (text > 127).any():
             warnings.warn(
                 f"XGBoost {version[0]}.{version[1]} cut short the non-ASCII category names of "
                 f"feature {feature}, so categories are matched by code. Give each categorical "
@@ -147,6 +152,18 @@ def _read_categories(
             return {}
         categories[feature] = _read_names(column, text)
     return categories if any(categories.values()) else {}
+
+
+def _read_exported_categories(learner: Fields, features: list[int]) -> dict[int, Any]:
+    attributes = learner.object("attributes") if learner.has("attributes") else Fields({})
+    if not attributes.has(CATEGORIES_ATTRIBUTE):
+        return {}
+    text = attributes.typed(CATEGORIES_ATTRIBUTE, str)
+    try:
+        lists = Fields(json.loads(text), attributes.name(CATEGORIES_ATTRIBUTE))
+    except (ValueError, RecursionError):
+        raise attributes.mismatch(CATEGORIES_ATTRIBUTE, "a JSON object", text) from None
+    return {feature: lists.typed(str(feature), list) for feature in features}
 
 
 def _read_names(column: Fields, text: NDArray[np.uint8]) -> list[str]:
@@ -162,6 +179,7 @@ def _read_names(column: Fields, text: NDArray[np.uint8]) -> list[str]:
 def _read_attributes(learner: Fields, model: Model) -> None:
     """XGBoost's estimators stop at the best round and its Booster does not. Each is followed."""
     model.attributes = learner.string_map("attributes") if learner.has("attributes") else {}
+    model.attributes.pop(CATEGORIES_ATTRIBUTE, None)
     if "scikit_learn" not in model.attributes or "best_iteration" not in model.attributes:
         return
     attributes = learner.object("attributes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import reprlib
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,30 +15,42 @@ from numpy.typing import NDArray
 
 from gpuboost.data.schema import CATEGORICAL, Category, Schema
 from gpuboost.formats import ubjson
-from gpuboost.formats.node_table import NodeTable, join_trees, starts_of
+from gpuboost.formats.node_table import join_trees, starts_of
 from gpuboost.formats.xgboost_objectives import write_objective
+from gpuboost.formats.xgboost_reader import CATEGORIES_ATTRIBUTE
 from gpuboost.layout import LEAF, NODE, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
 
-VERSION = [3, 1, 0]  # The first with category names, and with a base score for each output.
+VERSION = [3, 4, 0]  # Earlier versions read the file too.
 _INT64_ARRAY = 15  # XGBoost's tag for the type of integer categories.
 _NO_PARENT = 2**31 - 1
 _LARGEST = np.finfo(np.float32).max
-# Integer categories below this become their own codes, so that XGBoost reads arrays of them.
 _OWN_CODES = 2**16
 
 
-def dumps(model: Model, binary: bool) -> bytes:
-    """The rounds that prediction uses, as UBJSON or as JSON."""
+def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
+    """The rounds that prediction uses, as UBJSON or as JSON.
+
+    Treelite refuses a file in which XGBoost can find `category_names`, so by default they go into
+    an attribute.
+    """
     objective = write_objective(model)
     schema = model.schema
+    own_codes = _own_codes(schema)
+    names = {} if schema.coding == "codes" else dict(schema.categorical)
+    names |= {feature: range(codes[-1] + 1) for feature, codes in own_codes.items()}
+    attributes = dict(model.attributes)
+    if names and not category_names:
+        attributes[CATEGORIES_ATTRIBUTE] = json.dumps({f: list(v) for f, v in names.items()})
+        _warn_about_codes(names, schema)
     if isinstance(model.learner, Linear):
         booster = _linear(model.learner, objective.scale, objective.remainder)
     else:
         forest = model.learner[slice(*model.resolve_rounds(None))]
-        booster = _forest(forest, schema, objective.scale, objective.remainder)
+        booster = _forest(forest, schema, own_codes, objective.scale, objective.remainder)
+        booster["model"]["cats"] = _categories_section(names if category_names else {}, schema)
     if not math.isnan(model.missing):
         _warn(f"XGBoost's format has no place for missing={model.missing:g}. Pass it to XGBoost.")
 
@@ -46,7 +59,7 @@ def dumps(model: Model, binary: bool) -> bytes:
         types = [CATEGORICAL if count else "float" for count in schema.n_categories]
     is_multiclass = objective.section["name"].startswith("multi:")
     learner = {
-        "attributes": dict(sorted(model.attributes.items())),
+        "attributes": dict(sorted(attributes.items())),
         "feature_names": list(schema.feature_names or ()),
         "feature_types": list(types or ()),
         "gradient_booster": booster,
@@ -92,7 +105,11 @@ def _linear(linear: Linear, scale: float, remainder: NDArray[np.float64]) -> dic
 
 
 def _forest(
-    forest: Forest, schema: Schema, scale: float, remainder: NDArray[np.float64]
+    forest: Forest,
+    schema: Schema,
+    own_codes: dict[int, NDArray[np.int64]],
+    scale: float,
+    remainder: NDArray[np.float64],
 ) -> dict[str, Any]:
     """`remainder`, the part of the base margin that base_score cannot hold, goes into leaves."""
     n_outputs = len(remainder)
@@ -100,7 +117,7 @@ def _forest(
         leaf = np.zeros(1, NODE)
         leaf["feature"], leaf["parent"], leaf["cover"] = LEAF, -1, 1.0
         forest.add_round([Tree(leaf, np.empty(0, np.int32))] * n_outputs, range(n_outputs))
-    nodes, sizes, categories = table = join_trees(forest.trees)
+    nodes, sizes, categories = join_trees(forest.trees)
     shifts = np.zeros(len(sizes))
     outputs, first_trees = np.unique(np.array(forest.outputs, np.int64), return_index=True)
     shifts[first_trees] = remainder[outputs]
@@ -119,7 +136,9 @@ def _forest(
         "split_type": (nodes["category_count"] > 0).astype(np.uint8),
         "sum_hessian": _single(nodes["cover"], "sums of hessians"),
     }
-    names = _category_names(table, schema)
+    features = np.repeat(nodes["feature"], nodes["category_count"])
+    for feature, codes in own_codes.items():
+        categories[features == feature] = codes[categories[features == feature]]
     node_starts = starts_of(sizes)
     code_starts = starts_of(nodes["category_count"])[node_starts]
     trees = []
@@ -143,7 +162,6 @@ def _forest(
         trees.append(dict(sorted(tree.items())))
     n_parallel = max(len(trees) // max(forest.n_rounds * n_outputs, 1), 1)
     stored = {
-        "cats": _categories_section(names, schema.n_features),
         "gbtree_model_param": {"num_parallel_tree": str(n_parallel), "num_trees": str(len(trees))},
         "iteration_indptr": forest.round_starts,
         "tree_info": forest.outputs,
@@ -187,42 +205,42 @@ def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:
     return rounded
 
 
-def _category_names(table: NodeTable, schema: Schema) -> dict[int, Sequence[Category]]:
-    """The value of each code. Changes the table's codes where categories become their own."""
-    if schema.coding == "codes":
+def _own_codes(schema: Schema) -> dict[int, NDArray[np.int64]]:
+    """The categories that serve as their own codes: small integers in unnamed, so plain, arrays."""
+    if schema.coding != "values" or schema.feature_names is not None:
         return {}
-    features = np.repeat(table.nodes["feature"], table.nodes["category_count"])
-    names = dict(schema.categorical)
-    for feature, values in schema.categorical.items():
-        if not values or isinstance(values[0], str):
-            continue
-        if not all(isinstance(value, int) and abs(value) < 2**63 for value in values):
-            raise _cannot_hold(
-                f"feature {schema.name(feature)!r}: its categories are neither strings nor "
-                "64-bit integers",
-                "Convert them to strings and train again.",
-            )
-        if schema.coding != "values":
-            continue
-        own = np.array(values, np.int64)
-        if own[0] >= 0 and own[-1] < _OWN_CODES and (np.diff(own) > 0).all():
-            table.categories[features == feature] = own[table.categories[features == feature]]
-            names[feature] = range(own[-1] + 1)
-        else:
-            _warn(
-                f"XGBoost matches the categories of feature {schema.name(feature)!r} by value only "
-                "in a data frame. In an array it needs their positions in ascending order."
-            )
-    return names
+    return {
+        feature: np.array(values, np.int64)
+        for feature, values in schema.categorical.items()
+        if values
+        and all(isinstance(value, int) and 0 <= value < _OWN_CODES for value in values)
+        and list(values) == sorted(values)
+    }
 
 
-def _categories_section(names: dict[int, Sequence[Category]], n_features: int) -> dict[str, Any]:
+def _warn_about_codes(names: dict[int, Sequence[Category]], schema: Schema) -> None:
+    coded = [schema.name(f) for f, v in names.items() if list(v) != list(range(len(v)))]
+    if coded:
+        _warn(
+            f"XGBoost and Treelite will read {reprlib.repr(coded)} as codes: positions in the lists "
+            f"of the file's attribute {CATEGORIES_ATTRIBUTE!r}. With category_names=True, XGBoost "
+            "matches a data frame's categories by value, but Treelite refuses the file."
+        )
+
+
+def _categories_section(names: dict[int, Sequence[Category]], schema: Schema) -> dict[str, Any]:
     columns: list[dict[str, Any]] = []
     counts, orders = [], []
-    for feature in range(n_features if names else 0):
+    for feature in range(schema.n_features if names else 0):
         values = names.get(feature, ())
         keys: Sequence[Any] = values
         if values and not isinstance(values[0], str):
+            if not all(isinstance(value, int) and abs(value) < 2**63 for value in values):
+                raise _cannot_hold(
+                    f"the categories of feature {schema.name(feature)!r}, which are neither "
+                    "strings nor 64-bit integers",
+                    "Leave out category_names.",
+                )
             columns.append({"type": _INT64_ARRAY, "values": np.array(values, np.int64)})
         else:
             keys = [str(value).encode() for value in values]
