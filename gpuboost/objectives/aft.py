@@ -94,7 +94,7 @@ def _extreme_lower(z: float) -> tuple[float, float]:
 
 # The last is the most that z at the lower bound counts as: beyond it the hessian is lost to
 # rounding, and one row would outweigh all the rest.
-_DISTRIBUTIONS = {
+DISTRIBUTIONS = {
     "normal": (_normal_slope, _normal_upper, _normal_lower, math.inf),
     "logistic": (_logistic_slope, _logistic_upper, _logistic_lower, math.inf),
     "extreme": (_extreme_slope, _extreme_upper, _extreme_lower, 12.0),
@@ -103,7 +103,7 @@ _DISTRIBUTIONS = {
 
 @functools.cache
 def _derivatives(distribution: str) -> Derivatives:
-    slope, upper, lower, farthest = _DISTRIBUTIONS[distribution]
+    slope, upper, lower, farthest = DISTRIBUTIONS[distribution]
 
     @portable
     def densities(low: float, high: float) -> tuple[float, float]:
@@ -151,7 +151,7 @@ def _flag_bounds(
         atomic_min(first, 0, row)
 
 
-def _complaint(backend: Backend, targets: Targets) -> str | None:
+def bounds_complaint(backend: Backend, targets: Targets) -> str | None:
     lower, upper, weights = targets.lower_bounds, targets.upper_bounds, targets.weights
     if lower is None or upper is None:
         return "survival:aft needs label_lower_bound and label_upper_bound. Pass both to DMatrix."
@@ -177,7 +177,7 @@ class AcceleratedFailure(Pointwise):
 
     @classmethod
     def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
-        raise_together(backend, _complaint(backend, targets))
+        raise_together(backend, bounds_complaint(backend, targets))
         if objective.n_outputs != 1:
             raise ValueError("survival:aft has one output. Leave num_class and label out.")
 

@@ -15,7 +15,7 @@ from gpuboost.layout import Array, Targets
 from gpuboost.objectives.losses import LEAST_HESSIAN
 from gpuboost.objectives.problem import Problem
 from gpuboost.portable import portable
-from gpuboost.portable.elementary import exp
+from gpuboost.portable.elementary import exp, log
 from gpuboost.portable.exact import total
 from gpuboost.portable.intrinsics import floor
 from gpuboost.portable.keys import ordered_key
@@ -138,6 +138,18 @@ def _write_shares(
 
 
 @portable
+def _event_loss(
+    place: int, line: Timeline, hazards: Array, at_risk: RunningSums
+) -> tuple[float, float]:
+    row = line.rows[place]
+    weight = _weight(line, row)
+    if line.labels[row] <= 0.0 or weight == 0.0:
+        return 0.0, 0.0
+    rivals = _sum_between(at_risk, line.n_rows, line.firsts[place], line.n_rows - 1)
+    return weight * log(rivals * weight / hazards[place]), weight
+
+
+@portable
 def _write_gradients(
     place: int,
     line: Timeline,
@@ -184,17 +196,26 @@ class Cox(Problem):
 
     def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
         backend, line, n_rows = self.backend, self._line, self.n_rows
-        hazards, shares, squares = (backend.empty(n_rows, np.float64) for _ in range(3))
-        centre = backend.empty(1, np.float64)
-        sums = backend.reduce.sum(_weighted_margin, n_rows, line, margins, width=2)
-        backend.for_each(_write_centre, 1, sums, centre)
-        backend.for_each(_write_hazard, n_rows, line, margins, centre, hazards, cost=10)
-        at_risk = self._running_sums(hazards)
+        shares, squares = (backend.empty(n_rows, np.float64) for _ in range(2))
+        hazards, at_risk = self._hazards(margins)
         backend.for_each(_write_shares, n_rows, line, at_risk, shares, squares, cost=20)
         passed = self._running_sums(shares), self._running_sums(squares)
         backend.for_each(
             _write_gradients, n_rows, line, hazards, *passed, gradients, hessians, cost=30
         )
+
+    def sum_loss(self, margins: Array, out: Array) -> None:
+        """Write two exact sums: the loss, and the weight of the events."""
+        arguments = self._line, *self._hazards(margins)
+        self.backend.reduce.sum(_event_loss, self.n_rows, *arguments, width=2, out=out)
+
+    def _hazards(self, margins: Array) -> tuple[Array, RunningSums]:
+        backend, line, n_rows = self.backend, self._line, self.n_rows
+        hazards, centre = backend.empty(n_rows, np.float64), backend.empty(1, np.float64)
+        sums = backend.reduce.sum(_weighted_margin, n_rows, line, margins, width=2)
+        backend.for_each(_write_centre, 1, sums, centre)
+        backend.for_each(_write_hazard, n_rows, line, margins, centre, hazards, cost=10)
+        return hazards, self._running_sums(hazards)
 
     def _running_sums(self, values: Array) -> RunningSums:
         """Of values that are not negative. The order of rows with equal times cannot matter."""

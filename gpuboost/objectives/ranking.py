@@ -28,14 +28,19 @@ _PAIR_STREAM = 0x70616972
 
 
 @portable
-def _write_gain(row: int, labels: Array, exponential: bool, gains: Array) -> None:
+def discount(rank: int) -> float:
+    return LN2 / log(float(rank + 2))
+
+
+@portable
+def write_gain(row: int, labels: Array, exponential: bool, gains: Array) -> None:
     gains[row] = power(2.0, labels[row]) - 1.0 if exponential else labels[row]
 
 
 @portable
 def _write_discount(place: int, ranked: Ranked) -> None:
     rank = place - ranked.starts[ranked.queries[place]]
-    ranked.discounts[place] = LN2 / log(float(rank + 2))
+    ranked.discounts[place] = discount(rank)
 
 
 @portable
@@ -130,7 +135,7 @@ class _LambdaMart(Problem):
         is_ndcg = self.metric == pairs.NDCG
         self._gains = backend.empty(n_rows, np.float64)
         exponential = is_ndcg and params.ndcg_exp_gain
-        backend.for_each(_write_gain, n_rows, targets.labels, exponential, self._gains, cost=50)
+        backend.for_each(write_gain, n_rows, targets.labels, exponential, self._gains, cost=50)
         backend.for_each(_write_discount, n_rows, self._ranked, cost=10)
         top = params.lambdarank_num_pair_per_sample if is_ndcg and not self._samples else n_rows
         best = self._gains, queries.order(self._gains)

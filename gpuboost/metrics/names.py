@@ -1,0 +1,70 @@
+"""Metric names: which exist, what may follow `@`, and which way is better."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+from gpuboost.param_values import LARGEST_INTEGER, suggest
+
+RANKING = ("ndcg", "map", "pre")
+POINTWISE = (
+    *("rmse", "rmsle", "mae", "mape", "mphe", "huber", "quantile", "expectile"),
+    *("logloss", "error", "exponential"),
+    *("poisson-nloglik", "gamma-nloglik", "gamma-deviance", "tweedie-nloglik"),
+)
+KINDS = (
+    *POINTWISE,
+    *("merror", "mlogloss", "auc", "aucpr"),
+    *RANKING,
+    *("cox-nloglik", "aft-nloglik", "interval-regression-accuracy"),
+)
+
+_MAXIMISED = re.compile(r"(aucpr|auc|map|ndcg|pre|interval-regression-accuracy)(?![a-z])")
+
+
+class Name(NamedTuple):
+    """`ndcg@5-` is ("ndcg", 5.0, True)."""
+
+    kind: str
+    argument: float | None = None
+    minus: bool = False
+
+
+def parse_name(name: str) -> Name:
+    minus = name.endswith("-")
+    kind, at, text = name.removesuffix("-").partition("@")
+    if kind not in KINDS:
+        hint = suggest(kind.lower(), KINDS) or f" The metrics are {', '.join(KINDS)}."
+        raise ValueError(f"Unknown eval_metric {name!r}.{hint}")
+    if minus and kind not in RANKING:
+        raise ValueError(f"eval_metric {name!r}: only ndcg, map and pre may end in '-'.")
+    if not at:
+        return Name(kind, None, minus)
+    try:
+        argument = float(text)
+    except ValueError:
+        argument = math.nan
+    if kind in RANKING:
+        valid = 1 <= argument <= LARGEST_INTEGER and argument % 1 == 0
+        wanted = f"a number of top positions, as in '{kind}@10'"
+    elif kind == "error":
+        valid, wanted = math.isfinite(argument), "a threshold, as in 'error@0.7'"
+    elif kind == "tweedie-nloglik":
+        valid, wanted = 1 <= argument < 2, "a variance power of at least 1 and below 2"
+    else:
+        raise ValueError(f"eval_metric {name!r}: {kind} takes nothing after '@'. Write {kind!r}.")
+    if not valid:
+        raise ValueError(f"eval_metric {name!r}: '@' must be followed by {wanted}.")
+    return Name(kind, argument, minus)
+
+
+def check_name(name: str) -> None:
+    """Raise ValueError unless a built-in metric has this name."""
+    parse_name(name)
+
+
+def is_maximised(name: str) -> bool:
+    """Whether higher is better. A custom metric is judged by its first word, as in `auc_top`."""
+    return _MAXIMISED.match(name) is not None
