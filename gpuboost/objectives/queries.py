@@ -63,7 +63,7 @@ class Queries:
         backend.for_each(_find_query, self._n_rows, self.starts, self.count, self.of_row, cost=20)
 
     def order(self, values: Array) -> Array:
-        """int64 (n_rows,): each query's rows by falling value, in its own places. Ties keep order."""
+        """int64 (n_rows,): the rows by query, then by falling value. Ties keep their order."""
         backend, n_rows = self._backend, self._n_rows
         keys, order = backend.empty(n_rows, np.int64), backend.empty(n_rows, np.int64)
         backend.for_each(_descending_key, n_rows, values, keys)
