@@ -54,9 +54,12 @@ def assert_same_call(fake, real):
         assert ours == theirs[: len(ours)], fake
 
 
+@pytest.mark.filterwarnings(r"ignore:\s*nccl library")
 @pytest.mark.parametrize("name", MODULES)
 def test_names_constants_and_parameters_are_the_real_ones(name):
     real = real_module(name)
+    if not getattr(real, "available", True):
+        pytest.skip("CuPy shows NCCL's names only where the NCCL library is installed")
     for member, fake in public(MODULES[name]).items():
         if inspect.ismodule(fake):
             continue

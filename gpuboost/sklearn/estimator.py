@@ -30,6 +30,7 @@ class Estimator(Settings):
 
     _stratify = False
     _booster: Booster
+    _train: Any = staticmethod(train)
 
     def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
         """The user's parameters, with those that follow from the task."""
@@ -79,7 +80,7 @@ class Estimator(Settings):
                 "or pass eval_set to fit"
             )
         log: dict[str, Any] = {}
-        self._booster = train(
+        self._booster = self._train(
             params,
             data,
             self.get_num_boosting_rounds(),

@@ -36,7 +36,7 @@ class GPUBoostRanker(Estimator):
         feature_weights: Any = None,
     ) -> Self:
         """Train on relevance labels. `sample_weight` holds a weight for each query."""
-        X, queries = _with_queries(X, group, qid)
+        X, queries = self._with_queries(X, group, qid)
         data = self._training_matrix(
             X, y, feature_weights, weight=sample_weight, base_margin=base_margin, **queries
         )
@@ -48,18 +48,21 @@ class GPUBoostRanker(Estimator):
             sample_weight_eval_set=sample_weight_eval_set,
             base_margin_eval_set=base_margin_eval_set,
         ):
-            features, queries = _with_queries(features, sizes, ids)
+            features, queries = self._with_queries(features, sizes, ids)
             evals.append(
                 self._matrix(features, labels, weight=weights, base_margin=margins, **queries)
             )
         return self._fit(data, evals, verbose, as_booster(xgb_model))
+
+    def _with_queries(self, X: Any, group: Any, qid: Any) -> tuple[Any, dict[str, Any]]:
+        return _with_queries(X, group, qid)
 
     def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
         return {"objective": "rank:ndcg"} | params
 
     def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
         """The last `eval_metric`, or else the objective's own metric, on these queries."""
-        X, queries = _with_queries(X, group, qid)
+        X, queries = self._with_queries(X, group, qid)
         _, custom_metric = take_functions(self._params())
         line = self.get_booster().eval_set([(self._matrix(X, y, **queries), "x")], 0, custom_metric)
         return float(line.rpartition(":")[2])
@@ -78,6 +81,6 @@ def _with_queries(X: Any, group: Any, qid: Any) -> tuple[Any, dict[str, Any]]:
         warnings.warn(
             "No queries were given, so all rows are ranked as one. Pass qid or group (eval_qid or "
             'eval_group for an eval_set), or put a column named "qid" in X.',
-            stacklevel=3,
+            stacklevel=4,
         )
     return X, {"group": group, "qid": qid}

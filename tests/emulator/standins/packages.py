@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 
-from tests.emulator.standins import arrays, cuda, kernels, nvml, runtime, sparse
+from tests.emulator.standins import arrays, cuda, kernels, nccl, nvml, runtime, sparse
 
 # NumPy's own objects serve: its ufuncs hand stand-in arrays to their __array_ufunc__.
 _FROM_NUMPY = (
@@ -28,6 +28,7 @@ def build_modules():
         },
         "cupy.cuda": _exported(cuda),
         "cupy.cuda.runtime": _exported(runtime),
+        "cupy.cuda.nccl": _exported(nccl),
         "cupy.cuda.nvrtc": {"getVersion": lambda: (13, 0)},
         "cupyx": {},
         "cupyx.scipy": {},

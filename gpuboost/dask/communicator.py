@@ -1,0 +1,115 @@
+"""The communicator of a Dask fit: host arrays go over Dask's connections, GPU arrays over NCCL."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import pickle
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from distributed.protocol import to_serialize
+
+from gpuboost.backends.cuda import nccl
+from gpuboost.dask.links import Links, PeerLost
+from gpuboost.dask.packing import add_packed, most_words, pack
+from gpuboost.layout import Array
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cuda.runtime import Runtime
+
+# Up to this many values, everyone sends everything to everyone: one exchange instead of two.
+SMALL = 4096
+
+
+class DaskCommunicator:
+    def __init__(self, links: Links) -> None:
+        self.rank, self.size = links.rank, links.size
+        self._links = links
+        self._peers = [rank for rank in range(self.size) if rank != self.rank]
+        self._buffers = [np.empty(0, np.int32), np.empty(0, np.int32)]
+        self._gpu: tuple[Runtime, nccl.Clique] | None = None
+
+    def connect_gpus(self, runtime: Runtime) -> None:
+        token = self.allgather(nccl.new_id() if self.rank == 0 else None)[0]
+        clique = nccl.Clique(runtime, token, self.rank, self.size)
+        self._gpu = runtime, clique
+        self._links.at_end.append(clique.close)
+
+    def check(self) -> None:
+        """Raise PeerLost unless every sum so far has had every worker's share."""
+        if self._gpu is not None:
+            self._gpu[0].synchronize()
+        self._links.check()
+
+    def finish(self) -> None:
+        """Wait until no worker needs this one any more."""
+        self.check()
+        with contextlib.suppress(PeerLost):  # The others close their links as they finish.
+            self._exchange("end", dict.fromkeys(self._peers))
+
+    def allgather(self, item: Any) -> list[Any]:
+        received = self._exchange("objects", dict.fromkeys(self._peers, pickle.dumps(item)))
+        return [item if r == self.rank else pickle.loads(received[r]) for r in range(self.size)]
+
+    def allreduce(self, array: Array) -> None:
+        if array.dtype != np.int64:
+            raise TypeError(f"only int64 arrays can be summed over workers, not {array.dtype}")
+        if self.size == 1 or array.size == 0:
+            return
+        if not isinstance(array, np.ndarray):
+            assert self._gpu is not None
+            self._links.check()
+            self._gpu[1].allreduce(array)
+            return
+        values = array.reshape(-1) if array.flags.c_contiguous else array.flatten()
+        if self.size == 2 or values.size <= SMALL:
+            for words in self._swap(values.size, [values] * self.size).values():
+                add_packed(words, values)
+        else:
+            self._sum_by_shares(values)
+        if not array.flags.c_contiguous:
+            array[...] = values.reshape(array.shape)
+
+    def _sum_by_shares(self, values: Array) -> None:
+        """Each worker sums one share and hands it round, so it sends the array about twice."""
+        ends = [values.size * rank // self.size for rank in range(self.size + 1)]
+        shares = [values[start:stop] for start, stop in itertools.pairwise(ends)]
+        own = shares[self.rank]
+        for words in self._swap(values.size, shares).values():
+            add_packed(words, own)
+        for peer, words in self._swap(values.size, [own] * self.size).items():
+            shares[peer].fill(0)
+            add_packed(words, shares[peer])
+
+    def _swap(self, subject: int, outgoing: list[Array]) -> dict[int, Array]:
+        """Send `outgoing[peer]` to each peer, and return their arrays, packed."""
+        distinct = {id(outgoing[peer]): outgoing[peer] for peer in self._peers}
+        needed = sum(most_words(values.size) for values in distinct.values())
+        self._buffers.reverse()  # The last one may still be in flight.
+        if self._buffers[0].size < needed:
+            self._buffers[0] = np.empty(needed, np.int32)
+        room, packed = self._buffers[0], {}
+        for key, values in distinct.items():
+            length = pack(values, room)
+            words, room = room[:length], room[length:]
+            packed[key] = words.tobytes() if length <= SMALL else to_serialize(words)
+        received = self._exchange(subject, {p: packed[id(outgoing[p])] for p in self._peers})
+        return {
+            peer: np.frombuffer(bytearray(words), np.int32)
+            if isinstance(words, bytes)
+            else np.require(words, requirements=["A", "W"])
+            for peer, words in received.items()
+        }
+
+    def _exchange(self, subject: str | int, messages: Mapping[int, Any]) -> dict[int, Any]:
+        if not messages:
+            return {}
+        replies = self._links.exchange({p: [subject, body] for p, body in messages.items()})
+        if any(theirs != subject for theirs, _ in replies.values()):
+            raise RuntimeError(
+                "The workers fell out of step. A callback that changes parameters or uses the "
+                "model must do the same on every worker."
+            )
+        return {peer: body for peer, (_, body) in replies.items()}

@@ -1,0 +1,145 @@
+"""What each worker runs: the ordinary training loop, on its own rows, with a communicator."""
+
+from __future__ import annotations
+
+import dataclasses
+import pickle
+from typing import Any, NamedTuple
+
+import distributed
+import numpy as np
+
+from gpuboost.backends import select_backend
+from gpuboost.backends.protocol import Backend, Communicator
+from gpuboost.booster import Booster
+from gpuboost.callback import TrainingCallback
+from gpuboost.dask.cards import choose_device
+from gpuboost.dask.communicator import DaskCommunicator
+from gpuboost.dask.links import Links
+from gpuboost.dask.partitions import count_rows, join_rows
+from gpuboost.data.dmatrix import Part
+from gpuboost.data.schema import Schema
+from gpuboost.layout import Array, Targets
+from gpuboost.params import parse_params
+from gpuboost.portable import portable
+from gpuboost.training import train_together
+
+
+class Share(NamedTuple):
+    """The partitions of one DaskDMatrix that a worker holds, apart from their contents."""
+
+    indices: list[int]
+    empty: dict[str, Any]  # Each field with no rows, for a worker that holds no partition.
+    options: dict[str, Any]
+
+
+class Plan(NamedTuple):
+    fit: str
+    addresses: list[str]  # By rank.
+    shares: list[Share]  # The training set's, then those of the other evaluation sets.
+    evals: list[tuple[int, str]]  # (position in `shares`, name)
+    arguments: bytes  # Pickled, so that workers in one process share no callback.
+
+
+@portable
+def _flag_counted(row: int, weights: Array, flags: Array) -> None:
+    flags[row] = 1 if weights[row] > 0.0 else 0
+
+
+@portable
+def _number_row(row: int, start: int, first: int, running: Array, numbers: Array) -> None:
+    """`running` counts this worker's counted rows; `first` is the number of its row `start`."""
+    before = running[start + row - 1] if start + row > 0 else 0
+    numbers[start + row] = first + before - (running[start - 1] if start > 0 else 0)
+
+
+@portable
+def _count_up(row: int, first: int, numbers: Array) -> None:
+    numbers[row] = first + row
+
+
+class WorkerRows(Part):
+    """A worker's partitions as one matrix, whose rows keep their numbers in the whole data set."""
+
+    def __init__(self, share: Share, partitions: list[dict[str, Any]]) -> None:
+        self._indices = share.indices
+        self._lengths = [count_rows(partition["data"]) for partition in partitions]
+        pieces = partitions or [share.empty]
+        fields = {name: join_rows([piece[name] for piece in pieces]) for name in share.empty}
+        super().__init__(**fields, **share.options)
+        self._firsts: list[int] = []
+
+    def find_place(self, comm: Communicator) -> None:
+        """Learn the number of each partition's first row. Every worker must call it."""
+        weights = self._rows.weights()
+        counted = self._lengths
+        if weights is not None and counted:
+            positive = (weights if isinstance(weights, np.ndarray) else weights.download())[0] > 0
+            pieces = np.split(positive, np.cumsum(self._lengths)[:-1])
+            counted = [int(np.count_nonzero(piece)) for piece in pieces]
+        everyone = comm.allgather(dict(zip(self._indices, counted, strict=True)))
+        counts = {index: count for own in everyone for index, count in own.items()}
+        firsts = np.cumsum([0, *(counts[index] for index in range(len(counts)))])
+        if weights is not None and firsts[-1] == 0:
+            raise ValueError("weight is zero in every row; at least one must be positive")
+        self._firsts = firsts[self._indices].tolist()
+
+    def targets(self, backend: Backend) -> Targets:
+        return self._derived.get(backend, "numbered", None, lambda: self._numbered(backend))
+
+    def _numbered(self, backend: Backend) -> Targets:
+        targets = super().targets(backend)
+        numbers, start = backend.empty(targets.n_rows, np.int64), 0
+        if targets.weights is not None:
+            backend.for_each(_flag_counted, targets.n_rows, targets.weights, numbers)
+            running = backend.reduce.cumsum(numbers)
+        for first, length in zip(self._firsts, self._lengths, strict=True):
+            if targets.weights is None:
+                backend.for_each(_count_up, length, first, numbers[start:])
+            else:
+                backend.for_each(_number_row, length, start, first, running, numbers)
+            start += length
+        return dataclasses.replace(targets, row_numbers=numbers)
+
+
+class _Guard(TrainingCallback):
+    """Ends a broken fit before any other callback can log or save the round that it spoiled."""
+
+    def __init__(self, comm: DaskCommunicator) -> None:
+        self._comm = comm
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self._comm.check()
+        return False
+
+
+def train_worker(
+    plan: Plan, partitions: list[list[dict[str, Any]]]
+) -> tuple[Booster, dict[str, Any]] | None:
+    """The model and the history from rank 0, and None from the others."""
+    worker = distributed.get_worker()
+    task = worker.get_current_task()
+    distributed.secede()  # Holding a task slot, two fits could each wait for the other's.
+    arguments = pickle.loads(plan.arguments)
+    params = parse_params(arguments["params"])
+    with Links(worker, plan.fit, task, plan.addresses) as links:
+        comm = DaskCommunicator(links)
+        threads = params.nthread or worker.state.nthreads
+        backend = select_backend(choose_device(comm, params.device), threads, comm)
+        if backend.name != "cpu" and comm.size > 1:
+            comm.connect_gpus(backend.runtime)  # type: ignore[attr-defined]
+        sets = [WorkerRows(*pair) for pair in zip(plan.shares, partitions, strict=True)]
+        for rows in sets:
+            rows.find_place(comm)
+        history: dict[str, Any] = {}
+        arguments["callbacks"] = [_Guard(comm), *arguments["callbacks"]]
+        booster = train_together(
+            backend,
+            dtrain=sets[0],
+            schema=Schema.merge(comm.allgather(sets[0].schema)),
+            evals=[(sets[position], name) for position, name in plan.evals],
+            evals_result=history,
+            **arguments,
+        )
+        comm.finish()
+    return (booster, history) if comm.rank == 0 else None
