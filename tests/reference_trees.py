@@ -79,7 +79,9 @@ def margins(model, rows):
     forest, found = model.learner, leaves(model, rows)
     result = np.repeat(model.base_margin[:, None], len(rows), axis=1)
     for index, tree in enumerate(forest.trees):
-        result[forest.outputs[index]] += forest.weights[index] * tree.nodes["value"][found[:, index]]
+        result[forest.outputs[index]] += (
+            forest.weights[index] * tree.nodes["value"][found[:, index]]
+        )
     return result
 
 

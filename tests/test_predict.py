@@ -41,7 +41,7 @@ def margins(backend, model, data, rounds=None, **arguments):
     return backend.download(predict.margins(backend, model, DMatrix(data, **arguments), rounds))
 
 
-@pytest.mark.parametrize("n_rows", [0, 5, 300])
+@pytest.mark.parametrize("n_rows", [0, 15, 300])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_margins_and_leaves_equal_a_plain_walk(backend, layout, n_rows):
     rng = np.random.default_rng(0)
@@ -55,7 +55,7 @@ def test_margins_and_leaves_equal_a_plain_walk(backend, layout, n_rows):
     np.testing.assert_array_equal(found, reference.leaves(model, dense(whole))[:n_rows, 2:8])
 
 
-@pytest.mark.parametrize("n_rows", [40, 300])
+@pytest.mark.parametrize("n_rows", [15, 300])
 @pytest.mark.parametrize("layout", ["float64", "sparse"])
 def test_missing_markers_and_xgboosts_rules(backend, layout, n_rows):
     rng = np.random.default_rng(1)
@@ -144,7 +144,7 @@ def test_linear_models(backend, layout):
         predict.leaves(backend, model, DMatrix(rows))
 
 
-@pytest.mark.parametrize("n_rows", [50, 300])
+@pytest.mark.parametrize("n_rows", [15, 300])
 def test_rows_that_reach_the_device_in_batches(cuda, monkeypatch, n_rows):
     rng = np.random.default_rng(6)
     model, rows = mixed_model(rng), random_rows(rng, n_rows, 8, CATEGORIES)

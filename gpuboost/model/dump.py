@@ -86,7 +86,9 @@ def tree_table(model: Model) -> dict[str, Any]:
         "Node": np.array([node.number for node in nodes], np.int64),
         "ID": [f"{tree}-{node.number}" for tree, node in rows],
         "Feature": ["Leaf" if node.feature is None else node.feature for node in nodes],
-        "Split": np.array([math.nan if n.feature is None or n.codes else n.threshold for n in nodes]),
+        "Split": np.array(
+            [math.nan if n.feature is None or n.codes else n.threshold for n in nodes]
+        ),
         "Yes": links("yes"),
         "No": links("no"),
         "Missing": links("missing"),
@@ -102,7 +104,10 @@ def dump(model: Model, with_stats: bool, dump_format: str) -> list[str]:
     if dump_format not in writers:
         raise ValueError(f"dump_format must be 'text', 'json' or 'dot', not {dump_format!r}.")
     if isinstance(model.learner, Linear) and dump_format != "dot":
-        parts = {"bias": model.learner.bias.tolist(), "weight": model.learner.weights.ravel().tolist()}
+        parts = {
+            "bias": model.learner.bias.tolist(),
+            "weight": model.learner.weights.ravel().tolist(),
+        }
         if dump_format == "json":
             return [json.dumps(parts)]
         return ["".join(f"{line}\n" for name in parts for line in [f"{name}:", *parts[name]])]
@@ -114,7 +119,9 @@ def dump(model: Model, with_stats: bool, dump_format: str) -> list[str]:
 def _stats(node: Node, with_stats: bool) -> dict[str, float]:
     if not with_stats:
         return {}
-    return {"cover": node.cover} if node.feature is None else {"gain": node.gain, "cover": node.cover}
+    return (
+        {"cover": node.cover} if node.feature is None else {"gain": node.gain, "cover": node.cover}
+    )
 
 
 def _condition(node: Node) -> str:
@@ -136,7 +143,8 @@ def _as_text(nodes: Iterator[Node], with_stats: bool) -> str:
 
 def _as_json(nodes: Iterator[Node], with_stats: bool) -> str:
     """Written node by node, since `json.dumps` of the nested tree would limit its depth."""
-    parts, n_open = [], 0
+    parts: list[str] = []
+    n_open = 0
     for node in nodes:
         if parts and not parts[-1].endswith("["):
             parts.append("]}" * (n_open - node.depth) + ", ")

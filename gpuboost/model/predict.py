@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gpuboost.data.dataset import Dataset
 
 # Below these, ranking the values costs more than it saves.
-FEWEST_RANKED_ROWS = 256
+FEWEST_RANKED_ROWS = 16
 FEWEST_RANKED_TREES = 3
 WALK_NANOSECONDS = 40
 

@@ -84,7 +84,12 @@ def _explain(
 
 
 def _explain_trees(
-    backend: Backend, model: Model, host: JoinedForest, paths: Paths, dataset: Dataset, result: Result
+    backend: Backend,
+    model: Model,
+    host: JoinedForest,
+    paths: Paths,
+    dataset: Dataset,
+    result: Result,
 ) -> None:
     n_nodes, n_columns = len(host.nodes), len(paths.features)
     points, weights = quadrature(POINTS * paths.n_passes)

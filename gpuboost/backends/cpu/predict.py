@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.jit import flatten, inline, kernel, specialise
+from gpuboost.backends.cpu.jit import flatten, inline, kernel, prefetch, specialise
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
     SET_FLAG,
@@ -125,7 +125,7 @@ def _fill_sparse(
             column = forest.columns[values.indices[entry]]
             if column >= 0:
                 value = entry_value(values, entry, forest.xgboost_rules)
-                rank = rank_of(forest, np.int64(column), value if row >= first else absent)
+                rank = rank_of(forest, column, value if row >= first else absent)
                 _store(tile, n_slots, (row - first) % BLOCK_ROWS, column, rank)
 
 
@@ -177,7 +177,7 @@ def _walk_sets(forest: RankedForest, tree: int, tile: Array, count: int, ends: A
             rank = tile[uint64(((row >> 3) * n_slots + (slot & ~SET_FLAG)) * LANES + (row & 7))]
             goes_right = rank > nodes[node].rank
             if slot & SET_FLAG:
-                goes_right = in_set(forest, np.int64(node), np.int64(rank))
+                goes_right = in_set(forest, node, rank)
             ends[row] = nodes[node].left + goes_right
             moved |= ends[row] != node
         if not moved:
@@ -218,7 +218,7 @@ def _predict_rows(
                     margins[uint64(cell + row)] += forest.values[ends[row]]
 
 
-@kernel
+@kernel(allocates=True)
 def add_one_row(
     nodes: Array,
     categories: Array,
@@ -230,10 +230,29 @@ def add_one_row(
     missing: float,
     margins: Array,
 ) -> None:
-    """Add a `JoinedForest`, whose fields come loose since Numba's dispatch on tuples is slow."""
-    for tree in range(start, stop):
-        node = np.int64(trees[tree].root)
-        while nodes[node].feature != LEAF:
-            value = compared_value(row[nodes[node].feature], missing, xgboost_rules)
-            node = child(nodes, categories, node, value)
-        margins[trees[tree].output] += nodes[node].value
+    """Add a `JoinedForest`, whose fields come loose since Numba's dispatch on tuples is slow.
+
+    All trees take a step before any takes the next, so their cache misses overlap.
+    """
+    n_trees = stop - start
+    seen, ends = np.empty(len(row)), np.empty(n_trees, np.uint32)
+    for feature in range(len(row)):
+        seen[feature] = compared_value(row[feature], missing, xgboost_rules)
+    for index in range(n_trees):
+        ends[index] = trees[start + index].root
+    moved = True
+    while moved:
+        moved = False
+        for index in range(n_trees):
+            node = ends[index]
+            split = nodes[node]
+            if split.feature == LEAF:
+                continue
+            value, moved = seen[np.uint32(split.feature)], True
+            if split.category_count or value != value:
+                ends[index] = child(nodes, categories, node, value)
+            else:
+                ends[index] = split.left + (value >= split.threshold)
+            prefetch(nodes, ends[index])
+    for index in range(n_trees):
+        margins[trees[start + index].output] += nodes[ends[index]].value

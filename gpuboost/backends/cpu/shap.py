@@ -56,7 +56,7 @@ def _find_states(forest: Pass, node: int, values: Array, states: Array) -> None:
             states[level, lane] = STRAYED if state == STRAYED else STRAYS + FOLLOWS - state
     elif split.category_count:
         for lane in range(len(values)):
-            follows = child(forest.nodes, forest.categories, np.int64(parent), values[lane]) == node
+            follows = child(forest.nodes, forest.categories, parent, values[lane]) == node
             states[level, lane] = (STRAYS + follows) * (states[previous, lane] == FOLLOWS)
     else:
         threshold, default_left = split.threshold, split.default_left != 0

@@ -79,7 +79,8 @@ def _source(forest: RankedForest, values: Values, bound: Arguments) -> str:
         "        const auto rank_row = [&](long long row, Ranks ranks) {\n"
         f"            {rank_row}(forest, n_columns, values, row, ranks);\n"
         "        };\n"
-        "        predict_rows(forest, rank_row, values.n_rows, n_trees, margins, stride, leaves, tile);\n"
+        "        predict_rows(forest, rank_row, values.n_rows, n_trees, margins, stride,\n"
+        "                     leaves, tile);\n"
         f"    }}({bound.call});\n"
         "}\n"
     )

@@ -10,9 +10,9 @@ and twice the interaction of two features has both their r. The integrand is a p
 degree than the path has features, so Gauss-Legendre quadrature with half as many points is exact.
 
 One depth-first pass does all leaves. Going down an edge multiplies the product by the change in its
-feature's f. Coming back up, the subtree's sum of value * product, times the change in r, is credited
-to that feature. Both changes depend on the row only through its state at the edge, so they are
-tabulated. Credits are truncated to integers, so trees and points may be added in any order.
+feature's f. Coming back up, the subtree's sum of value * product, times the change in r, is
+credited to that feature. Both changes depend on the row only through its state at the edge, so they
+are tabulated. Credits are truncated to integers, so trees and points may be added in any order.
 """
 
 from __future__ import annotations
