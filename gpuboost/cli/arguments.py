@@ -161,6 +161,7 @@ def _add_scoring(parser: argparse.ArgumentParser, file_is_optional: bool) -> Non
     add("model", metavar="MODEL", help="a gpuboost or XGBoost model file")
     add("file", nargs="?" if file_is_optional else None, metavar="FILE", help=_DATA)
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy to the output")
+    add("--paged", action="store_true", help="keep the table on disk, not in memory")
     _add_reading(parser)
 
 

@@ -13,8 +13,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuboost.cli import spellings
+from gpuboost.cli.header import BLANKS, fold
 from gpuboost.cli.output import listed, note
-from gpuboost.cli.sheet import BLANKS, Sheet, fold, literal
+from gpuboost.cli.sheet import Sheet, literal
 from gpuboost.data.columns import Coded, Column
 
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")

@@ -29,7 +29,7 @@ BATCH_CELLS = 2**23
 
 def file_options(args: Namespace, model: Model | None) -> FileOptions:
     names = [field.name for field in dataclasses.fields(FileOptions)]
-    given = {name: value for name in names if (value := getattr(args, name, None))}
+    given: Any = {name: value for name in names if (value := getattr(args, name, None))}
     remembered = stored_list(model.attributes, MISSING_WORDS) if model else []
     return FileOptions(**given | {"missing": sorted({*map(str, remembered), *args.missing})})
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import glob
 import gzip
-import itertools
 import os
 import shutil
 import sys
 import tempfile
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,12 +17,11 @@ from typing import Any, TextIO
 
 import duckdb
 
+from gpuboost.cli.header import BLANKS, SEPARATORS, find_header, fold
 from gpuboost.cli.output import listed, note
 from gpuboost.param_values import suggest
 
-MAX_TITLE_ROWS = 50
 MAX_COLUMNS = 20_000
-BLANKS = " \t\n\u00a0"
 _DIALECT = """quote='"', escape='"', comment='', header=false, hive_partitioning=false"""
 _SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".svm": "libsvm", ".libsvm": "libsvm"}
 
@@ -147,8 +143,8 @@ class Sheet:
         with open_text(path, self.options.encoding) as text, copy.open("w", encoding="utf-8") as to:
             shutil.copyfileobj(text, to, 2**20)
         source = literal(glob.escape(str(copy)))
-        separator = self.separator = self.options.separator or self._sniff_separator(source, copy)
-        skipped, names = self._find_header(copy, separator, expected)
+        separator, skipped, names = self._read_header(copy, expected)
+        self.separator = separator
         self._make_room(len(names))
         columns = [f"c{index}" for index in range(len(names))]
         self.query(
@@ -175,43 +171,21 @@ class Sheet:
         copy.unlink()
         return names
 
-    def _sniff_separator(self, source: str, copy: Path) -> str:
-        if not copy.stat().st_size:
-            raise ValueError(f"{self.path} is empty")
-        return self.one(
-            f"SELECT Delimiter FROM sniff_csv({source}, {_DIALECT}, all_varchar=true, "
-            "ignore_errors=true, null_padding=true, strict_mode=false)"
-        )[0]
-
-    def _find_header(
-        self, copy: Path, separator: str, expected: Sequence[str]
-    ) -> tuple[int, list[str]]:
-        """The number of rows before the data, and the columns' names ("" where there is none)."""
-        with copy.open(encoding="utf-8", newline="") as file:
-            try:
-                records = itertools.islice(csv.reader(file, delimiter=separator), MAX_TITLE_ROWS)
-                rows = [[cell.strip(BLANKS) for cell in row] for row in records]
-            except csv.Error as error:
-                raise ValueError(f"{self.path} cannot be read as a table: {error}") from None
-        if any("\0" in cell for row in rows for cell in row):
-            raise ValueError(f"{self.path} is not text; see --format and --encoding")
-        filled = [sum(map(bool, row)) for row in rows]
-        if not any(filled):
-            raise ValueError(f"{self.path} is empty")
-        if self.options.no_header:
-            first = next(index for index, count in enumerate(filled) if count)
-            return first, [f"f{index}" for index in range(len(rows[first]))]
-        wanted, widest = set(map(fold, expected)), max(filled)
-        header = max(
-            range(len(rows)),
-            key=lambda index: (
-                len(wanted.intersection(map(fold, rows[index]))),
-                2 * filled[index] > widest,
-            ),
+    def _read_header(self, copy: Path, expected: Sequence[str]) -> tuple[str, int, list[str]]:
+        """The separator, the number of rows before the data, and the names ("" for none)."""
+        no_header = self.options.no_header
+        header = find_header(
+            copy, self.options.separator or SEPARATORS, () if no_header else expected
         )
-        if any(filled[:header]):
-            note(f"{self.path}: the header is row {header + 1}; the rows above it are left out.")
-        return header + 1, rows[header]
+        if header is None:
+            raise ValueError(f"{self.path} is empty, or starts with no row of a table")
+        if any("\0" in cell for cell in header.cells):
+            raise ValueError(f"{self.path} is not text; see --format and --encoding")
+        if no_header:
+            return header.separator, 0, [f"f{index}" for index in range(len(header.cells))]
+        if header.has_title:
+            note(f"{self.path}: the header is row {header.row + 1}; the rows above are left out.")
+        return header.separator, header.row + 1, header.cells
 
     def _make_room(self, n_columns: int) -> None:
         if n_columns > MAX_COLUMNS:
@@ -222,12 +196,6 @@ class Sheet:
         if self.options.paged:  # DuckDB holds 122,880 rows of every column while it writes.
             self.query("SET threads = 2")
             self.query(f"SET memory_limit = '{max(400, 8 * n_columns)}MB'")
-
-
-def fold(text: str) -> str:
-    """The same for texts that differ only in how they were typed: case, spaces, a full stop."""
-    plain = unicodedata.normalize("NFKC", text).casefold().replace("_", " ")
-    return " ".join(plain.split()).removesuffix(".")
 
 
 def warn_of_twins(name: str, values: Iterable[Any]) -> None:

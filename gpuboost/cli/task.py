@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.cli.header import fold
 from gpuboost.cli.output import listed, note
-from gpuboost.cli.sheet import fold, warn_of_twins
+from gpuboost.cli.sheet import warn_of_twins
 from gpuboost.data.columns import Coded, Column
 
 CLASSES = "classes"  # The model's attribute that holds the labels, as a JSON list.
@@ -59,7 +60,8 @@ class Task:
         """The target as the library's labels. A missing one is NaN."""
         if self.classes is None:
             return np.asarray(target.column, np.float64)
-        codes, levels = _coded(target)
+        coded = _coded(target)
+        codes, levels = coded.codes, coded.levels
         by_text = {str(label): code for code, label in enumerate(self.classes)}
         by_meaning = {_meaning(label): code for code, label in enumerate(self.classes)}
         found = [by_text.get(str(level), by_meaning.get(_meaning(level))) for level in levels]

@@ -1,0 +1,65 @@
+"""Finds a text table's separator and header from its first rows.
+
+DuckDB's own detection is not used: it takes the comma for the separator in `1,5;2,5`, and a title
+padded with separators for the header.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import itertools
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_TITLE_ROWS = 50
+SEPARATORS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
+BLANKS = " \t\n\u00a0"
+
+
+class Header(NamedTuple):
+    separator: str
+    row: int  # Counted from 0.
+    cells: list[str]
+    has_title: bool
+
+
+def fold(text: str) -> str:
+    """The same for texts that differ only in how they were typed: case, spaces, a full stop."""
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("_", " ")
+    return " ".join(plain.split()).removesuffix(".")
+
+
+def find_header(path: Path, separators: str, expected: Iterable[str]) -> Header | None:
+    """The first row with most of the `expected` names, or else the first that is well filled."""
+    wanted = set(map(fold, expected))
+
+    def named(row: list[str]) -> int:
+        return len(wanted.intersection(map(fold, row)))
+
+    def plausibility(separator: str) -> tuple[int, int, bool]:
+        widths = Counter(len(row) for row in readings[separator] if len(row) > 1)
+        agreeing = max(widths.values(), default=0)
+        names = max(map(named, readings[separator]), default=0)
+        return names, agreeing, not agreeing and separator == ","
+
+    readings = {separator: _first_rows(path, separator) for separator in separators}
+    separator = max(separators, key=plausibility)
+    rows = readings[separator]
+    filled = [sum(map(bool, row)) for row in rows]
+    if not any(filled):
+        return None
+    best = max(range(len(rows)), key=lambda i: (named(rows[i]), 2 * filled[i] > max(filled)))
+    return Header(separator, best, rows[best], any(filled[:best]))
+
+
+def _first_rows(path: Path, separator: str) -> list[list[str]]:
+    rows = []
+    # The csv module gives up on a very long cell, which is what a wrong separator makes of a line.
+    with path.open(encoding="utf-8", newline="") as file, contextlib.suppress(csv.Error):
+        for row in itertools.islice(csv.reader(file, delimiter=separator), MAX_TITLE_ROWS):
+            rows.append([cell.strip(BLANKS) for cell in row])
+    return rows
