@@ -1,0 +1,28 @@
+# Both targets set up their own virtual environment. They need Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+
+# CuPy's extra follows the newest CUDA that the NVIDIA driver supports. With no driver it is empty.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9][0-9]*\).*/\1/p')
+EXTRA ?= $(if $(filter-out 9 10 11,$(CUDA)),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
+
+.PHONY: demo test
+
+demo: $(VENV)/installed-$(EXTRA)
+	$(VENV)/bin/gpuboost train examples/penguins.csv --config examples/penguins.toml \
+		--output $(VENV)/penguins.json
+
+# The dev extra brings CuPy for CUDA 13, so it stays apart from the demo's environment.
+test: $(VENV)/dev/installed-$(EXTRA)
+	$(VENV)/dev/bin/python -m pytest -n auto --maxprocesses=4
+
+$(VENV)/installed-$(EXTRA): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable ".$(if $(EXTRA),[$(EXTRA)])"
+	touch $@
+
+$(VENV)/dev/installed-$(EXTRA): pyproject.toml
+	$(PYTHON) -m venv $(VENV)/dev
+	$(VENV)/dev/bin/python -m pip install --quiet --editable ".[dev]" \
+		$(if $(filter cuda13,$(EXTRA)),"cupy-cuda13x[ctk]")
+	touch $@
