@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import gpuboost as gb
 from gpuboost.data.schema import Schema
-from tests.sample_models import booster_of, stump
+from tests.sample_models import booster_of, numbers, stump
 
 ROWS = np.array([[-1.0, -1.0], [1.0, -1.0], [np.nan, 1.0]])
 EXPECTED = [0.5, 5.5, 7.5]
@@ -137,3 +137,14 @@ def test_inspection(booster):
 def test_a_booster_with_no_model_says_so():
     with pytest.raises(ValueError, match="no model"):
         pickle.loads(pickle.dumps(gb.Booster())).predict(ROWS)
+
+
+def test_rounds_added_by_hand_equal_those_of_train():
+    features, target = numbers()
+    data, params = gb.DMatrix(features, target), {"booster": "gblinear", "device": "cpu"}
+    booster = gb.Booster(params, [data])
+    booster.update(data, 0)
+    booster.update(data, 1)
+    assert booster.save_raw() == gb.train(params, data, 2).save_raw()
+    booster.boost(data, 2, grad=booster.predict(data) - target, hess=np.ones(len(target)))
+    assert booster.predict(data) == pytest.approx(gb.train(params, data, 3).predict(data))

@@ -209,6 +209,19 @@ def test_other_contents(contents, message):
         formats.load(contents)
 
 
+def test_a_small_file_of_vector_leaves_cannot_grow_without_bound():
+    _, classes = table()
+    labels = np.stack([classes, -classes], axis=1)
+    theirs = xgboost_model({"multi_strategy": "multi_output_tree"}, numbers()[0], labels, 1)
+    document = json.loads(theirs.save_raw("json"))
+    find(document, "num_target").update(num_target="1000000", base_score="0")
+    tree = find(document, "left_children")
+    tree["tree_param"]["size_leaf_vector"] = "1000000"
+    tree.update(left_children=[1] * len(tree["left_children"]), leaf_weights=[])
+    with pytest.raises(ModelFileError, match="too few leaves"):
+        formats.load(json.dumps(document).encode())
+
+
 def test_a_huge_file_is_refused_unread(tmp_path):
     path = tmp_path / "huge.json"
     path.write_bytes(b'{"format"')

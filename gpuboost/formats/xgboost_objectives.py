@@ -101,7 +101,9 @@ def read_base_margin(settings: Fields, objective: Objective) -> NDArray[np.float
     low, high = {"log": (0.0, np.inf), "logit": (0.0, 1.0)}.get(link, (-np.inf, np.inf))
     if not (np.isfinite(scores) & (scores >= low) & (scores <= high)).all():
         raise settings.mismatch("base_score", f"finite and from {low} to {high}", text)
-    return _margins_of(link, np.resize(scores, objective.n_outputs))
+    if link == "gaps":
+        scores = np.resize(scores, objective.n_outputs)
+    return np.resize(_margins_of(link, scores), objective.n_outputs)
 
 
 def _margins_of(link: str, scores: NDArray[Any]) -> NDArray[np.float64]:

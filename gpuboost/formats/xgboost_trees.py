@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.schema import MAX_CATEGORIES
-from gpuboost.formats.fields import Fields
+from gpuboost.formats.fields import Fields, ModelFileError
 from gpuboost.formats.node_table import NodeCheck, NodeTable, ranges, starts_of
 from gpuboost.layout import LEAF, NODE
 
 NO_CHILD = -1
+MAX_CODES = 2**27  # In all sets together. Those of a tree of vector leaves count once per output.
 
 
 class _StoredTree(NamedTuple):
@@ -36,6 +37,8 @@ def read_trees(trees: list[Fields], n_outputs: int) -> tuple[NodeTable, list[int
         copies = _read_tree(tree, n_outputs)
         stored += copies
         leaf_sizes.append(len(copies))
+    if sum(len(tree.categories) for tree in stored) > MAX_CODES:
+        raise ModelFileError(f"its category sets hold more than the limit of {MAX_CODES:,} codes")
     nodes = np.frombuffer(bytearray().join(tree.nodes.tobytes() for tree in stored), NODE)
     none = np.empty(0, np.int64)
     right = np.concatenate([none, *(tree.right for tree in stored)])
@@ -82,6 +85,8 @@ def _read_tree(tree: Fields, n_outputs: int) -> list[_StoredTree]:
         return [_StoredTree(nodes, right, categories, n_deleted)]
     if leaf_size != n_outputs:
         raise settings.mismatch("size_leaf_vector", f"1 or {n_outputs}", leaf_size)
+    if 2 * is_leaf.sum() <= size:  # Then the file would not pay for the copies below.
+        raise tree.error("left_children", "has too few leaves for a tree, as in a cycle")
     copies = []
     for values in _vector_leaves(tree, is_leaf, right, leaf_size).T:
         copy = nodes.copy()

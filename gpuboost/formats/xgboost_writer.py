@@ -222,7 +222,7 @@ def _warn_about_codes(names: dict[int, Sequence[Category]], schema: Schema) -> N
     coded = [schema.name(f) for f, v in names.items() if list(v) != list(range(len(v)))]
     if coded:
         _warn(
-            f"XGBoost and Treelite will read {reprlib.repr(coded)} as codes: positions in the lists "
+            f"XGBoost and Treelite will read {reprlib.repr(coded)} as codes: positions in lists "
             f"of the file's attribute {CATEGORIES_ATTRIBUTE!r}. With category_names=True, XGBoost "
             "matches a data frame's categories by value, but Treelite refuses the file."
         )
@@ -244,7 +244,7 @@ def _categories_section(names: dict[int, Sequence[Category]], schema: Schema) ->
             columns.append({"type": _INT64_ARRAY, "values": np.array(values, np.int64)})
         else:
             keys = [str(value).encode() for value in values]
-            offsets = starts_of(np.array(list(map(len, keys)))) if keys else []
+            offsets = [0, *itertools.accumulate(map(len, keys))] if keys else []
             text = np.frombuffer(b"".join(keys), np.int8)
             columns.append({"offsets": np.array(offsets, np.int32), "values": text})
         counts.append(len(values))
