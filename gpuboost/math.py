@@ -39,7 +39,10 @@ __all__ = [
     "where",
 ]
 
-_PLAIN = FUNCTIONS | {"abs": abs, "where": lambda condition, a, b: a if condition else b}
+_PLAIN: dict[str, Any] = FUNCTIONS | {
+    "abs": abs,
+    "where": lambda condition, a, b: a if condition else b,
+}
 
 
 def _call(name: str, *arguments: Any) -> Any:

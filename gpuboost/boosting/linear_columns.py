@@ -170,8 +170,8 @@ def make_blocks(
     found, message = int(backend.download(first_infinite)[0]), None
     if found != _NONE:
         message = (
-            f"Feature {names[found % n_features]!r} is infinite in row {found // n_features}, which "
-            "booster='gblinear' cannot use. Replace the value, or use trees."
+            f"Feature {names[found % n_features]!r} is infinite in row {found // n_features}, "
+            "which booster='gblinear' cannot use. Replace the value, or use trees."
         )
     raise_together(backend, message)
 

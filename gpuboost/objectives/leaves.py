@@ -107,12 +107,19 @@ def _advance(
         return
     distance = abs(steps[leaf])
     slope = sums[2 * leaf] / searches[leaf].start_slope
+    # NaN counts as too far: the step has left the loss's domain.
+    previous = searches[leaf].near_slope if slope > 0.0 else searches[leaf].far_slope
+    progress = 1.0 - slope / previous if previous != 0.0 else 1.0
+    # Anderson and Björck's rule: shrink the other end's slope, so that it does not stay put.
+    shrink = progress if progress > 0.0 else 0.5
     if slope > 0.0:
         searches[leaf].near = distance
         searches[leaf].near_slope = slope
-    else:  # NaN too: the step has left the loss's domain.
+        searches[leaf].far_slope *= shrink
+    else:
         searches[leaf].far = distance
         searches[leaf].far_slope = slope
+        searches[leaf].near_slope *= shrink
     near = searches[leaf].near
     far = searches[leaf].far
     if far == INFINITE:
@@ -123,7 +130,7 @@ def _advance(
         finished = abs(slope) <= tolerance or far - near <= tolerance * far
         near_slope = searches[leaf].near_slope
         distance = near + (far - near) * (near_slope / (near_slope - searches[leaf].far_slope))
-        if iteration % 3 == 0 or not (near < distance and distance < far):
+        if not (progress > 0.5 and near < distance < far):
             distance = 0.5 * (near + far)
     if finished:
         searches[leaf].done = 1

@@ -1,7 +1,7 @@
 """From margins to predictions, and from a `base_score` to its margin.
 
-A link is a few passes `program(index, margins, out, n_rows, n_outputs, order)`, each over the rows
-or over all the values. Exponentials get a pass over the values, which the CPU can vectorise.
+A link is a portable `program(index, tiles, margins, out)` that converts one tile of rows. A tile is
+one row on a GPU. On the CPU it is a run of rows that fits the cache, and loops over it vectorise.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,21 +22,47 @@ from gpuboost.portable.elementary import exp, log, sigmoid, softplus
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
-Program = Callable[..., None]
-
 INVERTIBLE = ("log", "logit", "half_logit")
+CPU_TILE = 512
 
-PASS: Any = None  # Bound by `specialise`.
+LINK: Any = None  # Bound by `specialise`.
 
 
-def _on_each_value(function: Callable[[float], float]) -> Program:
+class Tiles(NamedTuple):
+    n_outputs: int
+    n_rows: int
+    size: int
+    scratch: Array  # float64 (2, n_rows), for softmax. For "sorted": the outputs by rising level.
+
+    @property
+    def n_tiles(self) -> int:
+        return -(-self.n_rows // self.size)
+
+    @property
+    def cost(self) -> int:
+        return 2 * self.size * self.n_outputs
+
+
+def make_tiles(backend: Backend, n_outputs: int, n_rows: int, scratch: Array = None) -> Tiles:
+    scratch = backend.empty((2, n_rows), np.float64) if scratch is None else scratch
+    return Tiles(n_outputs, n_rows, CPU_TILE if backend.name == "cpu" else 1, scratch)
+
+
+@portable
+def _span(index: int, tiles: Tiles) -> tuple[int, int]:
+    return index * tiles.size, min((index + 1) * tiles.size, tiles.n_rows)
+
+
+def _on_each_value(function: Callable[[float], float]) -> Callable[..., None]:
     @portable
-    def program(
-        index: int, margins: Array, out: Array, n_rows: int, n_outputs: int, order: Array
-    ) -> None:
-        out[index] = function(margins[index])
+    def link(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
+        start, stop = _span(index, tiles)
+        for output in range(tiles.n_outputs):
+            first = output * tiles.n_rows
+            for place in range(first + start, first + stop):
+                out[place] = function(margins[place])
 
-    return program
+    return link
 
 
 @portable
@@ -50,124 +76,130 @@ def _step(margin: float) -> float:
 
 
 @portable
-def subtract_largest(
-    row: int, margins: Array, out: Array, n_rows: int, n_outputs: int, order: Array
-) -> None:
-    largest = margins[row]
-    for output in range(1, n_outputs):
-        largest = max(largest, margins[output * n_rows + row])
-    for output in range(n_outputs):
-        out[output * n_rows + row] = margins[output * n_rows + row] - largest
+def exponentiate(index: int, tiles: Tiles, margins: Array, out: Array) -> tuple[int, int]:
+    """Write exp(margin - the row's largest), and 1 / their sum to `scratch`. Gives the rows."""
+    start, stop = _span(index, tiles)
+    n_rows, scratch = tiles.n_rows, tiles.scratch
+    for row in range(start, stop):
+        scratch[row] = 0.0
+        scratch[n_rows + row] = margins[row]
+    for output in range(1, tiles.n_outputs):
+        for row in range(start, stop):
+            scratch[n_rows + row] = max(scratch[n_rows + row], margins[output * n_rows + row])
+    for output in range(tiles.n_outputs):
+        for row in range(start, stop):
+            value = exp(margins[output * n_rows + row] - scratch[n_rows + row])
+            out[output * n_rows + row] = value
+            scratch[row] += value
+    for row in range(start, stop):
+        scratch[row] = 1.0 / scratch[row]
+    return start, stop
 
 
 @portable
-def exponentiate(
-    index: int, margins: Array, out: Array, n_rows: int, n_outputs: int, order: Array
-) -> None:
-    out[index] = exp(out[index])
+def _softmax(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
+    start, stop = exponentiate(index, tiles, margins, out)
+    for output in range(tiles.n_outputs):
+        for row in range(start, stop):
+            out[output * tiles.n_rows + row] *= tiles.scratch[row]
 
 
 @portable
-def _normalise(
-    row: int, margins: Array, out: Array, n_rows: int, n_outputs: int, order: Array
-) -> None:
-    total = 0.0
-    for output in range(n_outputs):
-        total += out[output * n_rows + row]
-    for output in range(n_outputs):
-        out[output * n_rows + row] = out[output * n_rows + row] / total
+def _argmax(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
+    start, stop = _span(index, tiles)
+    for row in range(start, stop):
+        best = 0
+        largest = margins[row]
+        for output in range(1, tiles.n_outputs):
+            margin = margins[output * tiles.n_rows + row]
+            best = output if margin > largest else best
+            largest = max(largest, margin)
+        out[row] = float(best)
 
 
 @portable
-def _argmax(
-    row: int, margins: Array, out: Array, n_rows: int, n_outputs: int, order: Array
-) -> None:
-    best = 0
-    for output in range(1, n_outputs):
-        if margins[output * n_rows + row] > margins[best * n_rows + row]:
-            best = output
-    out[row] = float(best)
+def _place(tiles: Tiles, rank: int, row: int) -> int:
+    return int(tiles.scratch[rank]) * tiles.n_rows + row
 
 
 @portable
-def _rearrange(
-    row: int, margins: Array, out: Array, n_rows: int, n_outputs: int, order: Array
-) -> None:
-    """An insertion sort that gives the least margin to output `order[0]`, and so on."""
-    for count in range(n_outputs):
-        value = margins[order[count] * n_rows + row]
-        place = count
-        while place > 0 and out[order[place - 1] * n_rows + row] > value:
-            out[order[place] * n_rows + row] = out[order[place - 1] * n_rows + row]
-            place -= 1
-        out[order[place] * n_rows + row] = value
+def _sort(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
+    """An insertion sort that gives the least margin to the lowest level, so that none cross."""
+    start, stop = _span(index, tiles)
+    for row in range(start, stop):
+        for count in range(tiles.n_outputs):
+            value = margins[_place(tiles, count, row)]
+            rank = count
+            while rank > 0 and out[_place(tiles, rank - 1, row)] > value:
+                out[_place(tiles, rank, row)] = out[_place(tiles, rank - 1, row)]
+                rank -= 1
+            out[_place(tiles, rank, row)] = value
 
 
 @portable
-def _add_gaps(
-    row: int, margins: Array, out: Array, n_rows: int, n_outputs: int, order: Array
-) -> None:
-    out[row] = margins[row]
-    for output in range(1, n_outputs):
-        place = output * n_rows + row
-        out[place] = out[place - n_rows] + (1e-6 + softplus(margins[place]))
+def _add_gaps(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
+    start, stop = _span(index, tiles)
+    for row in range(start, stop):
+        out[row] = margins[row]
+        for output in range(1, tiles.n_outputs):
+            place = output * tiles.n_rows + row
+            out[place] = out[place - tiles.n_rows] + (1e-6 + softplus(margins[place]))
 
 
-_ROWS, _VALUES = False, True
-_PASSES: dict[str, tuple[tuple[Program, bool], ...]] = {
-    "log": ((_on_each_value(exp), _VALUES),),
-    "logit": ((_on_each_value(sigmoid), _VALUES),),
-    "half_logit": ((_on_each_value(_double_sigmoid), _VALUES),),
-    "step": ((_on_each_value(_step), _VALUES),),
-    "softmax": ((subtract_largest, _ROWS), (exponentiate, _VALUES), (_normalise, _ROWS)),
-    "argmax": ((_argmax, _ROWS),),
-    "sorted": ((_rearrange, _ROWS),),
-    "gaps": ((_add_gaps, _ROWS),),
+_LINKS = {
+    "log": _on_each_value(exp),
+    "logit": _on_each_value(sigmoid),
+    "half_logit": _on_each_value(_double_sigmoid),
+    "step": _on_each_value(_step),
+    "softmax": _softmax,
+    "argmax": _argmax,
+    "sorted": _sort,
+    "gaps": _add_gaps,
 }
-_NO_ORDER = np.zeros(1, np.int64)
+
+
+def _changes_nothing(link: str, levels: tuple[float, ...]) -> bool:
+    return link == "identity" or (link in ("sorted", "gaps") and len(levels) == 1)
+
+
+def _by_level(levels: tuple[float, ...]) -> NDArray[np.float64]:
+    return np.array(levels).argsort(kind="stable").astype(np.float64)
 
 
 def predict(
     backend: Backend, link: str, levels: tuple[float, ...], margins: Array, out: Array | None
 ) -> Array:
-    """Several levels' margins are sorted within each row, so that they never cross."""
-    if link == "identity" or (link == "sorted" and len(levels) == 1):
+    if _changes_nothing(link, levels):
         return margins
     n_outputs, n_rows = margins.shape
     if out is None:
         out = backend.empty((1 if link == "argmax" else n_outputs, n_rows), np.float64)
-    order = backend.upload(_order(levels)) if link == "sorted" else margins.view(np.int64)
-    for program, on_values in _PASSES[link]:
-        count, cost = (n_rows * n_outputs, 3) if on_values else (n_rows, 2 * n_outputs)
-        backend.for_each(program, count, margins, out, n_rows, n_outputs, order, cost=cost)
+    scratch = None if link == "softmax" else out  # The other links ignore it.
+    if link == "sorted":
+        scratch = backend.upload(_by_level(levels))
+    tiles = make_tiles(backend, n_outputs, n_rows, scratch)
+    backend.for_each(_LINKS[link], tiles.n_tiles, tiles, margins, out, cost=tiles.cost)
     return out
 
 
 @kernel
-def _run_on_row(count: int, margins: Array, out: Array, order: Array) -> None:
-    for index in range(count):
-        PASS(index, margins, out, 1, len(margins), order)
+def _convert_row(margins: Array, scratch: Array, out: Array) -> None:
+    LINK(0, Tiles(len(margins), 1, 1, scratch), margins, out)
 
 
 @functools.cache
-def _row_passes(link: str) -> list[tuple[Any, bool]]:
-    return [(specialise(_run_on_row, PASS=program), over) for program, over in _PASSES[link]]
+def _row_converter(link: str) -> Any:
+    return specialise(_convert_row, LINK=_LINKS[link])
 
 
 def predict_row(
     link: str, levels: tuple[float, ...], margins: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    if link == "identity" or (link == "sorted" and len(levels) == 1):
+    if _changes_nothing(link, levels):
         return margins
     out = np.empty(1 if link == "argmax" else len(margins))
-    order = _order(levels) if link == "sorted" else _NO_ORDER
-    for run, on_values in _row_passes(link):
-        run(len(margins) if on_values else 1, margins, out, order)
+    _row_converter(link)(margins, _by_level(levels) if link == "sorted" else np.empty(2), out)
     return out
-
-
-def _order(levels: tuple[float, ...]) -> NDArray[np.int64]:
-    return np.array(levels).argsort(kind="stable").astype(np.int64)
 
 
 def logit(probability: float) -> float:

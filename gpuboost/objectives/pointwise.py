@@ -115,7 +115,7 @@ class Pointwise(Problem):
 
     def constant(self, output: int) -> float:
         """One output's best constant. Losses that know a formula for it override this search."""
-        steps = self.search(output, *self.one_leaf(), 1, tolerance=1e-15)
+        steps = self.search(output, *self.one_leaf(), 1, tolerance=1e-12)
         return float(self.backend.download(steps)[0])
 
     def mean(self, output: int, program: Callable[..., object] = _weighted_label) -> float:

@@ -120,14 +120,14 @@ class _LambdaMart(Problem):
         params, n_rows = self.params, self.n_rows
         self._samples = params.lambdarank_pair_method == "mean"
         self._queries = queries = Queries(backend, targets)
-        by_place = backend.zeros((6, n_rows), np.float64)
+        by_place = ("margins", "strengths", "gains", "discounts", "hits", "precisions")
         self._ranked = Ranked(
             n_rows,
             queries.starts,
             queries.of_row,
             queries.of_row,  # Replaced each round.
-            *(by_place[index] for index in range(6)),
-            backend.empty(queries.count, np.float64),
+            inverse_ideals=backend.empty(queries.count, np.float64),
+            **{name: backend.zeros(n_rows, np.float64) for name in by_place},
         )
         self._sums = backend.empty((pairs.N_SUMS, n_rows), np.float64)
         self._dampings = backend.zeros(queries.count, np.float64)

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives.labels import LabelRange, check_labels
-from gpuboost.objectives.links import exponentiate, subtract_largest
+from gpuboost.objectives.links import Tiles, exponentiate, make_tiles
 from gpuboost.objectives.losses import LEAST_HESSIAN, LEAST_SHARE
+from gpuboost.objectives.pointwise import Rows
 from gpuboost.objectives.problem import Problem
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import log
@@ -28,28 +29,19 @@ def _class_weight(row: int, labels: Array, weights: Array, weighted: bool) -> tu
 
 
 @portable
-def _finish_gradients(
-    row: int,
-    labels: Array,
-    weights: Array,
-    weighted: bool,
-    n_rows: int,
-    n_classes: int,
-    gradients: Array,
-    hessians: Array,
+def _write_gradients(
+    index: int, tiles: Tiles, rows: Rows, margins: Array, gradients: Array, hessians: Array
 ) -> None:
-    """`gradients` comes in holding the probabilities, not yet normalised."""
-    total = 0.0
-    for index in range(n_classes):
-        total += gradients[index * n_rows + row]
-    scale = 1.0 / total
-    label = labels[row]
-    weight = weights[row] if weighted else 1.0
-    for index in range(n_classes):
-        place = index * n_rows + row
-        probability = gradients[place] * scale
-        gradients[place] = weight * (probability - (1.0 if label == float(index) else 0.0))
-        hessians[place] = weight * max(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)
+    start, stop = exponentiate(index, tiles, margins, gradients)
+    for output in range(tiles.n_outputs):
+        first = output * tiles.n_rows
+        for row in range(start, stop):
+            weight = rows.weights[row] if rows.weighted else 1.0
+            probability = gradients[first + row] * tiles.scratch[row]
+            error = probability - (1.0 if rows.labels[row] == float(output) else 0.0)
+            curvature = max(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)
+            gradients[first + row] = weight * error
+            hessians[first + row] = weight * curvature
 
 
 class Softmax(Problem):
@@ -59,6 +51,7 @@ class Softmax(Problem):
         super().__init__(objective, backend, targets)
         # Friedman's leaf is (K - 1) / K of a Newton step on the hessian p (1 - p).
         self.step_scale = 2.0 * (objective.n_outputs - 1) / objective.n_outputs
+        self._tiles = make_tiles(backend, objective.n_outputs, self.n_rows)
 
     @classmethod
     def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
@@ -77,9 +70,9 @@ class Softmax(Problem):
         return np.array(logarithms) - math.fsum(logarithms) / n_classes
 
     def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
-        for_each, n_rows, n_classes = self.backend.for_each, self.n_rows, self.objective.n_outputs
-        link = margins, gradients, n_rows, n_classes, margins.view(np.int64)
-        rows = self.targets.labels, self.weights, self.weighted, n_rows, n_classes
-        for_each(subtract_largest, n_rows, *link, cost=2 * n_classes)
-        for_each(exponentiate, n_rows * n_classes, *link, cost=3)
-        for_each(_finish_gradients, n_rows, *rows, gradients, hessians, cost=3 * n_classes)
+        tiles, labels = self._tiles, self.targets.labels
+        rows = Rows(
+            labels, labels, self.weights if self.weighted else labels, self.weighted, 1.0, 0.0
+        )
+        arguments = tiles, rows, margins, gradients, hessians
+        self.backend.for_each(_write_gradients, tiles.n_tiles, *arguments, cost=tiles.cost)

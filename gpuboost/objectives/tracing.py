@@ -210,7 +210,7 @@ def _needed(results: Sequence[Operand]) -> list[Symbol]:
     """The operations that the results depend on, in order."""
     symbols = [value for value in results if isinstance(value, Symbol)]
     names, needed = {symbol.name for symbol in symbols}, []
-    for symbol in reversed(symbols[0].tape.symbols.values() if symbols else []):
+    for symbol in reversed(list(symbols[0].tape.symbols.values()) if symbols else []):
         if symbol.name in names and symbol.operands:
             needed.append(symbol)
             names.update(map(spell, symbol.operands))
