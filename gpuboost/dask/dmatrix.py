@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -179,7 +180,9 @@ def _map(client: Client, function: Any, parts: list[Future]) -> list[Future]:
 
 def _compute(client: Client, collections: dict[str, Any]) -> dict[str, list[Future]]:
     """Each collection's partitions, computed together so that shared steps run once."""
-    persisted = dask.persist(*collections.values(), scheduler=client)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Computing mixed collections")  # Frames and arrays.
+        persisted = dask.persist(*collections.values(), scheduler=client)
     return {
         name: client.compute(partitions_of(c))
         for name, c in zip(collections, persisted, strict=True)
