@@ -7,6 +7,7 @@ import math
 import os
 import pickle
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -214,9 +215,9 @@ def test_a_small_file_of_vector_leaves_cannot_grow_without_bound():
     labels = np.stack([classes, -classes], axis=1)
     theirs = xgboost_model({"multi_strategy": "multi_output_tree"}, numbers()[0], labels, 1)
     document = json.loads(theirs.save_raw("json"))
-    find(document, "num_target").update(num_target="1000000", base_score="0")
+    find(document, "num_target").update(num_target="65536", base_score="0")
     tree = find(document, "left_children")
-    tree["tree_param"]["size_leaf_vector"] = "1000000"
+    tree["tree_param"]["size_leaf_vector"] = "65536"
     tree.update(left_children=[1] * len(tree["left_children"]), leaf_weights=[])
     with pytest.raises(ModelFileError, match="too few leaves"):
         formats.load(json.dumps(document).encode())

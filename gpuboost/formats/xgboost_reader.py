@@ -54,7 +54,7 @@ def read(document: Fields) -> Model:
     else:
         table, leaf_sizes = read_trees(stored.objects("trees"), n_outputs)
         schema = _read_schema(learner, stored, n_features, _codes_in_use(table), version)
-        dropout = booster if name == "dart" else stored  # Its weights moved in XGBoost 3.3.
+        dropout = booster if booster.has("weight_drop") else stored  # It moved in XGBoost 3.4.
         outputs, weights, round_starts = _read_rounds(stored, dropout, leaf_sizes, n_outputs)
         learned = Forest(split_trees(table, schema.n_categories), outputs, weights, round_starts)
     model = Model(schema, objective, base_margin, name, learned, xgboost_rules=True)
