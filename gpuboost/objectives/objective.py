@@ -45,7 +45,7 @@ _KINDS = {
     "reg:squarederror": Kind(losses.Squared, "identity", "rmse", _BALANCE),
     "reg:squaredlogerror": Kind(losses.SquaredLog, "identity", "rmsle"),
     "reg:pseudohubererror": Kind(robust.PseudoHuber, "identity", "mphe", ("huber_slope",)),
-    "reg:huber": Kind(robust.Huber, "identity", "mae", ("huber_slope", "huber_alpha")),
+    "reg:huber": Kind(robust.Huber, "identity", "huber", ("huber_slope", "huber_alpha")),
     "reg:absoluteerror": Kind(robust.Absolute, "identity", "mae"),
     "reg:quantileerror": Kind(robust.Quantile, "sorted", "quantile", ("quantile_alpha",)),
     "reg:expectileerror": Kind(losses.Expectile, "sorted", "expectile", ("expectile_alpha",)),

@@ -1,0 +1,130 @@
+"""booster="gblinear"."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import gpuboost as gb
+from gpuboost.boosting import linear_columns
+from gpuboost.boosting.fit import Fit
+from gpuboost.params import parse_params
+from tests.objective_cases import on_workers
+
+RANDOM = np.random.default_rng(0)
+X = (RANDOM.normal(size=(120, 7)) + RANDOM.normal(size=(120, 1))) * (RANDOM.random((120, 7)) < 0.5)
+Y = X @ [2, -1, 0.5, 0, 0, 0.02, 1] + 3 + RANDOM.normal(size=120) / 5
+WEIGHTS = RANDOM.integers(0, 4, 120) * 0.7
+LINEAR = {"booster": "gblinear", "device": "cpu"}
+
+
+def train(rounds, x=X, y=Y, weight=WEIGHTS, model=None, **params):
+    data = gb.DMatrix(x, label=y, weight=weight)
+    return gb.train(LINEAR | params, data, rounds, xgb_model=model)
+
+
+def coefficients(booster):
+    return booster._model.learner.weights[:, 0]
+
+
+@pytest.fixture
+def shared_blocks(monkeypatch):
+    monkeypatch.setattr(linear_columns, "FEWEST_BLOCKS", 2)
+    monkeypatch.setattr(linear_columns, "BLOCKS_PER_ENTRY", 0.7)
+
+
+def test_converges_to_ridge():
+    from sklearn.linear_model import Ridge
+
+    ridge = Ridge(alpha=0.3 * WEIGHTS.sum()).fit(X, Y, WEIGHTS)
+    np.testing.assert_allclose(train(100, reg_lambda=0.3).predict(X), ridge.predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("selector", ["cyclic", "shuffle", "random", "greedy", "thrifty", "shared"])
+def test_converges_to_the_elastic_net(selector, request):
+    from sklearn.linear_model import ElasticNet
+
+    params = {"feature_selector": selector, "updater": "coord_descent"}
+    if selector == "shared":
+        params, _ = {}, request.getfixturevalue("shared_blocks")
+    booster = train(100, reg_lambda=0.05, reg_alpha=0.15, eta=1, **params)
+    net = ElasticNet(alpha=0.2, l1_ratio=0.75, tol=1e-14).fit(X, Y, WEIGHTS)
+    np.testing.assert_allclose(coefficients(booster), net.coef_, atol=1e-8)
+    assert ((coefficients(booster) == 0) == (net.coef_ == 0)).all() and (net.coef_ == 0).any()
+
+
+@pytest.mark.parametrize(
+    ("params", "y"),
+    [
+        ({"objective": "binary:logistic", "base_score": 0.5}, Y > 3),
+        ({"objective": "multi:softprob", "num_class": 3, "base_score": 0}, np.digitize(Y, [2, 4])),
+    ],
+)
+def test_rounds_match_xgboost(params, y):
+    xgboost = pytest.importorskip("xgboost")
+    params = params | {"updater": "coord_descent", "lambda": 0.01, "alpha": 0.01, "nthread": 1}
+    theirs = xgboost.train(LINEAR | params, xgboost.DMatrix(X, y, weight=WEIGHTS), 3)
+    expected = theirs.predict(xgboost.DMatrix(X))
+    np.testing.assert_allclose(train(3, y=y, **params).predict(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_one_model_whatever_the_layout_device_order_or_workers(shares, cuda, request):
+    if shares:
+        unshared = train(2).save_raw()
+        request.getfixturevalue("shared_blocks")
+        assert train(2).save_raw() != unshared
+    expected = train(2)
+    rows = np.random.default_rng(1).permutation(np.flatnonzero(WEIGHTS))
+    for other in (
+        train(2, device="cuda"),
+        train(2, sparse.csr_array(X)),
+        train(2, sparse.csr_array(X), device="cuda"),
+        train(2, np.where(X == 0, np.nan, X)),
+        train(2, np.asfortranarray(X[rows]), Y[rows], WEIGHTS[rows]),
+    ):
+        assert other.save_raw() == expected.save_raw()
+
+    def work(backend, part):
+        data = gb.DMatrix(X[part], label=Y[part], weight=WEIGHTS[part])
+        fit = Fit(backend, parse_params(LINEAR), data)
+        fit.advance(), fit.advance()
+        return fit.finish().learner.weights.tobytes()
+
+    assert set(on_workers(work, np.split(rows, [20]))) == {coefficients(expected).tobytes()}
+
+
+def test_resumes_to_the_bit():
+    params = {"feature_selector": "shuffle", "eta": 0.1, "seed": 3}
+    half = gb.Booster(model_file=train(10, **params).save_raw())
+    assert train(10, model=half, **params).save_raw() == train(20, **params).save_raw()
+    assert train(20, **params | {"seed": 4}).save_raw() != train(20, **params).save_raw()
+
+
+@pytest.mark.parametrize("selector", ["greedy", "thrifty"])
+def test_top_k_moves_only_the_strongest_features(selector):
+    moved = np.flatnonzero(coefficients(train(1, feature_selector=selector, top_k=1)))
+    assert moved.tolist() == [0]
+
+
+def test_tolerance_ends_training():
+    assert 3 < train(1000, tolerance=1e-4).num_boosted_rounds() < 100
+
+
+def test_evaluation_sets_follow_the_model():
+    history = {}
+    data, held_out = gb.DMatrix(X[:80], label=Y[:80]), gb.DMatrix(X[80:], label=Y[80:])
+    booster = gb.train(LINEAR, data, 5, evals=[(held_out, "test")], evals_result=history)
+    expected = np.sqrt(np.mean((booster.predict(X[80:]) - Y[80:]) ** 2))
+    assert history["test"]["rmse"][-1] == pytest.approx(expected)
+
+
+def test_what_it_cannot_use_is_named():
+    x = X.copy()
+    x[[17, 30], [4, 1]] = np.inf
+    with pytest.raises(ValueError, match="'f4' is infinite in row 17"):
+        train(1, x, weight=None)
+    with pytest.raises(ValueError, match="overflowed in round 0"):
+        train(1, X * 1e200)
+    pandas = pytest.importorskip("pandas")
+    with pytest.raises(ValueError, match="'kind' is categorical"):
+        train(1, pandas.DataFrame({"size": X[:, 0], "kind": ["a", "b"] * 60}))
