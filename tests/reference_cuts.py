@@ -4,6 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from gpuboost.data.bins import make_bins
+from gpuboost.layout import DenseValues
+
 
 def reference_lows(column, weights, n_bins):
     """The lows of a column's bins, without the missing bin. Weights are whole numbers."""
@@ -46,6 +49,14 @@ def awkward_columns(n_rows, dtype, seed=0):
         np.full(n_rows, 7.0),
     ]
     return np.column_stack(columns).astype(dtype)
+
+
+def binned(backend, X, weights=None, max_bin=256, n_categories=None, missing=np.nan):
+    strides = (X.shape[1], 1) if X.flags.c_contiguous else (1, len(X))
+    values = DenseValues(X.ravel("K"), *X.shape, *strides, missing)
+    weights = None if weights is None else backend.upload(np.asarray(weights, np.float64))
+    n_categories = np.zeros(X.shape[1], int) if n_categories is None else np.array(n_categories)
+    return make_bins(backend, values, n_categories, weights, max_bin)
 
 
 def lows_of(cuts, feature):

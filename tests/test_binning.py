@@ -2,26 +2,16 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import select_backend
-from gpuboost.backends.cpu.binning import new_entries
-from gpuboost.backends.cpu.sorting import Entries, sort_entries
+from gpuboost.backends.cpu.sorting import Entries, new_entries, sort_entries
 from gpuboost.data import transfer
-from gpuboost.data.bins import make_bins
-from gpuboost.layout import DenseValues
 from tests.reference_cuts import (
     assert_same_cuts,
     awkward_columns,
     bin_matrix,
+    binned,
     lows_of,
     reference_lows,
 )
-
-
-def binned(backend, X, weights=None, max_bin=256, n_categories=None, missing=np.nan):
-    strides = (X.shape[1], 1) if X.flags.c_contiguous else (1, len(X))
-    values = DenseValues(X.ravel("K"), *X.shape, *strides, missing)
-    weights = None if weights is None else backend.upload(np.asarray(weights, np.float64))
-    n_categories = np.zeros(X.shape[1], int) if n_categories is None else np.array(n_categories)
-    return make_bins(backend, values, n_categories, weights, max_bin)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

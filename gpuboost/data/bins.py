@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.stages.binning import Batch, empty_page, make_cuts
 from gpuboost.data import transfer
-from gpuboost.data.cuts import join_cuts, make_cuts, whole_weights
-from gpuboost.layout import Array, Cuts, DenseValues, Page
+from gpuboost.data.cuts import join_cuts, whole_weights
+from gpuboost.data.pages import (
+    Bins,
+    HostStore,
+    ResidentBins,
+    StreamedBins,
+    bin_page,
+    fill_pages,
+    ring_size,
+    row_bytes,
+)
+from gpuboost.data.refining import refine, sample_step
+from gpuboost.layout import NARROW_BINS, Array, Cuts, DenseValues
+
+__all__ = ["Bins", "make_bins", "refined_cuts"]
 
 GROUP_BYTES = 2**28  # Of a host matrix that is uploaded a few columns at a time.
-
-
-class Bins(ABC):
-    """The bins of this process's rows, in pages of at most `page_rows` rows."""
-
-    cuts: Cuts
-    n_rows: int
-    page_rows: int
-    resident: bool  # Whether there is one page, which stays on the back end.
-
-    @abstractmethod
-    def pages(self) -> Iterator[Page]:
-        """The pages in order. Unless resident, one is valid only until the next is asked for."""
-
-
-class ResidentBins(Bins):
-    resident = True
-
-    def __init__(self, cuts: Cuts, page: Page) -> None:
-        self.cuts, self._page = cuts, page
-        self.n_rows = self.page_rows = page.n_rows
-
-    def pages(self) -> Iterator[Page]:
-        return iter([self._page])
+PAGE_BYTES = 2**25
+LEAST_PAGES = 16  # So that copies overlap with most of the kernels.
+GROWER_ROW_BYTES = 64
 
 
 def make_bins(
@@ -52,53 +46,133 @@ def make_bins(
     `max_bin` counts the bin for missing values, and does not limit categorical features.
     """
     weights = whole_weights(backend, weights)
-    parts = []
-    for features, group in _column_groups(backend, values):
-        numeric = np.flatnonzero(n_categories[features] == 0)
-        lows = backend.binning.cut(group, numeric, weights, max_bin - 1)
-        cuts = make_cuts(n_categories[features], lows)
-        parts.append((cuts, bin_page(backend, group, cuts)))
-    if len(parts) == 1:
-        return ResidentBins(*parts[0])
-    cuts = join_cuts([cuts for cuts, _ in parts])
-    page = empty_page(backend, cuts, values.n_rows)
-    _stack(backend, page.narrow, [part.narrow for _, part in parts])
-    _stack(backend, page.wide, [part.wide for _, part in parts])
-    return ResidentBins(cuts, page)
+    resident = _bins_fit(backend, values, n_categories, max_bin)
+    if resident and backend.comm.size == 1:
+        return _bin_columns(backend, values, n_categories, weights, max_bin)
+
+    whole: Any = None
+    if resident and transfer.fits(backend, values):
+        whole = transfer.upload(backend, values)
+    cuts = refined_cuts(
+        backend,
+        lambda: transfer.upload_in_batches(backend, values) if whole is None else [(0, whole)],
+        lambda step: values._replace(
+            n_rows=-(-values.n_rows // step), row_stride=values.row_stride * step
+        ),
+        values.n_rows,
+        n_categories,
+        weights,
+        max_bin,
+    )
+    if whole is not None:
+        return ResidentBins(cuts, bin_page(backend, whole, cuts))
+    if not resident:
+        return _stream_from_host(backend, values, cuts)
+    groups = _column_groups(backend, values)
+    pages = [bin_page(backend, group, _some_cuts(cuts, features)) for features, group in groups]
+    return _side_by_side(backend, cuts, pages)
 
 
-def empty_page(backend: Backend, cuts: Cuts, n_rows: int) -> Page:
-    narrow = backend.empty((len(cuts.narrow), n_rows), np.uint8)
-    return Page(0, n_rows, narrow, backend.empty((len(cuts.wide), n_rows), np.int32))
+def refined_cuts(
+    backend: Backend,
+    scan: Callable[[], Iterable[tuple[int, Any]]],
+    sample: Callable[[int], DenseValues],
+    n_rows: int,
+    n_categories: NDArray[np.int64],
+    weights: Array | None,
+    max_bin: int,
+) -> Cuts:
+    """Cuts over every process's rows, from a few passes over this one's `n_rows`.
+
+    `scan()` gives (first row, features on the back end), and `sample(k)` one row in k, anywhere.
+    `weights` come from `whole_weights`.
+    """
+
+    def batches() -> Iterator[Batch]:
+        for first, values in scan():
+            yield Batch(values, None if weights is None else weights[first : first + values.n_rows])
+
+    numeric, total = np.flatnonzero(n_categories == 0), sum(backend.comm.allgather(n_rows))
+    rows = sample(sample_step(total, len(numeric), max_bin - 1))
+    return make_cuts(n_categories, refine(backend, batches, rows, numeric, total, max_bin - 1))
 
 
-def bin_page(backend: Backend, values: DenseValues, cuts: Cuts) -> Page:
-    """The bins of features that are on the back end."""
-    page = empty_page(backend, cuts, values.n_rows)
-    backend.binning.assign(values, cuts, page)
-    return page
+def _bins_fit(
+    backend: Backend, values: DenseValues, n_categories: NDArray[np.int64], max_bin: int
+) -> bool:
+    """Whether the back end can hold the bins, by column and by row. Device input must."""
+    if backend.name == "cpu" or not isinstance(values.data, np.ndarray) or values.n_rows == 0:
+        return True
+    wide = np.where(n_categories > 0, n_categories + 1, max_bin) > NARROW_BINS
+    needed = values.n_rows * (2 * (values.n_features + 3 * int(wide.sum())) + GROWER_ROW_BYTES)
+    try:
+        backend.require_memory(needed + needed // 8, "")
+    except MemoryError:
+        return False
+    return True
 
 
-def _column_groups(backend: Backend, values: DenseValues) -> Iterator[tuple[slice, DenseValues]]:
+def _bin_columns(
+    backend: Backend,
+    values: DenseValues,
+    n_categories: NDArray[np.int64],
+    weights: Array | None,
+    max_bin: int,
+) -> Bins:
+    parts = [
+        backend.binning.bin(group, n_categories[features], weights, max_bin - 1)
+        for features, group in _column_groups(backend, values)
+    ]
+    cuts, pages = zip(*parts, strict=True)
+    return _side_by_side(backend, join_cuts(cuts), pages)
+
+
+def _stream_from_host(backend: Backend, values: DenseValues, cuts: Cuts) -> Bins:
+    n_rows, width = values.n_rows, row_bytes(cuts)
+    page_rows = max(
+        min(transfer.working_bytes(backend, PAGE_BYTES) // width, -(-n_rows // LEAST_PAGES)), 1
+    )
+    logging.getLogger("gpuboost").warning(
+        "gpuboost: %s bytes of bins do not fit on %s, so they stream from host memory in %d pages",
+        f"{n_rows * width:,}",
+        backend.name,
+        -(-n_rows // page_rows),
+    )
+    store = HostStore(fill_pages(backend, [values], cuts, n_rows, page_rows))
+    return StreamedBins(backend, cuts, n_rows, page_rows, store, ring_size(store.n_lanes))
+
+
+def _column_groups(backend: Backend, values: DenseValues) -> Iterator[tuple[slice, Any]]:
     """Runs of whole columns on the back end: one run, unless a host matrix is too large."""
     if transfer.fits(backend, values):
         yield slice(None), transfer.upload(backend, values)
         return
-    n_rows, n_features, itemsize = values.n_rows, values.n_features, values.data.itemsize
-    strides = values.row_stride * itemsize, values.column_stride * itemsize
-    matrix = np.lib.stride_tricks.as_strided(values.data, (n_rows, n_features), strides)
-    width = max(min(GROUP_BYTES // (n_rows * itemsize), n_features // 8), 1)
-    for first in range(0, n_features, width):
-        group = matrix[:, first : first + width]
-        by_row = values.column_stride < values.row_stride
-        data = backend.upload(group.ravel("C" if by_row else "F"))
-        steps = (group.shape[1], 1) if by_row else (1, n_rows)
-        yield slice(first, first + width), DenseValues(data, *group.shape, *steps, values.missing)
+    n_rows, by_row = values.n_rows, values.column_stride < values.row_stride
+    fitting = transfer.working_bytes(backend, GROUP_BYTES) // (n_rows * values.data.itemsize)
+    width = max(min(fitting, values.n_features // 8), 1)
+    for first in range(0, values.n_features, width):
+        group = transfer.as_matrix(values)[:, first : first + width]
+        data, n_features = backend.upload(group.ravel("C" if by_row else "F")), group.shape[1]
+        strides = (n_features, 1) if by_row else (1, n_rows)
+        on_card = DenseValues(data, n_rows, n_features, *strides, values.missing)
+        yield slice(first, first + n_features), on_card
 
 
-def _stack(backend: Backend, whole: Array, parts: list[Array]) -> None:
-    first = 0
-    for part in parts:
-        if part.size:
-            backend.copy_into(whole[first : first + len(part)], part)
-        first += len(part)
+def _some_cuts(cuts: Cuts, features: slice) -> Cuts:
+    first, stop, _ = features.indices(cuts.n_features)
+    offsets = cuts.offsets[first : stop + 1]
+    lows = cuts.lows[offsets[0] : offsets[-1]]
+    return Cuts(offsets - offsets[0], lows, cuts.is_categorical[features])
+
+
+def _side_by_side(backend: Backend, cuts: Cuts, pages: Any) -> Bins:
+    if len(pages) == 1:
+        return ResidentBins(cuts, pages[0])
+    whole = empty_page(backend, cuts, pages[0].n_rows)
+    for kind in ("narrow", "wide"):
+        first = 0
+        for part in (getattr(page, kind) for page in pages):
+            if part.size:
+                backend.copy_into(getattr(whole, kind)[first : first + len(part)], part)
+            first += len(part)
+    return ResidentBins(cuts, whole)

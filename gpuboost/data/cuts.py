@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.binning import Lows, offsets_of, places_in
-from gpuboost.layout import Array, Cuts
+from gpuboost.backends.stages.binning import Lows, choose, key_at, make_cuts, offsets_of
+from gpuboost.backends.stages.quantiles import MISSING_KEY, SortedColumns
+from gpuboost.data import transfer
+from gpuboost.layout import Array, Cuts, SparseValues
 from gpuboost.portable import portable
-from gpuboost.portable.intrinsics import atomic_max, float_bits, rint
+from gpuboost.portable.intrinsics import atomic_add, atomic_max, float_bits, rint
 
 WEIGHT_BITS = 30  # The weights of 2**32 rows add up within int64.
 RUN = 32
@@ -51,21 +55,78 @@ def whole_weights(backend: Backend, weights: Array | None) -> Array | None:
     return whole
 
 
-def make_cuts(n_categories: NDArray[np.int64], numeric: Lows) -> Cuts:
-    """The cuts of all features, from the bins of the numeric ones."""
-    is_categorical = n_categories > 0
-    counts = n_categories.astype(np.int64)
-    counts[~is_categorical] = np.maximum(numeric.counts, 1)
-    offsets = offsets_of(counts + 1)
-    lows = (np.arange(offsets[-1]) - np.repeat(offsets[:-1] + 1, counts + 1)).astype(np.float64)
-    firsts = offsets[:-1][~is_categorical] + 1
-    lows[places_in(firsts, numeric.counts)] = numeric.values
-    lows[firsts] = -math.inf
-    lows[offsets[:-1]] = math.nan
-    return Cuts(offsets, lows, is_categorical)
+class _Columns(NamedTuple):
+    """Sparse values by feature. Each feature's last entry stands for all its absent ones."""
+
+    starts: Array
+    keys: Array
+    weights: Array
 
 
-def join_cuts(parts: list[Cuts]) -> Cuts:
+@portable
+def _count_row(row: int, values: SparseValues, weights: Array, lengths: Array) -> None:
+    if weights[row] > 0:
+        for entry in range(values.indptr[row], values.indptr[row + 1]):
+            atomic_add(lengths, values.indices[entry], 1)
+
+
+@portable
+def _spread_row(
+    row: int, values: SparseValues, weights: Array, cursors: Array, columns: _Columns
+) -> None:
+    if weights[row] > 0:
+        for entry in range(values.indptr[row], values.indptr[row + 1]):
+            feature = values.indices[entry]
+            place = atomic_add(cursors, feature, 1)
+            columns.keys[place] = key_at(values.data, entry, values.missing)
+            columns.weights[place] = weights[row]
+            atomic_add(columns.weights, columns.starts[feature + 1] - 1, weights[row])
+
+
+@portable
+def _write_zeros(feature: int, columns: _Columns, total: Array, missing: float) -> None:
+    """The cap keeps sums small. It moves no cut: what weighs as much as the rest is heavy."""
+    place = columns.starts[feature + 1] - 1
+    stored = columns.weights[place]
+    columns.weights[place] = min(total[0] - stored, max(stored, 1))
+    columns.keys[place] = MISSING_KEY if stored == total[0] or missing == 0.0 else 0
+
+
+def sparse_cuts(
+    backend: Backend,
+    values: SparseValues,
+    n_categories: NDArray[np.int64],
+    weights: Array | None,
+    max_bin: int,
+) -> Cuts:
+    """The cuts that `make_bins` gives the dense form, at a cost that follows the stored entries."""
+    if backend.comm.size > 1:
+        raise ValueError("sparse data cannot be spread over workers; make it dense, or use one")
+    n_rows, n_features, whole = values.n_rows, values.n_features, whole_weights(backend, weights)
+    whole = backend.upload(np.ones(n_rows, np.int64)) if whole is None else whole
+    total = backend.reduce.cumsum(whole)[-1:] if n_rows else backend.zeros(1, np.int64)
+    stored, cost = transfer.upload(backend, values), 1 + 10 * values.data.size // max(n_rows, 1)
+    counts = backend.zeros(n_features, np.int64)
+    backend.for_each(_count_row, n_rows, stored, whole, counts, cost=cost)
+    lengths = backend.download(counts) + 1
+    starts = offsets_of(lengths)
+    arrays = backend.empty(starts[-1], np.int64), backend.zeros(starts[-1], np.int64)
+    columns = _Columns(backend.upload(starts), *arrays)
+    cursors = backend.upload(starts.copy())
+    backend.for_each(_spread_row, n_rows, stored, whole, cursors, columns, cost=cost)
+    backend.for_each(_write_zeros, n_features, columns, total, values.missing)
+    keys, whole = backend.binning.sort_columns(*columns)
+    cumulative, no_kinds = backend.reduce.cumsum(whole), backend.empty(0, np.uint8)
+    ordered = SortedColumns(columns.starts, keys, cumulative, True, no_kinds, False)
+    del stored, arrays, columns, whole
+    lows = choose(backend, ordered, lengths, max_bin - 1)
+    del ordered, keys, cumulative
+    numeric = n_categories == 0
+    lows = Lows(lows.counts[numeric], lows.keys[np.repeat(numeric, lows.counts)])
+    return make_cuts(n_categories, lows)
+
+
+def join_cuts(parts: Sequence[Cuts]) -> Cuts:
     """The cuts of runs of features, side by side."""
     return Cuts(
         offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),

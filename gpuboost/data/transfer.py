@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.layout import DenseValues, Values
@@ -24,6 +27,12 @@ def fits(backend: Backend, values: Values) -> bool:
     return True
 
 
+def working_bytes(backend: Backend, wanted: int) -> int:
+    """The size for a passing buffer: as wanted, unless the card is nearly full."""
+    runtime = getattr(backend, "runtime", None)
+    return wanted if runtime is None else max(min(wanted, runtime.free_bytes() // 8), 1)
+
+
 def upload(backend: Backend, values: Values) -> Values:
     if backend.name == "cpu" or not isinstance(values.data, np.ndarray):
         return values
@@ -32,17 +41,32 @@ def upload(backend: Backend, values: Values) -> Values:
 
 def upload_in_batches(backend: Backend, values: Values) -> Iterator[tuple[int, Values]]:
     """(first row, features) for runs of rows of at most about BATCH_BYTES."""
-    n_batches = max(-(-_size(values) // BATCH_BYTES), 8)
+    n_batches = max(-(-_size(values) // working_bytes(backend, BATCH_BYTES)), 8)
     step = max(-(-values.n_rows // n_batches), 1)
     for start in range(0, values.n_rows, step):
-        yield start, upload(backend, _rows(values, start, min(start + step, values.n_rows)))
+        yield start, upload(backend, take_rows(values, start, min(start + step, values.n_rows)))
+
+
+def upload_in_runs(backend: Backend, values: Values) -> Iterator[tuple[int, Values]]:
+    """(first row, features) for one run of rows if they fit, and otherwise for several."""
+    if fits(backend, values):
+        return iter([(0, upload(backend, values))])
+    return upload_in_batches(backend, values)
+
+
+def as_matrix(values: DenseValues) -> NDArray[Any]:
+    """A view of host features as (rows, features)."""
+    size = values.data.itemsize
+    strides = values.row_stride * size, values.column_stride * size
+    return as_strided(values.data, (values.n_rows, values.n_features), strides, writeable=False)
 
 
 def _size(values: Values) -> int:
     return sum(part.nbytes for part in values if isinstance(part, np.ndarray))
 
 
-def _rows(values: Values, start: int, stop: int) -> Values:
+def take_rows(values: Values, start: int, stop: int) -> Values:
+    """A run of the rows of host features."""
     n_rows, n_features = stop - start, values.n_features
     if not isinstance(values, DenseValues):
         indptr = values.indptr[start : stop + 1]
@@ -52,5 +76,5 @@ def _rows(values: Values, start: int, stop: int) -> Values:
     if values.row_stride == n_features and values.column_stride == 1:
         data = values.data[start * n_features : stop * n_features]
         return values._replace(data=data, n_rows=n_rows)
-    data = values.data.reshape(n_features, values.n_rows)[:, start:stop].ravel()
-    return values._replace(data=data, n_rows=n_rows, column_stride=n_rows)
+    data = as_matrix(values)[start:stop].ravel("F")
+    return values._replace(data=data, n_rows=n_rows, row_stride=1, column_stride=n_rows)

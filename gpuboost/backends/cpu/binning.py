@@ -1,176 +1,263 @@
-"""Binning on the CPU. A task copies a few columns out as keys, then works on one at a time."""
+"""Binning on the CPU. A task copies a few columns out, then works on the keys of one at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cpu.jit import flatten, kernel
-from gpuboost.backends.cpu.search import locate, make_guide
+from gpuboost.backends.cpu.quantiles import Rows, Workspace, cut_column
+from gpuboost.backends.cpu.search import (
+    Grid,
+    Guide,
+    find_cells,
+    locate,
+    make_grid,
+    make_guide,
+    most_cells,
+)
 from gpuboost.backends.cpu.sorting import Entries, index, sort_entries
 from gpuboost.backends.stages.binning import (
+    Batch,
     Binning,
     Edges,
+    Found,
     Lows,
+    Net,
+    is_caught,
+    key_at,
     keys_of,
+    make_cuts,
     page_places,
-    places_in,
 )
-from gpuboost.backends.stages.quantiles import (
-    MISSING_KEY,
-    Choice,
-    SortedColumns,
-    choose_bins,
-    is_counted,
-)
-from gpuboost.layout import MISSING_BIN, Array, Cuts, DenseValues, Page
-from gpuboost.portable.keys import ordered_key
+from gpuboost.backends.stages.quantiles import MISSING_KEY
+from gpuboost.layout import MISSING_BIN, NARROW_BINS, Array, Cuts, DenseValues, Page
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 GROUP_COLUMNS = 16  # A cache line of a float32 row.
-GROUP_KEYS = 2**22  # What a thread holds while it sorts, unless one column is more.
-TILE_ROWS = 256
+GROUP_BYTES = 2**25  # What a thread copies out at a time, unless it needs a longer column whole.
 RUN_ROWS = 2**16
+TILE_ROWS = 128
 THREADED_CELLS = 2**15
+NO_WEIGHTS = np.empty(0, np.int64)
+
+
+class Run(NamedTuple):
+    """A run of one column's rows. `cells` is room for `find_cells`."""
+
+    keys: Array
+    cells: Array
 
 
 @kernel
-def gather(values: DenseValues, features: Array, start: int, stop: int, keys: Array) -> None:
-    """`keys[k, : stop - start]` become the keys of `features[k]` in these rows."""
+def _gather(values: DenseValues, features: Array, start: int, stop: int, columns: Array) -> None:
+    """`columns[k, : stop - start]` become the values of `features[k]` in these rows."""
     data, stride = values.data, index(values.row_stride)
     for first in range(start, stop, TILE_ROWS):
         for column in range(len(features)):
-            tile = keys[column, first - start : min(first + TILE_ROWS, stop) - start]
+            tile = columns[column, first - start : min(first + TILE_ROWS, stop) - start]
             origin = index(first * values.row_stride + features[column] * values.column_stride)
             for row in range(len(tile)):
-                value = np.float64(data[origin + index(row) * stride])
-                counted = is_counted(value, values.missing)
-                tile[index(row)] = ordered_key(value) if counted else MISSING_KEY
+                tile[index(row)] = data[origin + index(row) * stride]
 
 
-@kernel(allocates=True)
-def _cut_column(
-    entries: Entries, weights: Array, spare: Entries, n_bins: int, choice: Choice
-) -> None:
-    """Cut a column from its keys in row order. The entries' weights are filled in here."""
-    keys, count = entries.keys, index(0)
+@kernel
+def _write_keys(column: Array, missing: float, keys: Array) -> None:
     for row in range(len(keys)):
-        key = keys[count] = keys[index(row)]
-        counted = key != MISSING_KEY
-        if entries.weighted:
-            entries.weights[count] = weights[index(row)]
-            counted &= weights[index(row)] > 0
-        count += index(counted)
-    starts = np.zeros(2, np.int64)
-    starts[1] = count
-    sort_entries(entries, spare, starts[0], starts[1])
-    for place in range(1, starts[1] if entries.weighted else 0):
-        entries.weights[index(place)] += entries.weights[index(place - 1)]
-    no_kinds = np.empty(0, np.uint8)
-    columns = SortedColumns(
-        starts, entries.keys, entries.weights, entries.weighted, no_kinds, np.bool_(False)
-    )
-    choose_bins(starts[0], columns, n_bins, choice)
+        keys[index(row)] = key_at(column, row, missing)
+
+
+@kernel
+def _assign_run(guide: Guide, run: Run, categorical: bool, bins: Array) -> None:
+    for row in range(len(bins)):
+        key = run.keys[index(row)]
+        low = locate(guide, key, run.cells[index(row)])
+        absent = (key == MISSING_KEY) | (categorical and key != guide.edges[low])
+        bins[index(row)] = index(MISSING_BIN) if absent else low + index(1)
+
+
+@kernel
+def _count_run(guide: Guide, run: Run, weights: Array, tally: Array) -> None:
+    for row in range(len(run.keys)):
+        key = run.keys[index(row)]
+        weight = (weights[index(row)] if len(weights) else 1) * (key != MISSING_KEY)
+        edge = locate(guide, key, run.cells[index(row)])
+        place = index(4) * edge + index(2) * index(key != guide.edges[edge])
+        tally[place] += weight > 0
+        tally[place + index(1)] += weight
+
+
+@kernel
+def _catch_run(guide: Guide, run: Run, weights: Array, strides: Array, seed: int) -> np.uint64:
+    """The number of rows caught. They take the place of the first cells."""
+    count = index(0)
+    for row in range(len(run.keys)):
+        key = run.keys[index(row)]
+        stride = strides[locate(guide, key, run.cells[index(row)])]
+        if stride > 1:
+            stride = 1 * is_caught(stride, seed, row)
+        counted = (key != MISSING_KEY) & (len(weights) == 0 or weights[index(row)] > 0)
+        run.cells[count] = row
+        count += index(stride * counted)
+    return count
 
 
 @kernel(allocates=True)
-def _assign_columns(
-    keys: Array, features: Array, edges: Edges, categorical: Array, places: Array, page: Page
-) -> None:
-    """Bin these keys, whose rows start at `page.first_row` within the page."""
-    bins = np.empty(page.n_rows, np.int32)
-    for column in range(len(features)):
-        feature, own = features[column], keys[column, : page.n_rows]
-        lows = edges.keys[edges.offsets[feature] + 1 : edges.offsets[feature + 1]]
-        locate(make_guide(lows), own, bins)
-        for row in range(len(bins)):
-            bins[index(row)] = (
-                MISSING_BIN if own[index(row)] == MISSING_KEY else bins[index(row)] + 1
-            )
-        if categorical[feature]:
-            for row in range(len(bins)):
-                if bins[row] != MISSING_BIN and own[row] != lows[bins[row] - 1]:
-                    bins[row] = MISSING_BIN
-        if places[feature] >= 0:
-            narrow = page.narrow[places[feature], page.first_row :]
-            for row in range(len(bins)):
-                narrow[index(row)] = bins[index(row)]
-        else:
-            wide = page.wide[~places[feature], page.first_row :]
-            for row in range(len(bins)):
-                wide[index(row)] = bins[index(row)]
+def _sort_columns(first: int, last: int, starts: Array, entries: Entries) -> None:
+    longest = 0
+    for column in range(first, last):
+        longest = max(longest, starts[column + 1] - starts[column])
+    spare = Entries(np.empty(longest, np.int64), np.empty(longest, np.int64), entries.weighted)
+    for column in range(first, last):
+        sort_entries(entries, spare, starts[column], starts[column + 1])
 
 
-def new_entries(length: int, weighted: bool) -> Entries:
-    return Entries(np.empty(length, np.int64), np.empty(length * weighted, np.int64), weighted)
+def _search(edges: Array) -> tuple[Grid, Guide]:
+    grid = make_grid(edges[1:])
+    return grid, make_guide(grid, edges)
+
+
+def _assign(lows: Array, run: Run, categorical: bool, bins: Array) -> None:
+    grid, guide = _search(keys_of(lows))
+    find_cells(grid, *run)
+    _assign_run(guide, run, categorical, bins)
 
 
 class CpuBinning(Binning):
     def __init__(self, backend: CpuBackend) -> None:
         self._backend = backend
 
-    def cut(
-        self, values: DenseValues, features: NDArray[np.int64], weights: Array | None, n_bins: int
-    ) -> Lows:
-        (values,) = flatten((values,))
-        n_rows, weighted, room = values.n_rows, weights is not None, min(n_bins, values.n_rows)
-        weights = np.empty(0, np.int64) if weights is None else weights
-        counts, lows = np.empty(len(features), np.int64), np.empty((len(features), room))
-        shares = np.array_split(np.arange(len(features)), self._n_tasks(n_rows * len(features)))
+    def bin(
+        self,
+        values: DenseValues,
+        n_categories: NDArray[np.int64],
+        weights: Array | None,
+        n_bins: int,
+    ) -> tuple[Cuts, Page]:
+        n_rows, weights = values.n_rows, NO_WEIGHTS if weights is None else weights
+        may_be_wide = np.where(n_categories > 0, n_categories, n_bins) >= NARROW_BINS
+        narrow = np.empty((np.count_nonzero(~may_be_wide), n_rows), np.uint8)
+        wide = np.empty((np.count_nonzero(may_be_wide), n_rows), np.int32)
+        narrow_rows, wide_rows = iter(narrow), iter(wide)
+        bins = [next(wide_rows if is_wide else narrow_rows) for is_wide in may_be_wide]
+        lows = [np.empty(0, np.int64)] * values.n_features
+        # Finer cells take longer to walk, and leave fewer keys to sort.
+        step, local = int(2.5 * np.sqrt(n_rows / n_bins)) + 1, threading.local()
 
-        def cut_share(task: int) -> None:
-            share = shares[task]
-            width = max(min(GROUP_COLUMNS, GROUP_KEYS // max(n_rows, 1), len(share)), 1)
-            keys = np.empty((width, n_rows), np.int64)
-            carried, spare = np.empty_like(weights), new_entries(n_rows, weighted)
-            slots, picks = np.zeros(1, np.int64), np.empty(2 * room, np.int64)
-            for first in range(0, len(share), width):
-                group = share[first : first + width]
-                gather(values, features[group], 0, n_rows, keys)
-                for own, column in zip(keys, group, strict=False):
-                    choice = Choice(slots, counts[column:], lows[column], picks)
-                    _cut_column(Entries(own, carried, weighted), weights, spare, n_bins, choice)
+        def bin_column(feature: int, run: Run, rows: slice) -> None:
+            if n_categories[feature]:
+                _assign(np.arange(float(n_categories[feature])), run, True, bins[feature])
+                return
+            if not hasattr(local, "work"):
+                local.work = Workspace.new(n_rows, most_cells(n_rows // step + 1), n_bins)
+            grid, choice = make_grid(run.keys[::step].copy()), local.work.choice
+            find_cells(grid, *run)
+            column = Rows(n_rows, *run, grid.n_cells, weights, len(weights) > 0)
+            cut_column(column, n_bins, local.work)
+            lows[feature] = choice.lows[: choice.counts[0]].copy()
+            guide = make_guide(grid, choice.lows[: max(choice.counts[0], 1)])
+            _assign_run(guide, run, False, bins[feature])
 
-        self._backend.threads.run(cut_share, len(shares))
-        return Lows(counts, lows.reshape(-1)[places_in(np.arange(len(features)) * room, counts)])
+        self._visit(values, np.arange(values.n_features), bin_column, run_rows=n_rows)
+        counts = np.array([len(own) for own in lows], np.int64)[n_categories == 0]
+        cuts = make_cuts(n_categories, Lows(counts, np.concatenate([np.empty(0, np.int64), *lows])))
+        if len(cuts.wide) < len(wide):  # Some features had fewer distinct values than bins.
+            narrow = np.array([bins[feature] for feature in cuts.narrow], np.uint8)
+            wide = wide[np.isin(np.flatnonzero(may_be_wide), cuts.wide)]
+        return cuts, Page(0, n_rows, narrow, wide)
 
     def assign(self, values: DenseValues, cuts: Cuts, page: Page) -> None:
-        edges, places = Edges(cuts.offsets, keys_of(cuts.lows)), page_places(cuts)
+        places = page_places(cuts)
 
-        def assign_run(keys: Array, features: Array, start: int, stop: int) -> None:
-            run = Page(start, stop - start, page.narrow, page.wide)
-            _assign_columns(keys, features, edges, cuts.is_categorical, places, run)
+        def assign_run(feature: int, run: Run, rows: slice) -> None:
+            place = places[feature]
+            bins = page.narrow[place] if place >= 0 else page.wide[~place]
+            lows = cuts.lows[cuts.offsets[feature] + 1 : cuts.offsets[feature + 1]]
+            _assign(lows, run, bool(cuts.is_categorical[feature]), bins[rows])
 
         self._visit(values, np.arange(values.n_features), assign_run)
 
-    def _n_tasks(self, cells: int) -> int:
-        return min(self._backend.threads.count, cells // THREADED_CELLS + 1)
+    def sort_columns(self, starts: Array, keys: Array, weights: Array) -> tuple[Array, Array]:
+        width, entries = len(starts) - 1, Entries(keys, weights, True)
+        cost = 20 * len(keys) // max(width, 1)
+        self._backend.threads.split(_sort_columns, width, starts, entries, cost=cost)
+        return keys, weights
+
+    def count(self, batches: Iterable[Batch], features: NDArray[np.int64], edges: Edges) -> Array:
+        tally = np.zeros((len(edges.keys), 2, 2), np.int64)
+
+        def count_run(column: int, guide: Guide, run: Run, weights: Array) -> None:
+            _count_run(guide, run, weights, tally[edges.offsets[column] :].reshape(-1))
+
+        self._search_batches(batches, features, edges, count_run)
+        return tally
+
+    def collect(
+        self, batches: Iterable[Batch], features: NDArray[np.int64], net: Net
+    ) -> list[Found]:
+        found: list[list[Found]] = [[] for _ in features]
+
+        def collect_run(column: int, guide: Guide, run: Run, weights: Array) -> None:
+            strides, seed = net.strides[net.edges.offsets[column] :], net.seed + len(found[column])
+            rows = run.cells[: _catch_run(guide, run, weights, strides, seed)]
+            found[column].append(Found(run.keys[rows], weights[rows] if len(weights) else weights))
+
+        self._search_batches(batches, features, net.edges, collect_run)
+        return [Found.join(found.pop(0)) for _ in features]
+
+    def _search_batches(
+        self,
+        batches: Iterable[Batch],
+        features: NDArray[np.int64],
+        edges: Edges,
+        visit: Callable[[int, Guide, Run, Array], None],
+    ) -> None:
+        searches = [_search(edges.keys[start:stop]) for start, stop in pairwise(edges.offsets)]
+
+        def search_run(column: int, run: Run, rows: slice) -> None:
+            grid, guide = searches[column]
+            find_cells(grid, *run)
+            visit(column, guide, run, NO_WEIGHTS if batch.weights is None else batch.weights[rows])
+
+        for batch in batches:
+            self._visit(batch.values, features, search_run)
 
     def _visit(
         self,
         values: DenseValues,
         features: NDArray[np.int64],
-        visit: Callable[[Array, Array, int, int], None],
+        visit: Callable[[int, Run, slice], None],
+        run_rows: int = RUN_ROWS,
     ) -> None:
-        """Call `visit(keys, some features, start, stop)` in parallel, until all is covered."""
+        """Call `visit(k, run, rows)` on runs of rows of `features[k]`. One thread owns each k."""
         (values,) = flatten((values,))
-        n_rows, n_tasks = values.n_rows, self._n_tasks(values.n_rows * len(features))
-        width = min(GROUP_COLUMNS, -(-len(features) // n_tasks)) or 1
-        pieces = [
-            (features[first : first + width], start, min(start + RUN_ROWS, n_rows))
-            for first in range(0, len(features), width)
-            for start in range(0, n_rows, RUN_ROWS)
-        ]
+        n_rows, threads, data = values.n_rows, self._backend.threads, values.data
+        if n_rows == 0 or len(features) == 0:
+            return
+        n_tasks = min(threads.count, len(features), n_rows * len(features) // THREADED_CELLS + 1)
+        shares, run_rows = np.array_split(np.arange(len(features)), n_tasks), min(run_rows, n_rows)
+        width = min(max(GROUP_BYTES // (run_rows * data.itemsize), 1), GROUP_COLUMNS)
+        width = 1 if values.row_stride == 1 else width
 
         def visit_share(task: int) -> None:
-            keys = np.empty((width, min(n_rows, RUN_ROWS)), np.int64)
-            for group, start, stop in pieces[task::n_tasks]:
-                gather(values, group, start, stop, keys)
-                visit(keys, group, start, stop)
+            groups = np.array_split(shares[task], -(-len(shares[task]) // width))
+            # The padding keeps the columns out of one another's cache sets.
+            columns = np.empty((len(groups[0]), run_rows + 16), data.dtype)
+            keys, cells = np.empty(run_rows, np.int64), np.empty(run_rows, np.uint32)
+            for group in groups:
+                for start in range(0, n_rows, run_rows):
+                    stop = min(start + run_rows, n_rows)
+                    _gather(values, features[group], start, stop, columns)
+                    run = Run(keys[: stop - start], cells[: stop - start])
+                    for own, column in zip(columns, group.tolist(), strict=False):
+                        _write_keys(own, values.missing, run.keys)
+                        visit(column, run, slice(start, stop))
 
-        self._backend.threads.run(visit_share, n_tasks)
+        threads.run(visit_share, n_tasks)

@@ -1,7 +1,8 @@
-"""Finds the place of many keys among one feature's edges, guided by a table.
+"""A map from keys to cells that keeps their order and spreads a column's keys about evenly.
 
-The edges' range is cut into coarse cells. Each is cut again, more finely the more edges it holds,
-so that most fine cells hold none or one and a search is two look-ups and a comparison.
+The range of some typical keys is cut into coarse cells, and each of those again, more finely the
+more of the keys it holds. Few cells then hold more than one of a feature's edges, so a search
+among the edges is a look-up and one comparison.
 """
 
 from __future__ import annotations
@@ -10,68 +11,101 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import kernel
+from gpuboost.backends.cpu.jit import inline, kernel
 from gpuboost.backends.cpu.sorting import index
+from gpuboost.backends.stages.quantiles import MISSING_KEY
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import leading_zeros
 
 COARSE_BITS = 12  # Where values have both signs, a coarse cell is about one power of two.
-CELLS_PER_EDGE = 8
+CELLS_PER_KEY = 4
 SHIFT_BITS = 6
 
 
-class Guide(NamedTuple):
-    """The table for one feature's edges."""
-
-    edges: Array
+class Grid(NamedTuple):
     least: int
     greatest: int
     shift: int
-    coarse: Array  # int64: the first fine cell, above SHIFT_BITS that say how wide each is
-    fine: Array  # uint32: the last edge below the cell
+    n_cells: int  # The last is for missing values.
+    coarse: Array  # int64: the first cell, above SHIFT_BITS that say how wide each is
 
 
-@kernel(allocates=True)
-def make_guide(edges: Array) -> Guide:
-    """`edges` ascend. The first also takes the keys below it."""
-    least, greatest = edges[min(1, len(edges) - 1)] - 1, edges[-1]
-    shift = max(64 - leading_zeros(np.int64(index(greatest) - index(least))) - COARSE_BITS, 0)
+def make_grid(typical: Array) -> Grid:
+    """A grid for keys like these, which may come in any order."""
     coarse = np.zeros(1 << COARSE_BITS, np.int64)
-    for edge in range(1, len(edges)):
-        coarse[(index(edges[edge]) - index(least)) >> index(shift)] += CELLS_PER_EDGE
-    n_cells = 0
-    for cell in range(len(coarse)):
-        bits = min(64 - leading_zeros(coarse[cell] - 1), shift) if coarse[cell] else 0
-        coarse[cell] = n_cells << SHIFT_BITS | (shift - bits)
-        n_cells += 1 << bits
-    guide = Guide(edges, least, greatest, shift, coarse, np.zeros(n_cells + 1, np.uint32))
-    for edge in range(1, len(edges)):
-        guide.fine[_fine_cell(guide, edges[edge]) + index(1)] = edge
-    for cell in range(n_cells):
-        guide.fine[cell + 1] = max(guide.fine[cell], guide.fine[cell + 1])
-    return guide
+    return Grid(*_fill_grid(typical, coarse), coarse)
+
+
+def most_cells(n_typical: int) -> int:
+    return (1 << COARSE_BITS) + 2 * CELLS_PER_KEY * n_typical + 1
 
 
 @kernel
-def _fine_cell(guide: Guide, key: int) -> np.uint64:
-    distance = index(min(max(key, guide.least), guide.greatest)) - index(guide.least)
-    entry = index(guide.coarse[distance >> index(guide.shift)])
-    within = distance & index((1 << guide.shift) - 1)
+def _fill_grid(typical: Array, coarse: Array) -> tuple[int, int, int, int]:
+    least, greatest = MISSING_KEY - 1, -MISSING_KEY
+    for key in typical:
+        if key != MISSING_KEY:
+            least, greatest = min(least, key - 1), max(greatest, key + 1)
+    greatest = max(least, greatest)
+    shift = max(64 - leading_zeros(np.int64(index(greatest) - index(least))) - COARSE_BITS, 0)
+    for key in typical:
+        if key != MISSING_KEY:
+            coarse[(index(key) - index(least)) >> index(shift)] += CELLS_PER_KEY
+    n_cells, was_empty = 0, False
+    for cell in range(len(coarse)):
+        is_empty = coarse[cell] == 0
+        bits = 0 if is_empty else min(64 - leading_zeros(coarse[cell] - 1), shift)
+        n_cells -= is_empty and was_empty  # A stretch without keys shares one cell.
+        coarse[cell] = n_cells << SHIFT_BITS | (shift - bits)
+        n_cells, was_empty = n_cells + (1 << bits), is_empty
+    return least, greatest, shift, n_cells + 1
+
+
+@inline
+def cell_of(grid: Grid, key: int) -> np.uint64:
+    distance = index(min(max(key, grid.least), grid.greatest)) - index(grid.least)
+    entry = index(grid.coarse[distance >> index(grid.shift)])
+    within = distance & index((1 << grid.shift) - 1)
     return (entry >> index(SHIFT_BITS)) + (within >> (entry & index((1 << SHIFT_BITS) - 1)))
 
 
 @kernel
-def locate(guide: Guide, keys: Array, places: Array) -> None:
-    """The position of the last edge at or below each key."""
-    edges, fine = guide.edges, guide.fine
+def find_cells(grid: Grid, keys: Array, cells: Array) -> None:
     for row in range(len(keys)):
         key = keys[index(row)]
-        cell = _fine_cell(guide, key)
-        low, high = index(fine[cell]), index(fine[cell + index(1)])
-        while high - low > index(1):
-            middle = (low + high) >> index(1)
-            if edges[middle] <= key:
-                low = middle
-            else:
-                high = middle
-        places[index(row)] = low + (high - low) * index(edges[high] <= key)
+        cells[index(row)] = index(grid.n_cells - 1) if key == MISSING_KEY else cell_of(grid, key)
+
+
+class Guide(NamedTuple):
+    """Ascending edges. The first also takes the keys below it."""
+
+    edges: Array
+    below: Array  # uint32: the last edge before each cell, and before the end
+
+
+def make_guide(grid: Grid, edges: Array) -> Guide:
+    below = np.zeros(grid.n_cells + 1, np.uint32)
+    _fill_guide(grid, edges, below)
+    return Guide(edges, below)
+
+
+@kernel
+def _fill_guide(grid: Grid, edges: Array, below: Array) -> None:
+    for edge in range(1, len(edges)):
+        below[cell_of(grid, edges[edge]) + index(1)] = edge
+    last = below[0]
+    for cell in range(len(below)):
+        last = below[index(cell)] = max(last, below[index(cell)])
+
+
+@inline
+def locate(guide: Guide, key: int, cell: int) -> np.uint64:
+    """The position of the last edge at or below a key in this cell."""
+    low, high = index(guide.below[cell]), index(guide.below[index(cell) + index(1)])
+    while high - low > index(1):
+        middle = (low + high) >> index(1)
+        if guide.edges[middle] <= key:
+            low = middle
+        else:
+            high = middle
+    return low + (high - low) * index(guide.edges[high] <= key)

@@ -27,6 +27,10 @@ class Entries(NamedTuple):
     weighted: bool
 
 
+def new_entries(length: int, weighted: bool) -> Entries:
+    return Entries(np.empty(length, np.int64), np.empty(length * weighted, np.int64), weighted)
+
+
 @inline
 def _insertion_sort(entries: Entries, start: int, stop: int) -> None:
     keys, weights = entries.keys, entries.weights

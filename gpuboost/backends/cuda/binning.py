@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cuda.source import Pointer, Source
-from gpuboost.backends.stages.binning import Binning, Lows, choose, keys_of, page_places
-from gpuboost.backends.stages.quantiles import MISSING_KEY, SortedColumns, is_counted
+from gpuboost.backends.stages.binning import (
+    Batch,
+    Binning,
+    Edges,
+    Found,
+    Lows,
+    Net,
+    choose,
+    empty_page,
+    is_caught,
+    key_at,
+    keys_of,
+    make_cuts,
+    offsets_of,
+    page_places,
+)
+from gpuboost.backends.stages.quantiles import MISSING_KEY, SortedColumns, first_above
 from gpuboost.layout import MISSING_BIN, Array, Cuts, DenseValues, Page
 from gpuboost.portable import portable
-from gpuboost.portable.keys import ordered_key
+from gpuboost.portable.intrinsics import atomic_add
 
 if TYPE_CHECKING:
     from gpuboost.backends.cuda.backend import CudaBackend
@@ -30,39 +46,47 @@ SHORT_ZERO = 1 << (SHORT_BITS - 1)
 SHORT_MISSING = (MISSING_KEY >> UNUSED_BITS) + SHORT_ZERO
 
 
-@portable
-def key_at(data: Array, place: int, missing: float) -> int:
-    value = data[place]
-    return ordered_key(value) if is_counted(value, missing) else MISSING_KEY
+class Cells(NamedTuple):
+    """Some of a batch's columns. A thread owns a cell, and neighbours are close in memory."""
+
+    values: DenseValues
+    features: Array
+    width: int
+    weights: Array
+    weighted: bool
+
+
+class Catch(NamedTuple):
+    """Each column's keys and weights go to its own range, from its cursor up to its stop."""
+
+    cursors: Array
+    stops: Array
+    keys: Array
+    weights: Array
 
 
 @portable
-def _cell(index: int, values: DenseValues, width: int) -> tuple[int, int]:
-    """The row and column of a cell. Cells are numbered so that neighbours are close in memory."""
-    if values.column_stride < values.row_stride:
-        return index // width, index % width
-    return index % values.n_rows, index // values.n_rows
+def _cell(index: int, cells: Cells) -> tuple[int, int]:
+    """A cell's row and column."""
+    if cells.values.column_stride < cells.values.row_stride:
+        return index // cells.width, index % cells.width
+    return index % cells.values.n_rows, index // cells.values.n_rows
 
 
 @portable
-def _write_keys(
-    index: int,
-    values: DenseValues,
-    features: Array,
-    width: int,
-    weights: Array,
-    weighted: bool,
-    short: bool,
-    keys: Array,
-) -> None:
-    row, column = _cell(index, values, width)
-    place = row * values.row_stride + features[column] * values.column_stride
-    key = key_at(values.data, place, values.missing)
-    if weighted and weights[row] == 0:
-        key = MISSING_KEY
-    if short:
-        key = (column << SHORT_BITS) + (key >> UNUSED_BITS) + SHORT_ZERO
-    keys[index] = key
+def _read(index: int, cells: Cells) -> tuple[int, int, int]:
+    """A cell's column, key and weight. A row of weight 0 reads as missing."""
+    row, column = _cell(index, cells)
+    place = row * cells.values.row_stride + cells.features[column] * cells.values.column_stride
+    weight = cells.weights[row] if cells.weighted else 1
+    key = key_at(cells.values.data, place, cells.values.missing) if weight > 0 else MISSING_KEY
+    return column, key, weight
+
+
+@portable
+def _write_keys(index: int, cells: Cells, short: bool, keys: Array) -> None:
+    column, key, _weight = _read(index, cells)
+    keys[index] = (column << SHORT_BITS) + (key >> UNUSED_BITS) + SHORT_ZERO if short else key
 
 
 @portable
@@ -74,17 +98,48 @@ def _restore_keys(index: int, keys: Array) -> None:
 
 
 @portable
-def _write_columns(index: int, order: Array, values: DenseValues, width: int, out: Array) -> None:
-    _row, column = _cell(order[index], values, width)
-    out[index] = column
+def _write_columns(index: int, order: Array, cells: Cells, columns: Array) -> None:
+    _row, column = _cell(order[index], cells)
+    columns[index] = column
 
 
 @portable
-def _write_weights(
-    index: int, order: Array, values: DenseValues, width: int, weights: Array, out: Array
+def _write_weights(index: int, order: Array, cells: Cells, weights: Array) -> None:
+    row, _column = _cell(order[index], cells)
+    weights[index] = cells.weights[row]
+
+
+@portable
+def _find_columns(index: int, order: Array, starts: Array, width: int, columns: Array) -> None:
+    columns[index] = first_above(starts, 1, width, order[index]) - 1
+
+
+@portable
+def _find_edge(edges: Edges, column: int, key: int) -> int:
+    return first_above(edges.keys, edges.offsets[column] + 1, edges.offsets[column + 1], key) - 1
+
+
+@portable
+def _count_cell(index: int, cells: Cells, edges: Edges, tally: Array) -> None:
+    column, key, weight = _read(index, cells)
+    if key != MISSING_KEY:
+        edge = _find_edge(edges, column, key)
+        place = 4 * edge + (0 if key == edges.keys[edge] else 2)
+        atomic_add(tally, place, 1)
+        atomic_add(tally, place + 1, weight)
+
+
+@portable
+def _collect_cell(
+    index: int, cells: Cells, edges: Edges, strides: Array, seed: int, catch: Catch
 ) -> None:
-    row, _column = _cell(order[index], values, width)
-    out[index] = weights[row]
+    column, key, weight = _read(index, cells)
+    stride = strides[_find_edge(edges, column, key)]
+    if key != MISSING_KEY and is_caught(stride, seed, index):
+        place = atomic_add(catch.cursors, column, 1)
+        if place < catch.stops[column]:
+            catch.keys[place] = key
+            catch.weights[place] = weight
 
 
 @portable
@@ -107,17 +162,25 @@ class CudaBinning(Binning):
     def __init__(self, backend: CudaBackend) -> None:
         self._backend = backend
 
-    def cut(
-        self, values: DenseValues, features: NDArray[np.int64], weights: Array | None, n_bins: int
-    ) -> Lows:
-        n_rows = max(values.n_rows, 1)
+    def bin(
+        self,
+        values: DenseValues,
+        n_categories: NDArray[np.int64],
+        weights: Array | None,
+        n_bins: int,
+    ) -> tuple[Cuts, Page]:
+        n_rows, features = max(values.n_rows, 1), np.flatnonzero(n_categories == 0)
         self._backend.require_memory(
             SORT_BYTES * n_rows, "Sorting one column needs that much: use fewer rows or more GPUs"
         )
         cells = min(GROUP_CELLS, self._backend.runtime.free_bytes() // (2 * SORT_BYTES))
         width = min(max(cells // n_rows, 1), GROUP_COLUMNS)
         groups = [features[first : first + width] for first in range(0, len(features), width)]
-        return Lows.join([self._cut_group(values, group, weights, n_bins) for group in groups])
+        lows = [self._cut_group(self._cells(values, group, weights), n_bins) for group in groups]
+        cuts = make_cuts(n_categories, Lows.join(lows))
+        page = empty_page(self._backend, cuts, values.n_rows)
+        self.assign(values, cuts, page)
+        return cuts, page
 
     def assign(self, values: DenseValues, cuts: Cuts, page: Page) -> None:
         backend = self._backend
@@ -131,33 +194,69 @@ class CudaBinning(Binning):
             page.wide,
         )
 
-    def _cut_group(
-        self, values: DenseValues, features: NDArray[np.int64], weights: Array | None, n_bins: int
-    ) -> Lows:
-        backend, width, weighted = self._backend, len(features), weights is not None
-        short, cells = values.data.dtype == np.float32, width * values.n_rows
-        weights = backend.empty(0, np.int64) if weights is None else weights
-        keys = backend.empty(cells, np.int64)
-        arguments = values, backend.upload(features), width, weights, weighted, short, keys
-        backend.for_each(_write_keys, cells, *arguments)
-        if (short or width == 1) and not weighted:
+    def sort_columns(self, starts: Array, keys: Array, weights: Array) -> tuple[Array, Array]:
+        backend = self._backend
+        order, columns = backend.argsort(keys), backend.empty(keys.size, np.int32)
+        backend.for_each(_find_columns, keys.size, order, starts, starts.size - 1, columns)
+        order = self._take(order, backend.argsort(columns))
+        return self._take(keys, order), self._take(weights, order)
+
+    def count(self, batches: Iterable[Batch], features: NDArray[np.int64], edges: Edges) -> Array:
+        backend = self._backend
+        tally = backend.zeros((len(edges.keys), 2, 2), np.int64)
+        edges = Edges(*map(backend.upload, edges))
+        for values, weights in batches:
+            cells = self._cells(values, features, weights)
+            backend.for_each(_count_cell, values.n_rows * cells.width, cells, edges, tally)
+        return tally
+
+    def collect(
+        self, batches: Iterable[Batch], features: NDArray[np.int64], net: Net
+    ) -> list[Found]:
+        backend, weighted = self._backend, False
+        starts = offsets_of(net.expected + net.expected // 8)  # Only a random catch can overflow.
+        arrays = [backend.empty(starts[-1], np.int64) for _ in range(2)]
+        catch = Catch(backend.upload(starts[:-1]), backend.upload(starts[1:]), *arrays)
+        edges, strides = Edges(*map(backend.upload, net.edges)), backend.upload(net.strides)
+        for seed, (values, weights) in enumerate(batches, net.seed):
+            cells, weighted = self._cells(values, features, weights), weights is not None
+            count = values.n_rows * cells.width
+            backend.for_each(_collect_cell, count, cells, edges, strides, seed, catch)
+        stops = np.minimum(backend.download(catch.cursors), starts[1:])
+        keys = backend.download(catch.keys)
+        weights = backend.download(catch.weights) if weighted else keys[:0]
+        return [Found(keys[own], weights[own]) for own in map(slice, starts, stops)]
+
+    def _cells(
+        self, values: DenseValues, features: NDArray[np.int64], weights: Array | None
+    ) -> Cells:
+        given = self._backend.empty(0, np.int64) if weights is None else weights
+        columns = self._backend.upload(features)
+        return Cells(values, columns, len(features), given, weights is not None)
+
+    def _cut_group(self, cells: Cells, n_bins: int) -> Lows:
+        backend, n_rows, width = self._backend, cells.values.n_rows, cells.width
+        short, cumulative = cells.values.data.dtype == np.float32, cells.weights
+        keys = backend.empty(width * n_rows, np.int64)
+        backend.for_each(_write_keys, keys.size, cells, short, keys)
+        if (short or width == 1) and not cells.weighted:
             keys = backend.sort(keys)
         else:
             order = backend.argsort(keys)
             if width > 1 and not short:
-                columns = backend.empty(cells, np.int16)
-                backend.for_each(_write_columns, cells, order, values, width, columns)
+                columns = backend.empty(keys.size, np.int16)
+                backend.for_each(_write_columns, keys.size, order, cells, columns)
                 order = self._take(order, backend.argsort(columns))
             keys = self._take(keys, order)
-            if weighted:
-                in_order = backend.empty(cells, np.int64)
-                backend.for_each(_write_weights, cells, order, values, width, weights, in_order)
-                weights = backend.reduce.cumsum(in_order)
+            if cells.weighted:
+                weights = backend.empty(keys.size, np.int64)
+                backend.for_each(_write_weights, keys.size, order, cells, weights)
+                cumulative = backend.reduce.cumsum(weights)
         if short:
-            backend.for_each(_restore_keys, cells, keys)
-        starts, no_kinds = np.arange(width + 1) * values.n_rows, backend.empty(0, np.uint8)
-        ordered = SortedColumns(backend.upload(starts), keys, weights, weighted, no_kinds, False)
-        return choose(backend, ordered, np.diff(starts), n_bins)
+            backend.for_each(_restore_keys, keys.size, keys)
+        starts, no_kinds = backend.upload(np.arange(width + 1) * n_rows), backend.empty(0, np.uint8)
+        ordered = SortedColumns(starts, keys, cumulative, cells.weighted, no_kinds, False)
+        return choose(backend, ordered, np.full(width, n_rows), n_bins)
 
     def _take(self, items: Array, order: Array) -> Array:
         taken = self._backend.empty(order.size, np.int64)

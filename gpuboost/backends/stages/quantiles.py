@@ -2,7 +2,7 @@
 
 With `m` bins to share out over the weight `L`, a value that weighs at least `L / m` is heavy. It
 takes one bin and leaves both counts, and that repeats until no value is heavy. The other bins
-start at the values found at the ranks `j * L / m` of the remaining weight, except that the first
+start at the keys found at the ranks `j * L / m` of the remaining weight, except that the first
 one after a heavy value starts right behind it. For 4 bins:
 
     values  1 2 3 3 3 3 3 3 4 5 6 7      3 is heavy; ranks 0, 2, 4 of 1 2 4 5 6 7 are 1, 4, 6
@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from gpuboost.layout import Array
 from gpuboost.portable import portable
-from gpuboost.portable.keys import NAN_KEY, key_value
+from gpuboost.portable.keys import NAN_KEY
 
 MISSING_KEY = NAN_KEY
 
@@ -180,6 +180,6 @@ def choose_bins(column: int, columns: SortedColumns, n_bins: int, choice: Choice
             position = _run_stop(columns.keys, previous >> 1, stop)
             if _is_gap(columns, position):
                 columns.kinds[position] = WANTED_GAP
-        choice.lows[slot + place] = key_value(columns.keys[position])
+        choice.lows[slot + place] = columns.keys[position]
         previous = pick
     choice.counts[column] = count
