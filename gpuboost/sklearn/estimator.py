@@ -96,6 +96,17 @@ class Estimator(Settings):
         self.evals_result_ = log
         return self
 
+    def _check_width(self, X: Any) -> None:
+        """Refuse an array of the wrong width in scikit-learn's words. Frames go by name."""
+        schema = self.get_booster()._model.schema
+        shape: Any = getattr(X, "shape", ())
+        by_name = hasattr(X, "columns") and schema.feature_names is not None
+        if len(shape) == 2 and shape[1] != schema.n_features and not by_name:
+            raise ValueError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting "
+                f"{schema.n_features} features as input."
+            )
+
     def _predict(
         self,
         booster: Booster,
@@ -105,14 +116,7 @@ class Estimator(Settings):
         iteration_range: Rounds | None,
         **kind: bool,
     ) -> Any:
-        shape: Any = getattr(X, "shape", ())
-        wanted = booster._model.schema.n_features
-        by_name = hasattr(X, "columns") and booster._model.schema.feature_names is not None
-        if len(shape) == 2 and shape[1] != wanted and not by_name:
-            raise ValueError(
-                f"X has {shape[1]} features, but {type(self).__name__} is expecting {wanted} "
-                "features as input."
-            )
+        self._check_width(X)
         is_set = self.missing is not None and self.missing == self.missing
         if is_set or base_margin is not None or self.unseen_categories != "missing":
             missing = self.missing if is_set else booster._model.missing

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.callback import TrainingCallback
@@ -23,6 +25,8 @@ def read_labels(y: Any) -> Any:
         return y
     y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
     if y.ndim == 2 and y.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected; it is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
         y = y[:, 0]
     if y.dtype.kind == "O" and y.ndim == 1:
         items = y.tolist()

@@ -63,6 +63,7 @@ class GPUBoostRanker(Estimator):
     def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
         """The last `eval_metric`, or else the objective's own metric, on these queries."""
         X, queries = self._with_queries(X, group, qid)
+        self._check_width(X)
         _, custom_metric = take_functions(self._params())
         line = self.get_booster().eval_set([(self._matrix(X, y, **queries), "x")], 0, custom_metric)
         return float(line.rpartition(":")[2])
