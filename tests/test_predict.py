@@ -121,7 +121,8 @@ def test_base_margin_replaces_the_models(backend):
 
 
 @pytest.mark.parametrize(("n_features", "categories"), [(3, {1: 100_000}), (300, {}), (3000, {})])
-def test_huge_codes_and_many_columns(backend, n_features, categories):
+def test_huge_codes_and_many_columns(backend, monkeypatch, n_features, categories):
+    monkeypatch.setattr(predict, "FEWEST_STEPS_PER_COLUMN", 0)
     rng = np.random.default_rng(4)
     model = model_of([random_tree(rng, n_features, 200, categories) for _ in range(6)], n_features)
     rows = random_rows(rng, 260, n_features)
@@ -164,7 +165,7 @@ def test_threads_do_not_change_sparse_margins():
 
 def test_the_kernel_spreads_its_work_and_has_no_bank_conflicts():
     rng = np.random.default_rng(8)
-    model = model_of([random_tree(rng, 28, 60) for _ in range(8)], 28)
+    model = model_of([random_tree(rng, 28, 60) for _ in range(13)], 28)
     with emulated_cuda(count=True) as gpu:
         margins(select_backend("cuda"), model, random_rows(rng, 512, 28))
         counts = gpu.kernels["predict"]

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.cpu.predict import add_one_row
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.predict import RankedForest, walks
+from gpuboost.backends.stages.predict import RankedForest
 from gpuboost.layout import Array, SparseValues, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
 from gpuboost.model.model import Model, Rounds
 from gpuboost.model.packing import Packed, upload_bundle
+from gpuboost.model.walks import n_groups, walks
 from gpuboost.portable import portable
 
 if TYPE_CHECKING:
@@ -26,8 +27,9 @@ if TYPE_CHECKING:
 
 # Below these, ranking the values costs more than it saves.
 FEWEST_RANKED_ROWS = 16
-FEWEST_RANKED_TREES = 3
-WALK_NANOSECONDS = 40
+FEWEST_STEPS_PER_COLUMN = 1
+
+WALK_NANOSECONDS = 100  # For a group of rows in a tree.
 
 
 def margins(
@@ -79,7 +81,7 @@ def add_trees(
             continue
         program = walks(isinstance(values, SparseValues)).add_margins
         arguments = (joined, trees.start, trees.stop, values, margins, first_row, margins.shape[1])
-        backend.for_each(program, values.n_rows, *arguments, cost=WALK_NANOSECONDS * len(trees) + 1)
+        backend.for_each(program, n_groups(values), *arguments, cost=WALK_NANOSECONDS * len(trees))
 
 
 def add_tree(
@@ -90,7 +92,7 @@ def add_tree(
         program = walks(isinstance(values, SparseValues)).add_tree
         part = margins[first_row : first_row + values.n_rows]
         arguments = (tree, float(scale), model.xgboost_rules, values, part)
-        backend.for_each(program, values.n_rows, *arguments, cost=WALK_NANOSECONDS)
+        backend.for_each(program, n_groups(values), *arguments, cost=WALK_NANOSECONDS)
 
 
 def add_linear(
@@ -118,7 +120,7 @@ def leaves(backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | No
             continue
         program = walks(isinstance(values, SparseValues)).find_leaves
         arguments = (joined, trees.start, trees.stop, values, result, first_row)
-        backend.for_each(program, values.n_rows, *arguments, cost=WALK_NANOSECONDS * len(trees) + 1)
+        backend.for_each(program, n_groups(values), *arguments, cost=WALK_NANOSECONDS * len(trees))
     return result
 
 
@@ -159,10 +161,14 @@ def _ranked(
     backend: Backend, packed: Packed, trees: range, dataset: Dataset
 ) -> RankedForest | None:
     """The ranked forest on the back end, if it is the quicker form for this work."""
-    if dataset.num_row() < FEWEST_RANKED_ROWS or len(trees) < FEWEST_RANKED_TREES:
+    if dataset.num_row() < FEWEST_RANKED_ROWS:
         return None
     ranked = packed.ranked
     if ranked is None or not backend.prediction.accepts(len(ranked.features)):
+        return None
+    steps = ranked.trees["depth"][trees.start : trees.stop].sum()
+    dense_columns = 1 if dataset.is_sparse else len(ranked.features)
+    if steps < FEWEST_STEPS_PER_COLUMN * dense_columns:
         return None
     return upload_bundle(backend, ranked)
 

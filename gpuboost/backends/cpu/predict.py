@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 LANES = 8
 BLOCK_ROWS = 128
+LOOK_AHEAD = 16  # Features between the one that is read and the one that is fetched.
 SHALLOW = 8  # Below this depth, a group checks whether all its rows have found their leaves.
 
 
@@ -80,31 +81,44 @@ def _fill_dense(
     forest: RankedForest, values: DenseValues, first: int, count: int, scratch: Any, is_first: bool
 ) -> None:
     """Rank a block column by column. The rows' binary searches advance together."""
-    tile, positions, numbers = scratch
-    n_slots = 2 * len(forest.features)
-    for column in range(len(forest.features)):
-        offset = first * values.row_stride + forest.features[column] * values.column_stride
+    tile, ranks, numbers = scratch
+    data, stride, missing = values.data, values.row_stride, values.missing
+    rounds = forest.xgboost_rules and data.itemsize == 8
+    n_columns = len(forest.features)
+    for column in range(n_columns):
+        offset = first * stride + forest.features[column] * values.column_stride
         for row in range(count):
-            entry = offset + row * values.row_stride
-            numbers[row] = entry_value(values, entry, forest.xgboost_rules)
-        thresholds = forest.thresholds[forest.threshold_starts[column] :]
-        remaining = forest.threshold_starts[column + 1] - forest.threshold_starts[column]
-        if remaining == 0:
+            numbers[row] = data[uint64(offset + row * stride)]
+            prefetch(data, offset + row * stride + LOOK_AHEAD * values.column_stride)
+        for row in range(count):
+            numbers[row] = compared_value(numbers[row], missing, rounds)
+        start, stop = forest.threshold_starts[column], forest.threshold_starts[column + 1]
+        if start == stop:
             for row in range(count):
-                _store(tile, n_slots, row, column, rank_of(forest, column, numbers[row]))
-            continue
-        for row in range(count):
-            positions[row] = 0
-        while remaining > 1:
-            half = np.uint32(remaining >> 1)
-            for row in range(count):
-                is_above = thresholds[positions[row] + half] <= numbers[row]
-                positions[row] += half * np.uint32(is_above)
-            remaining -= half
-        for row in range(count):
-            value = numbers[row]
-            rank = positions[row] + 1 + (thresholds[positions[row]] <= value)
-            _store(tile, n_slots, row, column, rank if value == value else MISSING_RANK)
+                ranks[row] = rank_of(forest, column, numbers[row])
+        else:
+            _search(forest.thresholds[start:stop], numbers[:count], ranks)
+        for group in range((count + LANES - 1) // LANES):
+            cell, lanes = uint64((group * n_columns + column) * 2 * LANES), uint64(group * LANES)
+            for lane in range(uint64(LANES)):
+                rank = ranks[lanes + lane]
+                tile[cell + lane] = rank
+                tile[cell + lane + uint64(LANES)] = 0 if rank == MISSING_RANK else rank
+
+
+@kernel
+def _search(thresholds: Array, numbers: Array, ranks: Array) -> None:
+    for row in range(len(numbers)):
+        ranks[row] = 0
+    remaining = len(thresholds)
+    while remaining > 1:
+        half = np.uint32(remaining >> 1)
+        for row in range(len(numbers)):
+            ranks[row] += half * np.uint32(thresholds[ranks[row] + half] <= numbers[row])
+        remaining -= half
+    for row in range(len(numbers)):
+        rank = ranks[row] + 1 + (thresholds[ranks[row]] <= numbers[row])
+        ranks[row] = rank if numbers[row] == numbers[row] else MISSING_RANK
 
 
 @kernel
@@ -197,7 +211,7 @@ def _predict_rows(
 ) -> None:
     """Write to `leaves`, or add to `margins` if that is empty."""
     tile = np.zeros(2 * len(forest.features) * BLOCK_ROWS, np.uint16)
-    ends = np.empty(BLOCK_ROWS, np.uint32)
+    ends = np.zeros(BLOCK_ROWS, np.uint32)
     scratch = (tile, ends, np.empty(BLOCK_ROWS, np.float64))
     n_trees = len(forest.trees)
     for first in range(start, stop, BLOCK_ROWS):

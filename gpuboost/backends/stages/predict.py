@@ -1,6 +1,6 @@
 """Prediction: the two forms of a forest, and the rules of a split that both back ends share.
 
-A `JoinedForest` holds the trees as they are, and portable programs walk it. A `RankedForest` is the
+A `JoinedForest` holds the trees as they are, and model/walks.py walks it. A `RankedForest` is the
 form for many rows. Each value is first replaced by its rank among its column's thresholds, so a
 node takes 8 bytes and a step compares two small integers, whatever the input's type:
 
@@ -11,14 +11,12 @@ node takes 8 bytes and a step compares two small integers, whatever the input's 
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.layout import LEAF, Array, DenseValues, SparseValues, Tree, Values
+from gpuboost.layout import Array, DenseValues, SparseValues, Values
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import bits_float, float_bits, rint
 
@@ -186,68 +184,3 @@ def in_set(forest: RankedForest, node: int, rank: int) -> bool:
     if rank > forest.nodes[node].rank:
         return rank == MISSING_RANK
     return (forest.sets[forest.set_starts[node] + (rank >> 5)] >> (rank & 31)) & 1 != 0
-
-
-class Walks(NamedTuple):
-    """Portable programs over a row, for one layout of the values."""
-
-    add_margins: Callable[..., None]
-    find_leaves: Callable[..., None]
-    add_tree: Callable[..., None]
-
-
-@functools.cache
-def walks(is_sparse: bool) -> Walks:
-    """The programs that read trees as they are: for few rows, one tree, or very many columns."""
-    read: Any = sparse_value if is_sparse else dense_value
-
-    @portable
-    def descend(
-        nodes: Array, categories: Array, root: int, values: Values, row: int, xgboost_rules: bool
-    ) -> int:
-        node = root
-        while nodes[node].feature != LEAF:
-            value = read(values, row, nodes[node].feature, xgboost_rules)
-            node = child(nodes, categories, node, value)
-        return node
-
-    @portable
-    def add_row_margins(
-        row: int,
-        forest: JoinedForest,
-        start: int,
-        stop: int,
-        values: Values,
-        margins: Array,
-        first_row: int,
-        n_rows: int,
-    ) -> None:
-        for tree in range(start, stop):
-            root = forest.trees[tree].root
-            leaf = descend(forest.nodes, forest.categories, root, values, row, forest.xgboost_rules)
-            cell = forest.trees[tree].output * n_rows + first_row + row
-            margins[cell] = margins[cell] + forest.nodes[leaf].value
-
-    @portable
-    def find_row_leaves(
-        row: int,
-        forest: JoinedForest,
-        start: int,
-        stop: int,
-        values: Values,
-        leaves: Array,
-        first_row: int,
-    ) -> None:
-        for tree in range(start, stop):
-            root = forest.trees[tree].root
-            leaf = descend(forest.nodes, forest.categories, root, values, row, forest.xgboost_rules)
-            leaves[(first_row + row) * (stop - start) + tree - start] = leaf - root
-
-    @portable
-    def add_row_leaf(
-        row: int, tree: Tree, scale: float, xgboost_rules: bool, values: Values, margins: Array
-    ) -> None:
-        leaf = descend(tree.nodes, tree.categories, 0, values, row, xgboost_rules)
-        margins[row] = margins[row] + scale * tree.nodes[leaf].value
-
-    return Walks(add_row_margins, find_row_leaves, add_row_leaf)
