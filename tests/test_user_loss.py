@@ -137,3 +137,10 @@ def test_a_pickled_loss_needs_no_function():
     assert (made.traced, made.config) == (again.traced, again.config)
     assert restored(1.0, 0.5) == local(1.0, 0.5)
     assert copy.deepcopy(local) is local
+
+
+def test_an_exact_fit_under_a_fractional_power_has_finite_derivatives():
+    problem = bind({"objective": gb.loss(lambda y, m: abs(m - y) ** 1.5)}, [0.0, 1.0])
+    np.testing.assert_allclose(
+        derivatives(problem, np.zeros(2)), [[0, -1.5], [0, 0.75]], atol=1e-15
+    )

@@ -72,6 +72,9 @@ class Loss:
         except (TypeError, AttributeError) as error:
             raise TypeError(self._explain(error)) from error
         is_flat = tracing.is_number(hessian, 0)
+        has_roots = any(symbol.operation in ("power", "sqrt") for symbol in tape.symbols.values())
+        if has_roots and isinstance(hessian, tracing.Symbol):  # |r|^1.5 has none at r = 0.
+            hessian = tracing.apply("where", tracing.apply("abs", hessian) < math.inf, hessian, 0.0)
         derivatives = tracing.source("derivatives", [gradient, 1.0 if is_flat else hessian])
         return Traced(tracing.source("value", [value]), derivatives, is_flat)
 
@@ -140,8 +143,7 @@ def _row_derivatives(source: str) -> Derivatives:
     def derivatives(rows: Rows, row: int, margin: float) -> tuple[float, float]:
         # Where the loss curves down, the size of the curvature still gives a step downhill.
         gradient, hessian = traced(rows.labels[row], margin)
-        size = abs(hessian)
-        return gradient, (size if size > LEAST_HESSIAN and size < INFINITE else LEAST_HESSIAN)
+        return gradient, max(abs(hessian), LEAST_HESSIAN)
 
     return derivatives
 
