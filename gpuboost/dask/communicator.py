@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from distributed.protocol import to_serialize
 
 from gpuboost.backends.cuda import nccl
+from gpuboost.dask.channel import Message
 from gpuboost.dask.links import Links, PeerLost
 from gpuboost.dask.packing import add_packed, most_words, pack
 from gpuboost.layout import Array
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Up to this many values, everyone sends everything to everyone: one exchange instead of two.
 SMALL = 4096
+
+_OBJECTS, _END = -1, -2  # Subjects of messages. That of a sum is its number of values.
 
 
 class DaskCommunicator:
@@ -47,10 +49,11 @@ class DaskCommunicator:
         """Wait until no worker needs this one any more."""
         self.check()
         with contextlib.suppress(PeerLost):  # The others close their links as they finish.
-            self._exchange("end", dict.fromkeys(self._peers))
+            self._exchange(_END, dict.fromkeys(self._peers, np.empty(0, np.uint8)))
 
     def allgather(self, item: Any) -> list[Any]:
-        received = self._exchange("objects", dict.fromkeys(self._peers, pickle.dumps(item)))
+        pickled = np.frombuffer(pickle.dumps(item), np.uint8)
+        received = self._exchange(_OBJECTS, dict.fromkeys(self._peers, pickled))
         return [item if r == self.rank else pickle.loads(received[r]) for r in range(self.size)]
 
     def allreduce(self, array: Array) -> None:
@@ -93,23 +96,17 @@ class DaskCommunicator:
         room, packed = self._buffers[0], {}
         for key, values in distinct.items():
             length = pack(values, room)
-            words, room = room[:length], room[length:]
-            packed[key] = words.tobytes() if length <= SMALL else to_serialize(words)
+            packed[key], room = room[:length].view(np.uint8), room[length:]
         received = self._exchange(subject, {p: packed[id(outgoing[p])] for p in self._peers})
-        return {
-            peer: np.frombuffer(bytearray(words), np.int32)
-            if isinstance(words, bytes)
-            else np.require(words, requirements=["A", "W"])
-            for peer, words in received.items()
-        }
+        return {peer: body.view(np.int32) for peer, body in received.items()}
 
-    def _exchange(self, subject: str | int, messages: Mapping[int, Any]) -> dict[int, Any]:
-        if not messages:
+    def _exchange(self, subject: int, bodies: Mapping[int, Array]) -> dict[int, Array]:
+        if not bodies:
             return {}
-        replies = self._links.exchange({p: [subject, body] for p, body in messages.items()})
-        if any(theirs != subject for theirs, _ in replies.values()):
+        replies = self._links.exchange({p: Message(subject, body) for p, body in bodies.items()})
+        if any(reply.subject != subject for reply in replies.values()):
             raise RuntimeError(
                 "The workers fell out of step. A callback that changes parameters or uses the "
                 "model must do the same on every worker."
             )
-        return {peer: body for peer, (_, body) in replies.items()}
+        return {peer: reply.body for peer, reply in replies.items()}

@@ -16,6 +16,8 @@ from distributed import Worker
 from distributed.comm import Comm, connect
 from distributed.core import Status
 
+from gpuboost.dask.channel import Channel, Message
+
 T = TypeVar("T")
 
 OPERATION = "gpuboost_link"
@@ -51,7 +53,7 @@ class Links:
         self.at_end: list[Callable[[], None]] = []  # Called once: on a loss, or else on exit.
         self._worker, self._fit, self._task, self._addresses = worker, fit, task, addresses
         self._loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
-        self._comms: dict[int, Comm] = {}
+        self._channels: dict[int, Channel] = {}
         self._current: asyncio.Task[Any] | None = None
         self._trouble: str | None = None
 
@@ -71,10 +73,10 @@ class Links:
             asyncio.run_coroutine_threadsafe(self._close(failed), self._loop)
         self._end()
 
-    def exchange(self, messages: Mapping[int, Any]) -> dict[int, Any]:
+    def exchange(self, messages: Mapping[int, Message]) -> dict[int, Message]:
         """Send a message to each of these ranks, and return the one that each sent here.
 
-        A buffer in a message may still be in flight afterwards, until the next exchange returns.
+        A body sent may be in flight until the next exchange returns, which overwrites the replies.
         """
         return self._run(lambda: self._exchange(messages))
 
@@ -109,28 +111,28 @@ class Links:
     async def _open(self) -> None:
         for peer in range(self.rank):
             comm = await connect(self._addresses[peer], **self._worker.connection_args)
-            self._comms[peer] = comm
+            self._channels[peer] = Channel(comm)
             await comm.write({"op": OPERATION, "fit": self._fit, "rank": peer, "caller": self.rank})
         for peer in range(self.rank + 1, self.size):
             while (self._fit, self.rank, peer) not in _arrived:
                 await asyncio.sleep(0.005)
-            self._comms[peer] = _arrived[self._fit, self.rank, peer]
+            self._channels[peer] = Channel(_arrived[self._fit, self.rank, peer])
 
-    async def _exchange(self, messages: Mapping[int, Any]) -> dict[int, Any]:
-        for peer, message in messages.items():  # A write only queues its bytes.
-            await self._comms[peer].write(message)
-        return {peer: await self._comms[peer].read() for peer in messages}
+    async def _exchange(self, messages: Mapping[int, Message]) -> dict[int, Message]:
+        for peer, message in messages.items():
+            await self._channels[peer].send(message)
+        return {peer: await self._channels[peer].receive() for peer in messages}
 
     async def _watch(self) -> None:
         """Notice a loss even while the training thread waits for a GPU or for a silent peer."""
         while self._trouble is None:
             await asyncio.sleep(WATCH_SECONDS)
             task = self._worker.state.tasks.get(self._task)
-            gone = [self._addresses[peer] for peer, comm in self._comms.items() if comm.closed()]
+            gone = [peer for peer, channel in self._channels.items() if channel.comm.closed()]
             if task is None or task.state == "cancelled":
                 self._trouble = "the fit was cancelled"
             elif gone:
-                self._trouble = f"the connection to {gone[0]} closed"
+                self._trouble = f"the connection to {self._addresses[gone[0]]} closed"
         threading.Thread(target=self._end, daemon=True).start()
         while True:
             await asyncio.sleep(WATCH_SECONDS)
@@ -138,8 +140,8 @@ class Links:
                 self._current.cancel()
 
     async def _close(self, failed: bool) -> None:
-        for comm in self._comms.values():
+        for channel in self._channels.values():
             if failed:
-                comm.abort()
+                channel.comm.abort()
             else:
-                await comm.close()  # Sends what is still queued.
+                await channel.comm.close()  # Sends what is still queued.
