@@ -32,9 +32,9 @@ def derivatives(problem, margins, round=0):
 
 def leaf_steps(problem, margins, leaves, capacity, output=0):
     backend = problem.backend
-    derivatives(problem, margins)
+    both = backend.upload(derivatives(problem, np.atleast_2d(margins)))
     arrays = backend.upload(np.atleast_2d(margins)), output, backend.upload(leaves.astype(np.int32))
-    return backend.download(problem.leaf_steps(*arrays, capacity))
+    return backend.download(problem.leaf_steps(*arrays, capacity, both[0], both[1]))
 
 
 def differences(loss, margins, step=1e-4):

@@ -194,7 +194,7 @@ class Cox(Problem):
         """Every constant is as good as any other."""
         return np.zeros(1)
 
-    def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
+    def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         backend, line, n_rows = self.backend, self._line, self.n_rows
         shares, squares = (backend.empty(n_rows, np.float64) for _ in range(2))
         hazards, at_risk = self._hazards(margins)

@@ -104,7 +104,7 @@ class Pointwise(Problem):
         weights = self.weights if self.weighted else labels
         return Rows(labels, labels, weights, self.weighted, positive_weight, self.setting(output))
 
-    def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
+    def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         program = _gradient_program(self.derivatives)
         for output in range(self.objective.n_outputs):
             arrays = margins[output], gradients[output], hessians[output]

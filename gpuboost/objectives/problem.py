@@ -62,20 +62,22 @@ class Problem(ABC):
         """The (n_outputs,) margins that give the least loss if every row gets them."""
 
     @abstractmethod
-    def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
-        """The loss's own part of `gradients`."""
-
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         """Write the first and second derivatives of each row's loss, times its weight."""
-        self.differentiate(margins, gradients, hessians, round)
-        self._derivatives = gradients, hessians
 
-    def leaf_steps(self, margins: Array, output: int, leaves: Array, capacity: int) -> Array:
+    def leaf_steps(
+        self,
+        margins: Array,
+        output: int,
+        leaves: Array,
+        capacity: int,
+        gradients: Array,
+        hessians: Array,
+    ) -> Array:
         """Float64 (capacity,): the step that suits the loss itself in each leaf, or NaN if empty.
 
-        `leaves` is int32 (n_rows,), with -1 for rows to leave out. `margins` are those last given
-        to `gradients`, whose results must still be in place: the default is a Newton step on them.
+        `leaves` is int32 (n_rows,), with -1 for rows to leave out. `gradients` and `hessians` are
+        the derivatives at `margins`. The default is a Newton step on them.
         """
-        gradients, hessians = self._derivatives
         rows = gradients[output], hessians[output], leaves
         return newton_steps(self.backend, *rows, capacity, self.params.reg_lambda, self.step_scale)

@@ -160,7 +160,7 @@ class _LambdaMart(Problem):
         """Every constant is as good as any other."""
         return np.zeros(1)
 
-    def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
+    def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         backend, params, n_rows = self.backend, self.params, self.n_rows
         n_queries = self._queries.count
         ranked = self._ranked._replace(rows=self._queries.order(margins))

@@ -59,7 +59,15 @@ class _Robust(Pointwise):
         quantiles = self.quantiles(output, *self.one_leaf(), 1, self.level(output))
         return float(self.backend.download(quantiles)[0])
 
-    def leaf_steps(self, margins: Array, output: int, leaves: Array, capacity: int) -> Array:
+    def leaf_steps(
+        self,
+        margins: Array,
+        output: int,
+        leaves: Array,
+        capacity: int,
+        gradients: Array,
+        hessians: Array,
+    ) -> Array:
         steps = self.quantiles(output, margins[output], leaves, capacity, self.level(output))
         for derivatives in self.refinements:
             sums = self.stepped_sums(derivatives, output, margins[output], leaves, steps)
@@ -121,7 +129,7 @@ class Huber(_Robust):
             return Pointwise.constant(self, output)
         return super().constant(output)
 
-    def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
+    def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         if self.params.huber_alpha is not None:
             _, leaves = self.one_leaf()
             for output in range(self.objective.n_outputs):
@@ -131,7 +139,7 @@ class Huber(_Robust):
                 # A slope of 0, where most rows fit exactly, would end all learning.
                 found = float(self.backend.download(slope)[0])
                 self._slopes[output] = found or self.params.huber_slope
-        super().differentiate(margins, gradients, hessians, round)
+        super().gradients(margins, gradients, hessians, round)
 
 
 @portable

@@ -69,7 +69,7 @@ class Softmax(Problem):
         logarithms = [log(total / whole or LEAST_SHARE) for total in totals.tolist()]
         return np.array(logarithms) - math.fsum(logarithms) / n_classes
 
-    def differentiate(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:
+    def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         tiles, labels = self._tiles, self.targets.labels
         rows = Rows(
             labels, labels, self.weights if self.weighted else labels, self.weighted, 1.0, 0.0

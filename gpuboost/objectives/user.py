@@ -187,5 +187,13 @@ class UserProblem(Pointwise):
             )
         raise_together(backend, message)
 
-    def leaf_steps(self, margins: Array, output: int, leaves: Array, capacity: int) -> Array:
+    def leaf_steps(
+        self,
+        margins: Array,
+        output: int,
+        leaves: Array,
+        capacity: int,
+        gradients: Array,
+        hessians: Array,
+    ) -> Array:
         return self.search(output, margins[output], leaves, capacity)
