@@ -70,7 +70,7 @@ class CustomProblem:
     def __init__(
         self, backend: Backend, rows: Rows, function: CustomObjective, penalty: float
     ) -> None:
-        self._penalty = penalty
+        self.penalty = penalty
         self._backend, self._dataset, self._function = backend, rows.dataset, function
         weights = rows.targets.weights
         self._rows = Counted(
@@ -102,7 +102,7 @@ class CustomProblem:
     ) -> Array:
         """A Newton step for each leaf, since the loss itself is not known."""
         derivatives = gradients[output], hessians[output]
-        return newton_steps(self._backend, *derivatives, leaves, capacity, self._penalty)
+        return newton_steps(self._backend, *derivatives, leaves, capacity, self.penalty)
 
     def check(self) -> None:
         """Raise if a derivative was not finite. This waits for the device."""

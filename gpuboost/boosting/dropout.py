@@ -20,7 +20,7 @@ from gpuboost.layout import LEAF, Array, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.predict import add_trees, base_margins
 from gpuboost.portable import portable
-from gpuboost.portable.random import mix, uniform
+from gpuboost.portable.random import mix
 
 STREAM = 0xDA27  # Keeps these draws apart from those of row and column sampling.
 EXPONENT_STEP = 8  # The grid moves in steps this large, so that it seldom moves.
@@ -91,18 +91,18 @@ class DropoutStep(NewtonStep):
 
     def _choose_rounds(self, round: int) -> list[int]:
         params, forest = self.state.params, self.forest
-        key = mix(mix(params.seed, STREAM), round)
-        if not forest.trees or uniform(key, 0) < params.skip_drop:
+        key = mix(mix(params.seed, STREAM), round) % 2**64
+        draws = (np.random.PCG64(key).random_raw(forest.n_rounds + 2) >> np.uint64(11)) * 2.0**-53
+        if not forest.trees or draws[0] < params.skip_drop:
             return []
         shares = np.ones(forest.n_rounds)
         if params.sample_type == "weighted":
             shares = np.array(forest.weights)[forest.round_starts[:-1]]
         totals = np.cumsum(shares)
         chances = params.rate_drop * len(shares) * shares / totals[-1]
-        draws = np.array([uniform(key, 2 + r) for r in range(len(shares))])
-        chosen = np.flatnonzero(draws < chances).tolist()
+        chosen = np.flatnonzero(draws[2:] < chances).tolist()
         if params.one_drop and not chosen:
-            return [int(np.searchsorted(totals, uniform(key, 1) * totals[-1]))]
+            return [int(np.searchsorted(totals, draws[1] * totals[-1]))]
         return chosen
 
     def _shares(self) -> tuple[float, float]:

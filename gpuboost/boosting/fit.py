@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from gpuboost.boosting.custom import CustomObjective, CustomProblem
@@ -28,6 +28,7 @@ _ADJUSTABLE = frozenset(
     max_cat_to_onehot max_cat_threshold cat_smooth cat_penalty rate_drop skip_drop one_drop
     sample_type normalize_type feature_selector top_k tolerance verbosity given""".split()  # noqa: SIM905
 )
+_READ_BY_LOSSES = frozenset({"reg_lambda", "max_delta_step", "seed"})
 _NAMES = tuple(field.name for field in fields(Params))
 
 
@@ -90,6 +91,11 @@ class Fit:
             for rows in (state.train, *state.held_out):
                 fresh = predict.margins(state.backend, state.model, rows.dataset)
                 state.backend.copy_into(rows.margins, fresh)
+            if isinstance(state.problem, CustomProblem):
+                state.problem.penalty = params.reg_lambda
+            elif changed & _READ_BY_LOSSES:
+                state.model.objective = replace(state.model.objective, params=params)
+                state.problem = state.model.objective.bind(state.backend, state.train.targets)
             self.step = _make_step(state)
 
     def collect(self) -> Model:
