@@ -99,7 +99,8 @@ def _for_each_kernel(program: Any, arguments: tuple[Any, ...]) -> tuple[str, str
     name = f"each_{program.__name__.strip('_')}"
     comma = ", " if arguments else ""
     source.append(
-        f'extern "C" __global__ void __launch_bounds__({_BLOCK})\n'
+        # Without the 1, the compiler spills registers to fit more blocks.
+        f'extern "C" __global__ void __launch_bounds__({_BLOCK}, 1)\n'
         f"{name}(long long count{comma}{spread.parameters}) {{\n"
         f"    const long long index = (long long)blockIdx.x * {_BLOCK} + threadIdx.x;\n"
         f"    if (index < count) {function}(index{comma}{spread.call});\n"
