@@ -110,7 +110,7 @@ def _fill_dense(
 def _search(thresholds: Array, numbers: Array, ranks: Array) -> None:
     for row in range(len(numbers)):
         ranks[row] = 0
-    remaining = len(thresholds)
+    remaining: Any = len(thresholds)
     while remaining > 1:
         half = np.uint32(remaining >> 1)
         for row in range(len(numbers)):
