@@ -31,7 +31,11 @@ __all__ = ["Bins", "make_bins", "refined_cuts"]
 GROUP_BYTES = 2**28  # Of a host matrix that is uploaded a few columns at a time.
 PAGE_BYTES = 2**25
 LEAST_PAGES = 16  # So that copies overlap with most of the kernels.
+
+# What training needs beside the bins, roughly.
 GROWER_ROW_BYTES = 64
+GROWER_BIN_BYTES = 512
+GROWER_MOST_BIN_BYTES = 2**30
 
 
 def make_bins(
@@ -103,8 +107,11 @@ def _bins_fit(
     """Whether the back end can hold the bins, by column and by row. Device input must."""
     if backend.name == "cpu" or not isinstance(values.data, np.ndarray) or values.n_rows == 0:
         return True
-    wide = np.where(n_categories > 0, n_categories + 1, max_bin) > NARROW_BINS
-    needed = values.n_rows * (2 * (values.n_features + 3 * int(wide.sum())) + GROWER_ROW_BYTES)
+    n_bins = np.where(n_categories > 0, n_categories + 1, min(max_bin, values.n_rows + 1))
+    width = int(np.where(n_bins > NARROW_BINS, 4, 2).sum()) + GROWER_ROW_BYTES
+    needed = values.n_rows * width + min(
+        GROWER_BIN_BYTES * int(n_bins.sum()), GROWER_MOST_BIN_BYTES
+    )
     try:
         backend.require_memory(needed + needed // 8, "")
     except MemoryError:
@@ -153,8 +160,8 @@ def _column_groups(backend: Backend, values: DenseValues) -> Iterator[tuple[slic
     for first in range(0, values.n_features, width):
         group = transfer.as_matrix(values)[:, first : first + width]
         data, n_features = backend.upload(group.ravel("C" if by_row else "F")), group.shape[1]
-        strides = (n_features, 1) if by_row else (1, n_rows)
-        on_card = DenseValues(data, n_rows, n_features, *strides, values.missing)
+        down, across = (n_features, 1) if by_row else (1, n_rows)
+        on_card = DenseValues(data, n_rows, n_features, down, across, values.missing)
         yield slice(first, first + n_features), on_card
 
 

@@ -191,7 +191,7 @@ class _Refinement:
 
     def _fetch(self, summaries: dict[int, Summary], thin: bool) -> list[Found]:
         edges, strides = zip(*(each.net(thin) for each in summaries.values()), strict=True)
-        most = 2 * SAMPLES_PER_GAP if thin else None
+        most = 2 * SAMPLES_PER_GAP if thin else np.iinfo(np.int64).max
         expected = np.array([each.wanted_rows.clip(max=most).sum() for each in summaries.values()])
         self.passes += 1
         net = Net(_joined(edges), np.concatenate(strides), self.passes << 32, expected)

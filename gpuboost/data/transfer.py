@@ -36,7 +36,8 @@ def working_bytes(backend: Backend, wanted: int) -> int:
 def upload(backend: Backend, values: Values) -> Values:
     if backend.name == "cpu" or not isinstance(values.data, np.ndarray):
         return values
-    return values._make(backend.upload(x) if isinstance(x, np.ndarray) else x for x in values)
+    parts: list[Any] = [backend.upload(x) if isinstance(x, np.ndarray) else x for x in values]
+    return type(values)(*parts)
 
 
 def upload_in_batches(backend: Backend, values: Values) -> Iterator[tuple[int, Values]]:

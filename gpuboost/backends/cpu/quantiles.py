@@ -53,7 +53,7 @@ class Workspace(NamedTuple):
 
 
 class Rows(NamedTuple):
-    count: int
+    length: int
     keys: Array
     cells: Array
     n_cells: int  # The last is for missing values.
@@ -69,7 +69,7 @@ def _count(rows: Rows, tally: Array, cursors: Array) -> None:
         tally[cell].any = 0
         tally[cell].every = -1
         cursors[cell] = CLOSED
-    for row in range(rows.count):
+    for row in range(rows.length):
         weight = rows.weights[row] if rows.weighted else 1
         if weight > 0:
             key, cell = rows.keys[row], rows.cells[row]
@@ -116,7 +116,7 @@ def _lay_out(
 
 @portable
 def _fetch(rows: Rows, tally: Array, cursors: Array, column: SortedColumns) -> None:
-    for row in range(rows.count):
+    for row in range(rows.length):
         place = cursors[rows.cells[row]]
         if place != CLOSED:
             weight = rows.weights[row] if rows.weighted else 1

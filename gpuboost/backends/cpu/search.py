@@ -15,7 +15,7 @@ from gpuboost.backends.cpu.jit import inline, kernel
 from gpuboost.backends.cpu.sorting import index
 from gpuboost.backends.stages.quantiles import MISSING_KEY
 from gpuboost.layout import Array
-from gpuboost.portable.intrinsics import leading_zeros
+from gpuboost.portable.intrinsics import add_wrapping, leading_zeros
 
 COARSE_BITS = 12  # Where values have both signs, a coarse cell is about one power of two.
 CELLS_PER_KEY = 4
@@ -33,7 +33,8 @@ class Grid(NamedTuple):
 def make_grid(typical: Array) -> Grid:
     """A grid for keys like these, which may come in any order."""
     coarse = np.zeros(1 << COARSE_BITS, np.int64)
-    return Grid(*_fill_grid(typical, coarse), coarse)
+    least, greatest, shift, n_cells = _fill_grid(typical, coarse)
+    return Grid(least, greatest, shift, n_cells, coarse)
 
 
 def most_cells(n_typical: int) -> int:
@@ -47,7 +48,7 @@ def _fill_grid(typical: Array, coarse: Array) -> tuple[int, int, int, int]:
         if key != MISSING_KEY:
             least, greatest = min(least, key - 1), max(greatest, key + 1)
     greatest = max(least, greatest)
-    shift = max(64 - leading_zeros(np.int64(index(greatest) - index(least))) - COARSE_BITS, 0)
+    shift = max(64 - leading_zeros(add_wrapping(greatest, -least)) - COARSE_BITS, 0)
     for key in typical:
         if key != MISSING_KEY:
             coarse[(index(key) - index(least)) >> index(shift)] += CELLS_PER_KEY

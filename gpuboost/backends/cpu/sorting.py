@@ -7,18 +7,18 @@ always settles the order, and repeats on the runs that those digits left in diso
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.cpu.jit import inline, kernel
 from gpuboost.layout import Array
-from gpuboost.portable.intrinsics import leading_zeros
+from gpuboost.portable.intrinsics import add_wrapping, leading_zeros
 
 SHORT_RUN = 48  # Insertion is quicker up to here.
 LONG_RUN = 2048  # From here on, wide digits repay their larger tables.
 DIGITS = 3
-index = np.uint64  # Numba checks a signed index for wrap-around on every use.
+index: Any = np.uint64  # Numba checks a signed index for wrap-around on every use.
 
 
 class Entries(NamedTuple):
@@ -57,9 +57,7 @@ def _sort_leading_digits(entries: Entries, spare: Entries, start: int, stop: int
         return index(least), index(0)
     width = 11 if len(keys) >= LONG_RUN else 7
     unused = 63 - leading_zeros(differing & -differing)
-    shift = max(
-        unused, 64 - leading_zeros(np.int64(index(greatest) - index(least))) - DIGITS * width
-    )
+    shift = max(unused, 64 - leading_zeros(add_wrapping(greatest, -least)) - DIGITS * width)
     base, mask = index(least), index((1 << width) - 1)
     places = np.zeros((DIGITS, 1 << width), np.uint32)
     for place in range(len(keys)):

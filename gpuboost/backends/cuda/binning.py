@@ -184,7 +184,11 @@ class CudaBinning(Binning):
 
     def assign(self, values: DenseValues, cuts: Cuts, page: Page) -> None:
         backend = self._backend
-        tables = cuts.offsets, keys_of(cuts.lows), cuts.is_categorical.view(np.uint8)
+        tables: tuple[Array, ...] = (
+            cuts.offsets,
+            keys_of(cuts.lows),
+            cuts.is_categorical.view(np.uint8),
+        )
         backend.runtime.kernel(_source(values.data.dtype), "assign_bins")(
             -(-values.n_rows // TILE_ROWS) * -(-values.n_features // TILE),
             THREADS,
