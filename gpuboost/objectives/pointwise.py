@@ -86,6 +86,7 @@ class Pointwise(Problem):
 
     derivatives: Derivatives  # Subclasses wrap it in `staticmethod`.
     cost = 3  # Nanoseconds a row.
+    constant_tolerance = 1e-14
 
     @classmethod
     def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
@@ -115,7 +116,7 @@ class Pointwise(Problem):
 
     def constant(self, output: int) -> float:
         """One output's best constant. Losses that know a formula for it override this search."""
-        steps = self.search(output, *self.one_leaf(), 1, tolerance=1e-12)
+        steps = self.search(output, *self.one_leaf(), 1, self.constant_tolerance)
         return float(self.backend.download(steps)[0])
 
     def mean(self, output: int, program: Callable[..., object] = _weighted_label) -> float:

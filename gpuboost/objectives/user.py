@@ -160,6 +160,8 @@ def _flagging_program(derivatives: Derivatives) -> Callable[..., None]:
 
 
 class UserProblem(Pointwise):
+    constant_tolerance = 1e-12  # Below this, the search would chase the formula's rounding.
+
     def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
         super().__init__(objective, backend, targets)
         if objective.traced is None:
