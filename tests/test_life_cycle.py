@@ -66,7 +66,8 @@ def test_each_fit_returns_its_device_memory(no_cycle_collector):
         for _ in range(3):
             kept.append(fit({"device": "cuda"}, dtrain, 1, **arguments))
             live.append(gpu.live_bytes)
-        assert live[2] == live[0] < gpu.peak_bytes / 10
+        assert gpu.peak_bytes > 0
+        assert live == [0, 0, 0]
 
 
 def test_a_booster_does_not_keep_its_training_data(no_cycle_collector):
@@ -79,5 +80,5 @@ def test_a_booster_does_not_keep_its_training_data(no_cycle_collector):
 
 def test_data_too_large_for_the_card_is_explained():
     dtrain = gb.DMatrix(*regression(100_000))
-    with emulated_cuda(memory_bytes=2**20), pytest.raises(MemoryError, match=r"needs.*free.*cpu"):
+    with emulated_cuda(memory_bytes=2**20), pytest.raises(MemoryError, match=r"bytes needed.*bytes free.*cpu"):
         fit({"device": "cuda"}, dtrain)

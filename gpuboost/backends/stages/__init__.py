@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,8 @@ class LazyStages:
 
     def _load(self, module: str, name: str) -> Any:
         home = importlib.import_module(f"gpuboost.backends.{self.kind}.{module}")
-        return getattr(home, self.kind.capitalize() + name)(self)
+        # A copy, since a cycle would keep device memory until the garbage collector next ran.
+        return getattr(home, self.kind.capitalize() + name)(copy.copy(self))
 
     @cached_property
     def reduce(self) -> Reductions:
