@@ -197,7 +197,8 @@ def _sparse_blocks(backend: Backend, values: Values, counts: Array, n_blocks: in
         arrays = (backend.empty(n_entries, kind) for kind in (np.float64, *[np.int32] * 3))
         return Block(n_entries, False, *arrays)
 
-    listed, ordered, blocks = new_entries(), new_entries(), backend.empty(n_entries, np.int32)
+    listed, ordered = new_entries(), new_entries()
+    blocks = backend.empty(n_entries, np.int16 if n_blocks < 2**15 else np.int32)  # Sorts faster.
     _, list_entries = _row_programs(isinstance(values, SparseValues))
     backend.for_each(list_entries, values.n_rows, values, ends, n_blocks, listed, blocks, cost=100)
     order, starts = backend.argsort(blocks), backend.empty(n_blocks + 1, np.int64)
