@@ -292,13 +292,17 @@ class DMatrix(Dataset):
         return self._derived.get(backend if self.on_device else None, "features", schema, convert)
 
     def batches(self, backend: Backend, schema: Schema) -> Iterator[tuple[int, Values]]:
+        values, whole = self.features(backend, schema), self._uploaded(backend, schema)
+        return transfer.upload_in_batches(backend, values) if whole is None else iter([(0, whole)])
+
+    def _uploaded(self, backend: Backend, schema: Schema) -> Values | None:
+        """The features, kept on the back end, if they fit there."""
         values = self.features(backend, schema)
 
         def upload() -> Values | None:
             return transfer.upload(backend, values) if transfer.fits(backend, values) else None
 
-        whole = self._derived.get(backend, "uploaded", schema, upload)
-        return transfer.upload_in_batches(backend, values) if whole is None else iter([(0, whole)])
+        return self._derived.get(backend, "uploaded", schema, upload)
 
     def bins(
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
@@ -307,6 +311,8 @@ class DMatrix(Dataset):
 
         def make() -> Bins:
             values = self.features(backend, schema)
+            if weights is not None:  # They change with each tree, so this will be asked again.
+                values = self._uploaded(backend, schema) or values
             if not isinstance(values, DenseValues):
                 raise TypeError("sparse features are searched as sorted columns, and have no bins")
             counted = self.targets(backend).weights if weights is None else weights

@@ -60,7 +60,7 @@ class PagedDMatrix(Dataset):
         batches: Callable[[], Iterable[Any]],
         cache_dirs: Sequence[Folder] | Folder | None = None,
         *,
-        memory_budget: int = 2**28,
+        memory_budget: int = 2**27,
         page_rows: int | None = None,
         read_ahead: bool = True,
         missing: float | None = None,

@@ -214,8 +214,9 @@ class _Refinement:
 
 def _n_edges(n_rows: int, n_features: int, n_bins: int) -> int:
     """More edges make counting slower and leave less to fetch."""
-    balanced = min(math.isqrt(n_rows * n_bins) // 2, MOST_EDGES // max(n_features, 1))
-    return max(balanced, 2 * n_bins)
+    quickest = math.isqrt(n_rows * n_bins) // 5
+    one_fetch = 2 * n_bins * n_rows * n_features // MOST_FETCHED
+    return max(min(max(quickest, one_fetch), MOST_EDGES // max(n_features, 1)), 2 * n_bins)
 
 
 def _joined(edges: Iterable[Keys]) -> Edges:
