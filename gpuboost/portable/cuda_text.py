@@ -29,9 +29,20 @@ Typed = tuple[str, Type]
 
 _SCALARS = (BOOL, INT, FLOAT)  # Each converts to those after it.
 _SYMBOLS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.BitAnd: "&", ast.BitOr: "|"},
-    **{ast.BitXor: "^", ast.And: "&&", ast.Or: "||", ast.Eq: "==", ast.NotEq: "!="},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.And: "&&",
+    ast.Or: "||",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
 }
 _INTEGER_FORMS: dict[type, str] = {
     ast.FloorDiv: "floor_divide({}, {})",

@@ -155,13 +155,18 @@ class Kernel:
         if 0 in grid:  # CuPy would run one block.
             return
         runtime._use(*arguments)
+        self.allow(shared)
         with runtime._cuda.Device(runtime.device):
-            if shared > function.shared_bytes:
-                with runtime._process.lock:
-                    allowed = max(shared, function.shared_bytes)
-                    function.raw.max_dynamic_shared_size_bytes = allowed
-                    function.shared_bytes = allowed
             function.raw(grid, block, values, shared_mem=shared, stream=runtime._stream)
+
+    def allow(self, shared: int) -> None:
+        """Raise the limit on dynamic shared memory, which is best done before a capture."""
+        runtime, function = self._runtime, self._function
+        if shared > function.shared_bytes:
+            with runtime._process.lock, runtime._cuda.Device(runtime.device):
+                allowed = max(shared, function.shared_bytes)
+                function.raw.max_dynamic_shared_size_bytes = allowed
+                function.shared_bytes = allowed
 
 
 class Graph:
@@ -457,7 +462,7 @@ class Runtime:
         except MemoryError as error:
             raise MemoryError(
                 f"cuda:{self.device} is out of memory: {nbytes:,} bytes needed, "
-                f"{self.free_bytes():,} bytes free"
+                f"{self.free_bytes():,} bytes free. Use device='cpu', fewer rows or more GPUs."
             ) from error
 
     def _refuse_in_capture(self, action: str) -> None:
@@ -466,7 +471,9 @@ class Runtime:
 
     def _use(self, *arguments: object) -> None:
         for array in arguments:
-            if isinstance(array, DeviceArray):
+            if isinstance(array, tuple):
+                self._use(*array)
+            elif isinstance(array, DeviceArray):
                 if array.device != self.device:
                     raise ValueError(f"{array} cannot be used on cuda:{self.device}")
                 if self._captured is not None:

@@ -155,7 +155,14 @@ def _real(dtype: np.dtype[Any]) -> Converter:
 
 
 def _record(argument: object) -> np.ndarray[Any, Any]:
-    """A struct passed by value, which CuPy takes as a host array of one element."""
+    """A struct passed by value, which CuPy takes as a host array of one element.
+
+    A tuple of arrays, integers and floats stands for a struct of pointers, long longs and doubles.
+    """
+    if isinstance(argument, tuple):
+        members = [item.ptr if isinstance(item, DeviceArray) else item for item in argument]
+        kinds = ["f8" if isinstance(member, float) else "i8" for member in members]
+        return np.array([tuple(members)], [(f"m{n}", kind) for n, kind in enumerate(kinds)])
     if not isinstance(argument, np.void | np.ndarray) or argument.dtype.names is None:
         raise TypeError(f"expected a NumPy record, got {type(argument).__name__}")
     if argument.size != 1:

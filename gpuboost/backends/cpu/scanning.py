@@ -1,0 +1,130 @@
+"""The best split of one feature's histogram, on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpuboost.backends.cpu.jit import inline, kernel
+from gpuboost.backends.cpu.primitives import larger, load, store
+from gpuboost.backends.stages import scores
+from gpuboost.backends.stages.scores import NO_SPLIT
+from gpuboost.layout import Array
+from gpuboost.portable.intrinsics import bits_float, float_bits
+
+_NO_SPLIT_BITS = float_bits(NO_SPLIT)
+
+
+@kernel
+def scan_numbers(
+    tree: Any, total: Any, feature: int, sign: int, g: Array, h: Array, merits: Array, best: Any
+) -> None:
+    """`g` and `h` are running sums over the bins, the missing one first."""
+    all_g, all_h, stop = total.g, total.h, len(g) - 1
+    damping, shrinkage, least_h = tree.damping, tree.shrinkage, tree.least_h
+    for default_left in range(2 if g[0] != 0 or h[0] != 0 else 1):
+        less_g, less_h = (0, 0) if default_left else (g[0], h[0])
+        first, highest = 1 - default_left, NO_SPLIT
+        if tree.bounded:
+            for bin in range(first, stop):
+                left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
+                merit = scores.split_score(tree, total, sign, left_g, left_h)
+                store(merits, bin, merit)
+                highest = larger(highest, merit)
+        else:
+            bits = _NO_SPLIT_BITS  # These scores order as their bits do, and that vectorises.
+            for bin in range(first, stop):
+                left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
+                merit = scores.free_score(left_g, left_h, all_g, all_h, damping, shrinkage, least_h)
+                store(merits, bin, merit)
+                bits = larger(bits, float_bits(merit))
+            highest = bits_float(bits)
+        if highest > NO_SPLIT and highest >= best.merit:
+            bin = first
+            while load(merits, bin) != highest:
+                bin += 1
+            order = scores.order_of(feature, bin, default_left)
+            if scores.beats(highest, order, best):
+                scores.record_split(best, highest, 0.0, order, g[bin] - less_g, h[bin] - less_h, 0)
+
+
+@inline
+def _lowest(keys: Array, codes: Array, sign: float, top_keys: Array, top: Array) -> None:
+    """Fill `top` with the codes of the lowest signed keys, in order. Ties go to the lower code."""
+    limit, size = len(top), 0
+    for index in range(len(codes)):
+        key = sign * load(keys, index)
+        if size == limit and not key < load(top_keys, size - 1):
+            continue
+        size = min(size + 1, limit)
+        at = size - 1
+        while at > 0 and key < load(top_keys, at - 1):
+            store(top_keys, at, load(top_keys, at - 1))
+            store(top, at, load(top, at - 1))
+            at -= 1
+        store(top_keys, at, key)
+        store(top, at, load(codes, index))
+
+
+@kernel
+def _try_set(
+    tree: Any,
+    total: Any,
+    feature: int,
+    rank: int,
+    size: int,
+    penalty: float,
+    rest: tuple[int, int],
+    missing: tuple[int, int],
+    best: Any,
+) -> bool:
+    """`rest` is the node less a set of categories, which goes right."""
+    improved = False
+    for default_left in range(2 if missing[0] != 0 or missing[1] != 0 else 1):
+        left_g, left_h = rest if default_left else (rest[0] - missing[0], rest[1] - missing[1])
+        score = scores.split_score(tree, total, 0, left_g, left_h)
+        order = scores.order_of(feature, rank, default_left)
+        if scores.beats(score - penalty, order, best):
+            scores.record_split(best, score, penalty, order, left_g, left_h, size)
+            improved = True
+    return improved
+
+
+@kernel
+def scan_categories(
+    tree: Any,
+    total: Any,
+    feature: int,
+    g: Array,
+    h: Array,
+    n_log_n: Array,
+    keys: Array,
+    codes: Array,
+    best: Any,
+    listed: Array,
+) -> None:
+    """If it improves on `best`, its categories go to `listed`. `keys` and `codes` are scratch."""
+    n_categories, n_present, missing = len(g) - 1, 0, (g[0], h[0])
+    for code in range(n_categories):
+        store(codes, n_present, code)
+        n_present += load(h, code + 1) > 0
+    if n_categories < tree.onehot_below:
+        for code in codes[:n_present]:
+            rest = total.g - g[code + 1], total.h - h[code + 1]
+            if _try_set(tree, total, feature, code + 0, 1, 0.0, rest, missing, best):
+                listed[0] = code
+        return
+    for index in range(n_present):
+        bin = load(codes, index) + 1
+        store(keys, index, scores.category_key(tree, total, load(g, bin), load(h, bin)))
+    top = codes[n_present:][: min(len(listed), n_present)]
+    for end in range(2):
+        _lowest(keys, codes[:n_present], 1.0 - 2.0 * end, keys[n_present:], top)
+        rest, n_listed = (total.g, total.h), 0
+        for size in range(1, len(top) + 1):
+            bin = load(top, size - 1) + 1
+            rest = rest[0] - load(g, bin), rest[1] - load(h, bin)
+            penalty = scores.subset_penalty(tree, n_log_n, size, n_present)
+            if _try_set(tree, total, feature, 2 * size + end, size, penalty, rest, missing, best):
+                n_listed = size
+        for index in range(n_listed):
+            store(listed, index, load(top, index))

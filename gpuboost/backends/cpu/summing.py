@@ -1,0 +1,176 @@
+"""Adding a node's rows to the histograms of one group of features, on the CPU.
+
+A group's cells fit the first-level cache. A cell holds h above g, so one 64-bit add serves both, and
+is moved to the full-width sums before it can overflow. Those are all of a group's g, then its h.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gpuboost.backends.cpu.jit import inline, kernel, prefetch
+from gpuboost.backends.cpu.primitives import load, store
+from gpuboost.backends.cpu.routing import Lists, range_of
+from gpuboost.backends.stages.growing import Gradients
+from gpuboost.backends.stages.rounding import OUTLIER, RUN, whole_row
+from gpuboost.layout import Array, Page
+
+WIDTH = 16  # Bytes in a row of a group.
+STRIDE = 264  # Cells for a feature: not 256, or equal bins would fight for one cache set.
+AHEAD = 16  # Rows to prefetch.
+
+
+class Groups(NamedTuple):
+    """Group i is `order[starts[i]:starts[i + 1]]`. The first `n_by_row` have a row-major copy.
+
+    The others are read from the page's columns; a wide feature is alone in its group.
+    """
+
+    order: Array
+    starts: Array
+    offsets: Array  # Of the bins of each feature in `order`.
+    places: Array  # Of each feature in `order`: see Features.
+    n_by_row: int
+    by_row: Array  # uint8 (n_by_row, n_rows, WIDTH)
+
+
+Source: TypeAlias = tuple[Lists, Page, Groups, Array, Gradients, Array, Array]
+"""The rows, the tree's state and gradients, and scratch: cells that start and end zero, and RUN ints."""
+
+
+@kernel
+def copy_by_row(start: int, stop: int, groups: Groups, page: Page) -> None:
+    for group in range(groups.n_by_row):
+        first, width = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
+        for tile in range(start, stop, 1024):
+            for lane in range(width):
+                source = np.int64(groups.places[first + lane]) * page.n_rows
+                for row in range(tile, min(tile + 1024, stop)):
+                    bin = load(page.narrow, source + row)
+                    store(groups.by_row, (group * page.n_rows + row) * WIDTH + lane, bin)
+
+
+@inline
+def _amount(entry: int) -> int:
+    return np.int64(np.int16(entry)) + (np.int64(np.int16(entry >> 16)) << 32)
+
+
+@inline
+def _add_rows(
+    entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
+) -> int:
+    """`width` is a constant, so the inner loop is unrolled. Outliers are left in `held`."""
+    n_held = 0
+    for at in range(start, stop):
+        prefetch(rows, (load(entries, at + AHEAD) >> 32) * WIDTH)
+        entry = load(entries, at)
+        if entry & 0xFFFF == OUTLIER:
+            store(held, n_held, entry >> 32)
+            n_held += 1
+            continue
+        amount, first = _amount(entry), (entry >> 32) * WIDTH
+        for lane in range(width):
+            cell = lane * STRIDE + load(rows, first + lane)
+            store(cells, cell, load(cells, cell) + amount)
+    return n_held
+
+
+@kernel
+def _add_by_row(
+    entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
+) -> int:
+    if width > 14:
+        return _add_rows(entries, start, stop, rows, cells, held, 16)
+    if width > 12:
+        return _add_rows(entries, start, stop, rows, cells, held, 14)
+    if width > 10:
+        return _add_rows(entries, start, stop, rows, cells, held, 12)
+    if width > 8:
+        return _add_rows(entries, start, stop, rows, cells, held, 10)
+    if width > 6:
+        return _add_rows(entries, start, stop, rows, cells, held, 8)
+    if width > 3:
+        return _add_rows(entries, start, stop, rows, cells, held, 6)
+    return _add_rows(entries, start, stop, rows, cells, held, 3)
+
+
+@inline
+def _add_by_column(
+    entries: Array, start: int, stop: int, column: Array, cells: Array, held: Array
+) -> int:
+    n_held = 0
+    for at in range(start, stop):
+        entry = load(entries, at)
+        if entry & 0xFFFF == OUTLIER:
+            store(held, n_held, entry >> 32)
+            n_held += 1
+            continue
+        cell = load(column, entry >> 32)
+        store(cells, cell, load(cells, cell) + _amount(entry))
+    return n_held
+
+
+@kernel
+def _spill(cells: Array, offsets: Array, sums: Array) -> None:
+    """Move the cells to the sums."""
+    span = offsets[-1] - offsets[0]
+    for lane in range(len(offsets) - 1):
+        first = offsets[lane] - offsets[0]
+        for bin in range(offsets[lane + 1] - offsets[lane]):
+            cell = load(cells, lane * STRIDE + bin)
+            g = np.int64(np.int32(cell))
+            store(cells, lane * STRIDE + bin, 0)
+            store(sums, first + bin, load(sums, first + bin) + g)
+            store(sums, span + first + bin, load(sums, span + first + bin) + ((cell - g) >> 32))
+
+
+@kernel
+def add_node(
+    source: Source, node: int, first_shard: int, end_shard: int, group: int, sums: Array
+) -> None:
+    """Overwrite `sums` with those of some shards' rows."""
+    lists, page, groups, state, gradients, cells, held = source
+    first, width = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
+    offsets, n_rows = groups.offsets[first : first + width + 1], page.n_rows
+    span, place, entries = offsets[-1] - offsets[0], np.int64(groups.places[first]), lists.entries
+    rows = groups.by_row[group * n_rows * WIDTH :]
+    for index in range(2 * span):
+        store(sums, index, 0)
+    room = RUN
+    for shard in range(first_shard, end_shard):
+        start, end = range_of(lists, node, shard)
+        while start < end:
+            stop, n_held = min(end, start + room), 0
+            if group < groups.n_by_row:
+                n_held = _add_by_row(entries, start, stop, rows, cells, held, width)
+            elif place < 0:
+                n_held = _add_by_column(
+                    entries, start, stop, page.wide[~place * n_rows :], cells, held
+                )
+            else:
+                for lane in range(width):
+                    column = page.narrow[(place + lane) * n_rows :]
+                    n_held = _add_by_column(
+                        entries, start, stop, column, cells[lane * STRIDE :], held
+                    )
+            for row in held[:n_held]:
+                g, h = whole_row(state, gradients, page.first_row + row)
+                for lane in range(width):
+                    if group < groups.n_by_row:
+                        bin = load(rows, np.int64(row) * WIDTH + lane)
+                    elif place < 0:
+                        bin = load(page.wide, ~place * n_rows + row)
+                    else:
+                        bin = load(page.narrow, (place + lane) * n_rows + row)
+                    at = load(offsets, lane) - offsets[0] + bin
+                    store(sums, at, load(sums, at) + g)
+                    store(sums, span + at, load(sums, span + at) + h)
+            room, start = room - (stop - start), stop
+            if room == 0:
+                _spill(cells, offsets, sums)
+                room = RUN
+    _spill(cells, offsets, sums)
+    for lane in range(width, WIDTH if group < groups.n_by_row else 0):  # What the padding added.
+        store(cells, lane * STRIDE, 0)

@@ -1,0 +1,103 @@
+"""Leaf weights and split scores, in the units of the rounded gradients.
+
+With T the soft threshold by alpha, a node's weight is -T(G) / (H + lambda) and its score is
+T(G)^2 / (H + lambda). A split's score is its children's together; its gain, that less the parent's.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gpuboost.backends.stages.growing import Features, Growth
+from gpuboost.layout import Array
+from gpuboost.portable import portable
+
+NO_SPLIT = -math.inf
+
+
+@portable
+def weight_of(tree: Any, g: int, h: int, lower: float, upper: float) -> float:
+    pull = max(abs(float(g)) - tree.shrinkage, 0.0)
+    weight = (pull if g < 0 else -pull) / (float(h) + tree.damping) if h > 0 else 0.0
+    return min(max(weight, lower), upper)
+
+
+@portable
+def score_at(tree: Any, g: int, h: int, weight: float) -> float:
+    """Twice the fall in the loss that a weight brings. It need not be the best weight."""
+    curve = (float(h) + tree.damping) * weight * weight
+    return -(2.0 * (float(g) * weight + tree.shrinkage * abs(weight)) + curve)
+
+
+@portable
+def free_score(
+    left_g: int, left_h: int, g: int, h: int, damping: float, shrinkage: float, least_h: int
+) -> float:
+    """A split's score where no weight is clipped. One division serves both children."""
+    left = max(abs(float(left_g)) - shrinkage, 0.0)
+    right = max(abs(float(g - left_g)) - shrinkage, 0.0)
+    left_curve, right_curve = float(left_h) + damping, float(h - left_h) + damping
+    if min(left_h, h - left_h) < least_h:
+        return NO_SPLIT
+    return (left * left * right_curve + right * right * left_curve) / (left_curve * right_curve)
+
+
+@portable
+def split_score(tree: Any, total: Any, sign: int, left_g: int, left_h: int) -> float:
+    """The score of splitting a node with this TOTALS record, on a feature with this constraint."""
+    g, h = total.g, total.h
+    if tree.bounded == 0:
+        return free_score(left_g, left_h, g, h, tree.damping, tree.shrinkage, tree.least_h)
+    left = weight_of(tree, left_g, left_h, total.lower, total.upper)
+    right = weight_of(tree, g - left_g, h - left_h, total.lower, total.upper)
+    if min(left_h, h - left_h) < tree.least_h or float(sign) * (right - left) < 0.0:
+        return NO_SPLIT
+    return score_at(tree, left_g, left_h, left) + score_at(tree, g - left_g, h - left_h, right)
+
+
+@portable
+def order_of(feature: int, bin: int, default_left: int) -> int:
+    """Ties in merit go to the lowest feature, then the lowest bin, then missing values right."""
+    return (feature << 32) | (bin << 1) | default_left
+
+
+@portable
+def beats(merit: float, order: int, best: Any) -> bool:
+    """Whether a split is better than the SPLIT record `best`."""
+    if merit != best.merit:
+        return merit > best.merit
+    return merit > NO_SPLIT and order < order_of(best.feature, best.bin, best.default_left)
+
+
+@portable
+def record_split(
+    split: Any, score: float, penalty: float, order: int, left_g: int, left_h: int, size: int
+) -> None:
+    split.merit, split.score, split.threshold = score - penalty, score, 0.0
+    split.feature, split.bin, split.default_left = order >> 32, (order >> 1) & 0x7FFFFFFF, order & 1
+    split.left_g, split.left_h, split.n_categories = left_g, left_h, size
+
+
+@portable
+def may_split(growth: Growth, features: Features, node: int, feature: int) -> bool:
+    tree = growth.state[0]
+    if node < 0 or growth.totals[node].h >> 1 < tree.least_h:
+        return False
+    return features.allowed[(node - tree.first_fresh) * features.allowed_stride + feature]
+
+
+@portable
+def category_key(tree: Any, total: Any, g: int, h: int) -> float:
+    """What categories are sorted by: how far one pulls from its node, shrunk if it is rare."""
+    expected = float(total.g) / float(total.h) * float(h)
+    return (float(g) - expected) / (float(h) + tree.smoothing)
+
+
+@portable
+def subset_penalty(tree: Any, n_log_n: Array, size: int, n_present: int) -> float:
+    """About the score that the best subset of this size would get from noise alone.
+
+    That is the noise of one split times the logarithm of the number of such subsets.
+    """
+    return tree.noise * (n_log_n[n_present] - n_log_n[size] - n_log_n[n_present - size])
