@@ -25,15 +25,18 @@ def history(booster):
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize(("depth", "eta"), [(1, 1.0), (2, 0.5)])
-def test_reproduces_scikit_learn_round_by_round(n_classes, depth, eta):
+@pytest.mark.parametrize(("depth", "eta", "rounds"), [(1, 1.0, 200), (2, 0.5, 40)])
+def test_reproduces_scikit_learn_round_by_round(n_classes, depth, eta, rounds):
     features, labels = few_values(n_classes)
     weights = np.random.default_rng(1).uniform(0.5, 2, len(labels))
     peer = AdaBoostClassifier(
-        DecisionTreeClassifier(max_depth=depth), n_estimators=25, learning_rate=eta, random_state=0
+        DecisionTreeClassifier(max_depth=depth),
+        n_estimators=rounds,
+        learning_rate=eta,
+        random_state=0,
     ).fit(features, labels, weights)
     dtrain = gb.DMatrix(features, labels, weight=weights)
-    booster = fit(settings(n_classes, max_depth=depth, eta=eta), dtrain, 25)
+    booster = fit(settings(n_classes, max_depth=depth, eta=eta), dtrain, rounds)
     errors, votes = history(booster)
     np.testing.assert_allclose(errors, peer.estimator_errors_, rtol=1e-9)
     np.testing.assert_allclose(votes, peer.estimator_weights_, rtol=1e-9)
@@ -99,14 +102,29 @@ def awkward(n_rows=300):
     return frame, labels, random.integers(0, 30, n_rows)
 
 
-def test_errors_are_those_of_the_saved_trees():
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_errors_are_those_of_the_saved_trees(n_classes):
     frame, labels, weights = awkward(900)
-    booster = fit(settings(3), gb.DMatrix(frame, labels, weight=weights), 8)
+    labels = np.minimum(labels, n_classes - 1)
+    booster = fit(settings(n_classes), gb.DMatrix(frame, labels, weight=weights), 8)
     assert {"hint", "wide", "a"} <= set(booster.get_score())
     for stage, error, vote in zip(booster, *history(booster), strict=True):
-        wrong = stage.predict(frame).argmax(axis=1) != labels
+        scores = stage.predict(frame)
+        wrong = (scores > 0.5 if n_classes == 2 else scores.argmax(axis=1)) != labels
         assert error == pytest.approx(np.average(wrong, weights=weights))
         weights = weights * np.exp(vote * wrong)
+
+
+def test_two_classes_keep_monotone_constraints():
+    features, labels = classification()
+    grid = np.outer(np.linspace(-3, 3, 60), [0, 1, 0, 0, 0])
+    free, held = (
+        np.diff(
+            fit(settings(2, monotone_constraints=[0, sign]), (features, labels), 20).predict(grid)
+        )
+        for sign in (0, 1)
+    )
+    assert free.min() < 0 <= held.min() < held.max()
 
 
 def test_rows_of_weight_zero_count_nowhere():

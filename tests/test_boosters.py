@@ -1,11 +1,15 @@
 """Newton, first-order and dropout boosting, and what all boosters share."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import xgboost
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
 
 import gpuboost as gb
+from gpuboost.training import train_together
+from tests.objective_cases import on_workers
 from tests.problems import assert_same_on_cuda, classification, fit, log_loss, regression, rmse
 
 SAMPLED = {"subsample": 0.7, "colsample_bynode": 0.7, "seed": 3}
@@ -51,6 +55,21 @@ def test_resuming_gives_the_bytes_of_an_unbroken_run(params, tmp_path):
 def test_same_bytes_on_cuda(cuda, params):
     evals = [(data_for(params, 60, seed=1), "valid")]
     assert_same_on_cuda(params | {"max_depth": 2}, data_for(params, 150), evals=evals)
+
+
+@every_booster
+def test_same_bytes_on_workers(params):
+    dtrain = data_for(params)
+
+    def work(backend, rows):
+        part = dtrain.slice(rows)
+        numbered = dataclasses.replace(part.targets(backend), row_numbers=np.array(rows))
+        part.targets = lambda backend: numbered
+        evals = {"evals": [(part, "all")], "early_stopping_rounds": 9, "verbose_eval": False}
+        return train_together(backend, params | {"max_depth": 3}, part, 4, **evals).save_raw()
+
+    [alone] = on_workers(work, [range(300)])
+    assert on_workers(work, [range(0, 300, 2), range(1, 300, 2)]) == [alone, alone]
 
 
 @every_booster

@@ -7,7 +7,7 @@ round and never carried over, so a saved model holds all the state and small wei
 from __future__ import annotations
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gpuboost.portable import portable
 from gpuboost.portable.elementary import INFINITE, exp, log
 from gpuboost.portable.intrinsics import atomic_min
 from gpuboost.portable.keys import key_value, ordered_key
+from gpuboost.tree.classes import ClassGrower, unsupported
 from gpuboost.tree.grower import Grower
 
 # What a vote of 1 adds to the margin of the class voted for. One margin serves two classes.
@@ -141,16 +142,29 @@ class AdaBoostStep(Step):
         self.hessians = self._weights = backend.empty((1, n_rows), np.float64)
         self._least = backend.empty(1, np.int64)
         self._total = backend.empty(1, np.float64)
-        data = backend, state.params, train.dataset, model.schema, train.targets
-        self._grower: Any
-        if self._n_classes == 2:  # Least squares on labels of -1 and 1 picks Gini's splits.
-            self._grower = Grower(*data, self.gradients, self.hessians)
-        else:
-            from gpuboost.tree.classes import ClassGrower
-
-            self._grower = ClassGrower(*data, self._ballot.classes, self._weights, self._n_classes)
+        self._grower = self._make_grower()
         for series in ("error", "vote"):
             model.history.setdefault(series, [])
+
+    def _make_grower(self) -> Grower | ClassGrower:
+        """Class histograms keep weights to about 50 bits, so they break near-ties correctly.
+
+        For two classes, least squares on labels of -1 and 1 is Gini's criterion too. That lets the
+        regression grower supply what they lack: its options, midpoints and sets of categories.
+        """
+        state, params, schema = self.state, self.state.params, self.state.model.schema
+        data = state.backend, params, state.train.dataset, schema, state.train.targets
+        lacking = unsupported(params, schema)
+        if self._n_classes == 2 and (
+            lacking or schema.categorical or params.tree_method == "exact"
+        ):
+            return Grower(*data, self.gradients, self.hessians)
+        if lacking:
+            raise ValueError(
+                f"booster='adaboost' cannot use {lacking[0]} with more than two classes. "
+                "Leave it out."
+            )
+        return ClassGrower(*data, self._ballot.classes, self._weights, self._n_classes)
 
     def _read_rows(self) -> Ballot:
         backend, model, train = self.state.backend, self.state.model, self.state.train

@@ -50,7 +50,7 @@ class FeatureChoice:
         if fraction == 1 or not among.any():
             return among
         chances = self._weights * among
-        count = min(max(1, int(fraction * among.sum())), np.count_nonzero(chances))
+        count = min(max(1, int(fraction * among.sum() + 1e-9)), int(np.count_nonzero(chances)))
         sample = np.zeros_like(among)
         sample[self._random.choice(len(among), count, False, chances / chances.sum())] = True
         return sample

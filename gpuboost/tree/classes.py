@@ -1,4 +1,4 @@
-"""Grows the classification trees of SAMME, whose leaves each name one of several classes.
+"""Grows the classification trees of AdaBoost, whose leaves each name a class.
 
 Two sums for each bin cannot tell three classes apart, so this grower keeps one for each class.
 These trees are shallow. Rows stay on the back end, and the host reads each level's splits.
@@ -74,7 +74,6 @@ class ClassGrower:
         weights: Array,
         n_classes: int,
     ) -> None:
-        _check_supported(params, schema)
         self._backend, self._params, self._n_classes = backend, params, n_classes
         self._dataset, self._schema, self._n_rows = dataset, schema, targets.n_rows
         self._features = FeatureChoice(params, schema, dataset.feature_weights)
@@ -207,8 +206,9 @@ def _row_numbers(backend: Backend, targets: Targets, unused: Array) -> Array:
     return backend.reduce.cumsum(marks)
 
 
-def _check_supported(params: Params, schema: Schema) -> None:
-    meaningless = {
+def unsupported(params: Params, schema: Schema) -> list[str]:
+    """The options that are set and that a ClassGrower would not honour."""
+    options = {
         "lambda": params.reg_lambda,
         "alpha": params.reg_alpha,
         "max_delta_step": params.max_delta_step,
@@ -216,8 +216,4 @@ def _check_supported(params: Params, schema: Schema) -> None:
         "sampling_method='gradient_based'": params.sampling_method != "uniform",
         "grow_policy='lossguide'": params.grow_policy == "lossguide" and params.max_leaves,
     }
-    for name, is_set in meaningless.items():
-        if is_set:
-            raise ValueError(
-                f"booster='adaboost' cannot use {name} with more than two classes. Leave it out."
-            )
+    return [name for name, is_set in options.items() if is_set]
