@@ -107,7 +107,11 @@ def train_together(
 
     if backend is None:
         backend = select_backend(device_for(params, dtrain), params.nthread)
-    fit = Fit(backend, params, dtrain, evals=evals, model=earlier, obj=obj, schema=schema)
+    try:
+        fit = Fit(backend, params, dtrain, evals=evals, model=earlier, obj=obj, schema=schema)
+    except KeyboardInterrupt as interrupt:
+        interrupt.booster = None  # type: ignore[attr-defined]
+        raise
     params = fit.state.params
     booster = Booster._from_model(LiveModel(fit), params)
     metrics = custom_metric, obj is not None
