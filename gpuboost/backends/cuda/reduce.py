@@ -33,7 +33,7 @@ def _reduce_source(stage: Program, width: int, arguments: tuple[Any, ...], bound
         source.file("reduce.cu")
         parameters, call = (f", {bound.parameters}", f", {bound.call}") if arguments else ("", "")
         source.append(
-            'extern "C" __global__ void __launch_bounds__(THREADS)\n'
+            'extern "C" __global__ void __launch_bounds__(THREADS, 1)\n'
             f"reduce(long long count, int n_limbs, int copies, long long* sums{parameters}) {{\n"
             "    extern __shared__ unsigned cells[];\n"
             "    const auto terms_of = [&](long long index, double* terms) {\n"
