@@ -14,7 +14,7 @@ import numpy as np
 
 import gpuboost as gb
 
-N_ROWS = 400
+N_ROWS = 2000
 Workload = Callable[[str], bytes]
 
 

@@ -1,0 +1,123 @@
+"""What NVIDIA's compiler makes of every kernel, and what the emulator counts when they run."""
+
+import collections
+import functools
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpuboost as gb
+from bench import kernel_costs
+from bench.workloads import N_ROWS, WORKLOADS
+from tests.cuda_toolchain import ARCHITECTURES, compile_cuda
+from tests.emulator import emulated_cuda
+
+KERNELS = Path(__file__).parent.parent / "kernels"
+SEARCHING = "each_choose_bins"  # A thread makes a feature's max_bin binary searches.
+
+Recording = collections.namedtuple("Recording", "sources counts errors")
+
+
+@functools.cache
+def recorded():
+    """Every source that the workloads compile, their counts by kernel, and their errors."""
+    counts, errors = {}, {}
+    with emulated_cuda() as gpu:
+        for name, workload in WORKLOADS.items():
+            gpu.reset()
+            try:
+                workload("cuda")
+                counts[name] = gpu.kernels
+            except Exception as error:  # One test reports it, and the others still tell.
+                errors[name] = error
+        return Recording(sorted(gpu.sources), counts, errors)
+
+
+def compiled(architecture):
+    return [
+        kernel
+        for source in recorded().sources
+        for kernel in compile_cuda(source, architecture).values()
+    ]
+
+
+def test_every_workload_runs():
+    assert recorded().errors == {}
+
+
+def test_the_workloads_compile_every_kernel_file():
+    sources = recorded().sources
+    unused = [
+        path.name
+        for path in KERNELS.glob("*.cu*")
+        if not any(path.read_text().strip() in source for source in sources)
+    ]
+    assert not unused, "add a run to bench/workloads.py that reaches these"
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_no_kernel_spills(architecture):
+    assert [kernel for kernel in compiled(architecture) if kernel.spill_bytes] == []
+
+
+def test_no_kernel_has_a_compare_and_swap_loop():
+    """On the oldest architecture, which has the fewest native atomics."""
+    swapping = [
+        kernel.name
+        for source in recorded().sources
+        if re.search(r"atomic", source.replace((KERNELS / "common.cuh").read_text(), ""))
+        for kernel in compile_cuda(source, ARCHITECTURES[0]).values()
+        if kernel.sass.matching(kernel_costs.COMPARE_AND_SWAP)
+    ]
+    assert swapping == []
+
+
+def test_the_pattern_finds_a_compare_and_swap_loop():
+    source = """extern "C" __global__ void add(double* out) {
+        __shared__ double total;
+        atomicAdd(&total, out[threadIdx.x]);
+        __syncthreads();
+        out[0] = total;
+    }"""
+    for architecture in ARCHITECTURES:
+        assert compile_cuda(source, architecture)["add"].sass.matching(
+            kernel_costs.COMPARE_AND_SWAP
+        )
+
+
+def test_no_kernel_is_a_serial_loop():
+    """A thread that touches memory once for each row has a twentieth of its launch at most."""
+    serial = {
+        (workload, name): (
+            counts.busiest_thread_accesses // counts.launches,
+            counts.busiest_thread_share,
+        )
+        for workload, kernels in recorded().counts.items()
+        for name, counts in kernels.items()
+        if counts.busiest_thread_accesses >= N_ROWS * counts.launches
+        and counts.busiest_thread_share > 0.05
+        and name != SEARCHING
+    }
+    assert serial == {}
+
+
+def test_choosing_bins_searches_the_rows_and_does_not_walk_them():
+    def accesses(n_rows):
+        values = np.random.default_rng(0).normal(size=(n_rows, 1))
+        with emulated_cuda() as gpu:
+            gb.train({"device": "cuda", "max_depth": 1}, gb.DMatrix(values, values[:, 0]), 1)
+            return gpu.kernels[SEARCHING].busiest_thread_accesses
+
+    assert accesses(16 * N_ROWS) < 2 * accesses(N_ROWS)
+
+
+def test_a_round_meets_its_targets():
+    assert [target for target in kernel_costs.targets() if not target.met] == []
+
+
+def test_the_cost_table_accounts_for_all_traffic(capsys):
+    kernel_costs.report_kernels(kernel_costs.Report(), kernel_costs.ROWS, 28)
+    shares = re.findall(r"\| (\d+\.\d)% \|", capsys.readouterr().out)
+    assert sum(map(float, shares)) == pytest.approx(100, abs=1)
