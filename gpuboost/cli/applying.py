@@ -133,7 +133,7 @@ def export(args: Namespace, stack: contextlib.ExitStack) -> None:
     elif args.output is None:
         raise ValueError(f"--format {args.format} needs --output FILE")
     else:
-        booster.save_model(args.output, format=args.format)
+        booster.save_model(args.output, format=args.format, category_names=args.category_names)
     if args.json:
         print(as_json({"model": args.output, "format": args.format}))
     note(f"Wrote {args.output} ({args.format}).")

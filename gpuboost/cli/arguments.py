@@ -124,6 +124,9 @@ def _build() -> argparse.ArgumentParser:
     export.add_argument("model", metavar="MODEL", help="a gpuboost or XGBoost model file")
     formats = ("xgboost", "gpuboost", "text", "table")
     export.add_argument("--format", choices=formats, default="xgboost", help="default: xgboost")
+    export.add_argument(
+        "--category-names", action="store_true", help="XGBoost reads them, but Treelite refuses"
+    )
 
     for writer in (cv, predict, explain, export):
         writer.add_argument("-o", "--output", metavar="FILE", help="instead of standard output")
