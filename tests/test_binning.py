@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gpuboost.backends import select_backend
 from gpuboost.backends.cpu.sorting import Entries, new_entries, sort_entries
@@ -36,6 +38,17 @@ def test_cuts_and_bins_follow_the_reference(backend, dtype, n_rows, max_bin, wei
         np.testing.assert_array_equal(lows_of(bins.cuts, feature), lows)
         expected = np.where(np.isnan(column), 0, np.searchsorted(lows, column, "right"))
         np.testing.assert_array_equal(matrix[:, feature], expected)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.tuples(st.floats(), st.sampled_from([0, 1, 1, 2, 7, 1000])), max_size=60),
+    st.integers(2, 12),
+)
+def test_any_floats_and_weights_follow_the_reference(rows, max_bin):
+    column, weights = np.array(rows).reshape(-1, 2).T
+    cuts = binned(select_backend("cpu"), column.reshape(-1, 1).copy(), weights, max_bin).cuts
+    np.testing.assert_array_equal(lows_of(cuts, 0), reference_lows(column, weights, max_bin - 1))
 
 
 def test_threads_row_order_and_rows_of_weight_zero_change_nothing():

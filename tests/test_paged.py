@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 
 import gpuboost as gb
+from bench import paged as paged_benchmark
 from gpuboost.backends import select_backend
 from gpuboost.data import batches as batches_module
 from gpuboost.data.page_files import PageFiles
@@ -271,3 +272,19 @@ X, Y = numbers(8)
 def test_bad_arguments_are_named(batches, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(gb.PagedDMatrix(batches, **options))
+
+
+def test_many_columns_and_outlying_gradients_give_the_same_model(tmp_path):
+    features = np.random.default_rng(4).normal(size=(3000, 19))
+    labels = features[:, 5] * features[:, 18] + 1e7 * (np.arange(3000) % 1000 == 0)
+    paged = gb.PagedDMatrix(pairs(features, labels), tmp_path, page_rows=700)
+    assert fit(paged).save_raw() == fit(gb.DMatrix(features, labels)).save_raw()
+
+
+def test_the_benchmark_runs(tmp_path, capsys):
+    sizes = ["--rows=3000", "--large-rows=3000", "--rounds=1", "--large-rounds=1", "--repeats=1"]
+    small = ["--features=8", "--depth=2", "--threads=1"]
+    paged_benchmark.main([*sizes, *small, f"--folder={tmp_path}"])
+    printed = capsys.readouterr().out
+    assert "byte for byte" in printed and "Peak memory" in printed
+    assert not list(tmp_path.iterdir())

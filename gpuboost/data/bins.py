@@ -74,7 +74,7 @@ def make_bins(
         return _stream_from_host(backend, values, cuts)
     groups = _column_groups(backend, values)
     pages = [bin_page(backend, group, _some_cuts(cuts, features)) for features, group in groups]
-    return _side_by_side(backend, cuts, pages)
+    return side_by_side(backend, cuts, pages)
 
 
 def refined_cuts(
@@ -131,7 +131,7 @@ def _bin_columns(
         for features, group in _column_groups(backend, values)
     ]
     cuts, pages = zip(*parts, strict=True)
-    return _side_by_side(backend, join_cuts(cuts), pages)
+    return side_by_side(backend, join_cuts(cuts), pages)
 
 
 def _stream_from_host(backend: Backend, values: DenseValues, cuts: Cuts) -> Bins:
@@ -172,7 +172,7 @@ def _some_cuts(cuts: Cuts, features: slice) -> Cuts:
     return Cuts(offsets - offsets[0], lows, cuts.is_categorical[features])
 
 
-def _side_by_side(backend: Backend, cuts: Cuts, pages: Any) -> Bins:
+def side_by_side(backend: Backend, cuts: Cuts, pages: Any) -> Bins:
     if len(pages) == 1:
         return ResidentBins(cuts, pages[0])
     whole = empty_page(backend, cuts, pages[0].n_rows)

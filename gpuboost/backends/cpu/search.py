@@ -20,6 +20,7 @@ from gpuboost.portable.intrinsics import add_wrapping, leading_zeros
 COARSE_BITS = 12  # Where values have both signs, a coarse cell is about one power of two.
 CELLS_PER_KEY = 4
 SHIFT_BITS = 6
+WIDEST_MARGIN = 2**50  # No key plus this overflows.
 
 
 class Grid(NamedTuple):
@@ -41,17 +42,30 @@ def most_cells(n_typical: int) -> int:
     return (1 << COARSE_BITS) + 2 * CELLS_PER_KEY * n_typical + 1
 
 
+@inline
+def _range_within(keys: Array, below: int, above: int) -> tuple[int, int]:
+    """The least and the greatest key strictly between two others. They cross if there is none."""
+    least, greatest = above, below
+    for key in keys:
+        if below < key < above:
+            least, greatest = min(least, key), max(greatest, key)
+    return least, greatest
+
+
 @kernel
 def _fill_grid(typical: Array, coarse: Array) -> tuple[int, int, int, int]:
-    least, greatest = MISSING_KEY - 1, -MISSING_KEY
-    for key in typical:
-        if key != MISSING_KEY:
-            least, greatest = min(least, key - 1), max(greatest, key + 1)
-    greatest = max(least, greatest)
+    least, greatest = _range_within(typical, -MISSING_KEY, MISSING_KEY)
+    # A stand-in such as -999 would crowd the rest into one cell, so extremes only get an end cell.
+    low, high = _range_within(typical, least, greatest)
+    if least < low <= high < greatest:
+        margin = min((high >> 5) - (low >> 5), WIDEST_MARGIN) + 1
+        least, greatest = max(least, low - margin), min(greatest, high + margin)
+    least, greatest = (least - 1, greatest + 1) if least <= greatest else (0, 0)
     shift = max(64 - leading_zeros(add_wrapping(greatest, -least)) - COARSE_BITS, 0)
     for key in typical:
         if key != MISSING_KEY:
-            coarse[(index(key) - index(least)) >> index(shift)] += CELLS_PER_KEY
+            distance = index(min(max(key, least), greatest)) - index(least)
+            coarse[distance >> index(shift)] += CELLS_PER_KEY
     n_cells, was_empty = 0, False
     for cell in range(len(coarse)):
         is_empty = coarse[cell] == 0

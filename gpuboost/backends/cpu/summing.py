@@ -98,7 +98,14 @@ def _add_by_row(
 
 @inline
 def _add_by_column(
-    entries: Array, start: int, stop: int, column: Array, cells: Array, held: Array
+    entries: Array,
+    start: int,
+    stop: int,
+    columns: Array,
+    n_rows: int,
+    cells: Array,
+    held: Array,
+    width: int,
 ) -> int:
     n_held = 0
     for at in range(start, stop):
@@ -107,8 +114,10 @@ def _add_by_column(
             store(held, n_held, entry >> 32)
             n_held += 1
             continue
-        cell = load(column, entry >> 32)
-        store(cells, cell, load(cells, cell) + _amount(entry))
+        amount = _amount(entry)
+        for lane in range(width):
+            cell = lane * STRIDE + load(columns, lane * n_rows + (entry >> 32))
+            store(cells, cell, load(cells, cell) + amount)
     return n_held
 
 
@@ -146,15 +155,18 @@ def add_node(
             if group < groups.n_by_row:
                 n_held = _add_by_row(entries, start, stop, rows, cells, held, width)
             elif place < 0:
-                n_held = _add_by_column(
-                    entries, start, stop, page.wide[~place * n_rows :], cells, held
-                )
+                column = page.wide[~place * n_rows :]
+                n_held = _add_by_column(entries, start, stop, column, 0, cells, held, 1)
             else:
-                for lane in range(width):
-                    column = page.narrow[(place + lane) * n_rows :]
-                    n_held = _add_by_column(
-                        entries, start, stop, column, cells[lane * STRIDE :], held
-                    )
+                lane = 0
+                while lane < width:  # Several columns at a time share the work on each entry.
+                    rest, own = page.narrow[(place + lane) * n_rows :], cells[lane * STRIDE :]
+                    if width - lane >= 6:
+                        n_held = _add_by_column(entries, start, stop, rest, n_rows, own, held, 6)
+                        lane += 6
+                    else:
+                        n_held = _add_by_column(entries, start, stop, rest, n_rows, own, held, 1)
+                        lane += 1
             for row in held[:n_held]:
                 g, h = whole_row(state, gradients, page.first_row + row)
                 for lane in range(width):
