@@ -213,14 +213,14 @@ def scaling(session: Session, shape: Shape, recipe: Recipe, target: str) -> None
         {str(n): functools.partial(library.fit, data, data.train.head(n), recipe) for n in sizes}
     ).values()
     for n_rows, own in zip(sizes, (small, large), strict=True):
-        peaks, least = own.host_bytes, max([1, *small.host_bytes])
+        peaks, least = own.host_bytes, max(1, statistics.median(small.host_bytes or [0]))
         cells = {
             "Work": f"{shape._replace(n_rows=n_rows)}, {recipe}",
             "Time": duration(own.median),
             "Runs": len(own.seconds),
             "Time ratio": f"{own.median / small.median:.1f}",
             "Peak memory": megabytes(peaks),
-            "Memory ratio": f"{max(peaks) / least:.1f}" if peaks else "",
+            "Memory ratio": f"{statistics.median(peaks) / least:.1f}" if peaks else "",
             "Target": target if own is large else "",
         }
         session.report.row(cells, rows=n_rows, seconds=own.seconds, host_bytes=peaks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -47,4 +48,4 @@ def duration(seconds: float) -> str:
 
 
 def megabytes(peaks: list[int]) -> str:
-    return f"{max(peaks) / 1e6:,.0f} MB" if peaks else ""
+    return f"{statistics.median(peaks) / 1e6:,.0f} MB" if peaks else ""

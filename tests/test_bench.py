@@ -1,0 +1,85 @@
+"""The benchmarks run at toy sizes, and the check for real cards is rehearsed on the emulator."""
+
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from bench import cases, gpu_check
+from bench.__main__ import main
+from bench.data import Data, Rows, held_out_loss
+from bench.measure import take_turns
+from bench.workloads import WORKLOADS
+from tests.emulator import emulated_cuda
+
+
+def test_every_race_runs(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=200), "c": pd.Categorical([*"abcd"] * 50)})
+    frame = frame.assign(target=frame.x > 0, is_test=frame.index >= 150)
+    frame.to_parquet(tmp_path / "made_up.parquet")
+    (tmp_path / "datasets.json").write_text('{"made_up": {"task": "binary"}}')
+    names = [name for name in cases.CPU if name != "start-up"]  # That one compiles everything.
+    options = ["--toy", "--repeats=2", "--threads=1", f"--data={tmp_path}"]
+    assert main([*names, *options, f"--json={tmp_path / 'out.json'}"]) == 0
+    records = json.loads((tmp_path / "out.json").read_text())
+    ours = [record for record in records if record.get("speed") and "work" in record]
+    assert len(ours) == len(names) - 2  # The real tables and the scaling have their own rows.
+    assert all(len(record["seconds"]) == 2 for record in ours)
+    [real] = [record for record in records if record.get("set") == "made_up"]
+    assert set(real["losses"]) == {"gpuboost", "XGBoost", "LightGBM"}
+
+
+def test_losses_agree_with_scikit_learn():
+    random = np.random.default_rng(0)
+    labels, scores = random.integers(0, 3, 60), random.uniform(0.1, 0.9, 60)
+    shares = random.dirichlet([1, 1, 1], 60)
+
+    def loss(task, labels, predictions):
+        rows = Rows(None, labels, np.arange(60) // 20)
+        return pytest.approx(held_out_loss(Data(task, rows, rows), predictions))
+
+    assert loss("binary", labels > 0, scores) == metrics.log_loss(labels > 0, scores)
+    assert loss("multiclass", labels, shares) == metrics.log_loss(labels, shares)
+    assert loss("regression", labels, scores) == metrics.root_mean_squared_error(labels, scores)
+    assert loss("count", labels, scores) == metrics.mean_poisson_deviance(labels, scores)
+    ndcg = metrics.ndcg_score(2 ** labels.reshape(3, 20) - 1, scores.reshape(3, 20), k=10)
+    assert loss("ranking", labels, scores) == 1 - ndcg
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_rivals_take_turns_and_have_their_own_peaks():
+    order = []
+
+    def rival(megabytes):
+        return lambda: order.append(np.ones(megabytes * 10**6, np.uint8).size // 10**6)
+
+    runs = take_turns({"large": rival(200), "small": rival(50)}, repeats=2, patience=np.inf)
+    assert order == [200, 50, 200, 50]
+    assert max(runs["large"].host_bytes) == pytest.approx(200e6, rel=0.2)
+    assert max(runs["small"].host_bytes) == pytest.approx(50e6, rel=0.2)
+
+
+def test_a_workload_gives_the_same_bytes(cuda):
+    assert WORKLOADS["squared"]("cuda") == WORKLOADS["squared"]("cpu")
+
+
+def test_the_gpu_check_is_rehearsed(tmp_path):
+    with emulated_cuda():  # Skips where there is no g++.
+        stages = [stage for stage in gpu_check.STAGES if stage not in gpu_check.SANITIZERS[1:]]
+    status = gpu_check.main([*stages, "--rehearse", "--out", str(tmp_path)])
+    assert status == 0, (tmp_path / "report.md").read_text()
+    assert list(json.loads((tmp_path / "summary.json").read_text())["stages"]) == stages
+    assert "1 passed" in (tmp_path / "logs/tests.log").read_text()
+    assert "histogram" in (tmp_path / "kernel-times.json").read_text()
+    assert sum("work" in row for row in json.loads((tmp_path / "race.json").read_text())) == 5
+    assert sum(limit for limit, _ in gpu_check.PHASES) < 8 * 60
+
+
+def test_a_stage_that_hangs_is_stopped(tmp_path, monkeypatch):
+    hang = [sys.executable, "-c", "import signal; signal.pause()"]
+    monkeypatch.setattr(gpu_check, "_command", lambda *_: hang)
+    assert gpu_check._stage("race", 0.1, tmp_path, rehearse=False)["status"] == "out of time"
