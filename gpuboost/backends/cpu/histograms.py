@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuboost.backends.cpu import phases, team
 from gpuboost.backends.cpu.jit import flatten
-from gpuboost.backends.cpu.routing import Lists, route_streamed
-from gpuboost.backends.cpu.summing import AHEAD, STRIDE, WIDTH, Groups, copy_by_row
+from gpuboost.backends.cpu.routing import AHEAD, Lists, route_streamed
+from gpuboost.backends.cpu.summing import STRIDE, WIDTH, Groups, copy_by_row
 from gpuboost.backends.stages.growing import SPLIT, HistogramWork
 from gpuboost.backends.stages.rounding import RUN
 from gpuboost.layout import NARROW_BINS, Page

@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import inline, kernel
+from gpuboost.backends.cpu.jit import inline, kernel, prefetch
 from gpuboost.backends.cpu.primitives import load, store
 from gpuboost.backends.stages.growing import Features, Growth
 from gpuboost.backends.stages.nodes import child_of
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Page
+
+AHEAD = 24  # Entries to prefetch for. `entries` is that much longer than its lists.
 
 
 class Lists(NamedTuple):
@@ -68,6 +70,7 @@ def _split_by_bin(
     """Subtracting a `shift` of 1 wraps the missing bin around to the far right."""
     back, limit = front + stop - start - 1, np.uint64(last - shift)
     for at in range(start, stop):
+        prefetch(column, load(entries, at + AHEAD) >> 32)
         entry = load(entries, at)
         right = np.int64(np.uint64(load(column, entry >> 32) - shift) > limit)
         store(entries, front, entry)
@@ -82,6 +85,7 @@ def _split_by_table(
 ) -> int:
     back = front + stop - start - 1
     for at in range(start, stop):
+        prefetch(column, load(entries, at + AHEAD) >> 32)
         entry = load(entries, at)
         right = load(sides, load(column, entry >> 32))
         store(entries, front, entry)
@@ -147,7 +151,7 @@ def route_streamed(
     cursors: Array,
     shard: int,
 ) -> None:
-    """For a page that will not stay: move its rows in `leaves`, and list the fresh nodes' afresh."""
+    """For a page that will not stay: move its rows in `leaves`, and list the fresh nodes'."""
     tree, first = growth.state[0], page.first_row
     start, stop = shard_rows(lists, page, shard)
     first_fresh, n_fresh = tree.first_fresh, 2 * tree.n_pairs

@@ -1,25 +1,27 @@
 """Adding a node's rows to the histograms of one group of features, on the CPU.
 
-A group's cells fit the first-level cache. A cell holds h above g, so one 64-bit add serves both, and
-is moved to the full-width sums before it can overflow. Those are all of a group's g, then its h.
+A group's cells fit the first-level cache. A cell holds h above g, so one 64-bit add serves both,
+and moves to the full-width sums before it can overflow. Those are all of a group's g, then its h.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+import sys
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from gpuboost.backends.cpu.jit import inline, kernel, prefetch
-from gpuboost.backends.cpu.primitives import load, store
-from gpuboost.backends.cpu.routing import Lists, range_of
+from gpuboost.backends.cpu.primitives import INT, address, load, primitive, store
+from gpuboost.backends.cpu.routing import AHEAD, Lists, range_of
 from gpuboost.backends.stages.growing import Gradients
 from gpuboost.backends.stages.rounding import OUTLIER, RUN, whole_row
 from gpuboost.layout import Array, Page
 
 WIDTH = 16  # Bytes in a row of a group.
 STRIDE = 264  # Cells for a feature: not 256, or equal bins would fight for one cache set.
-AHEAD = 16  # Rows to prefetch.
 
 
 class Groups(NamedTuple):
@@ -37,7 +39,7 @@ class Groups(NamedTuple):
 
 
 Source: TypeAlias = tuple[Lists, Page, Groups, Array, Gradients, Array, Array]
-"""The rows, the tree's state and gradients, and scratch: cells that start and end zero, and RUN ints."""
+"""The rows, state and gradients; then scratch: cells that start and end zero, and RUN ints."""
 
 
 @kernel
@@ -57,11 +59,38 @@ def _amount(entry: int) -> int:
     return np.int64(np.int16(entry)) + (np.int64(np.int16(entry >> 16)) << 32)
 
 
+@primitive(lambda cells, rows, first, amount, width: types.none(cells, rows, INT, INT, INT))
+def _add_to_lanes(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
+    """Add to each lane's cell for the bin `rows[first + lane]`, for an even `width` of lanes.
+
+    Spelled out for LLVM, which would unroll only half of such a loop, and load each byte alone.
+    """
+    cells, rows, first, amount, width = values
+    number, done = width.type, builder.append_basic_block()
+    cells = address(context, builder, signature.args[0], cells, number(0))
+    words = address(context, builder, signature.args[1], rows, first)
+    words = builder.bitcast(words, ir.IntType(32).as_pointer())
+    for lane in range(WIDTH):
+        if lane % 2 == 0:
+            more = builder.append_basic_block()
+            builder.cbranch(builder.icmp_signed(">", width, number(lane)), more, done)
+            builder.position_at_end(more)
+        if lane % 4 == 0:
+            word = builder.zext(builder.load(builder.gep(words, [number(lane // 4)])), number)
+        byte = lane % 4 if sys.byteorder == "little" else 3 - lane % 4
+        bin = builder.and_(builder.lshr(word, number(8 * byte)), number(255))
+        cell = builder.gep(cells, [builder.add(bin, number(lane * STRIDE))])
+        builder.store(builder.add(builder.load(cell), amount), cell)
+    builder.branch(done)
+    builder.position_at_end(done)
+    return context.get_dummy_value()
+
+
 @inline
 def _add_rows(
     entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
 ) -> int:
-    """`width` is a constant, so the inner loop is unrolled. Outliers are left in `held`."""
+    """Outliers are left in `held`. Gives their number."""
     n_held = 0
     for at in range(start, stop):
         prefetch(rows, (load(entries, at + AHEAD) >> 32) * WIDTH)
@@ -70,10 +99,7 @@ def _add_rows(
             store(held, n_held, entry >> 32)
             n_held += 1
             continue
-        amount, first = _amount(entry), (entry >> 32) * WIDTH
-        for lane in range(width):
-            cell = lane * STRIDE + load(rows, first + lane)
-            store(cells, cell, load(cells, cell) + amount)
+        _add_to_lanes(cells, rows, (entry >> 32) * WIDTH, _amount(entry), width)
     return n_held
 
 
@@ -81,19 +107,12 @@ def _add_rows(
 def _add_by_row(
     entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
 ) -> int:
+    """The common widths get loops of their own, in which the width is a constant."""
     if width > 14:
         return _add_rows(entries, start, stop, rows, cells, held, 16)
     if width > 12:
         return _add_rows(entries, start, stop, rows, cells, held, 14)
-    if width > 10:
-        return _add_rows(entries, start, stop, rows, cells, held, 12)
-    if width > 8:
-        return _add_rows(entries, start, stop, rows, cells, held, 10)
-    if width > 6:
-        return _add_rows(entries, start, stop, rows, cells, held, 8)
-    if width > 3:
-        return _add_rows(entries, start, stop, rows, cells, held, 6)
-    return _add_rows(entries, start, stop, rows, cells, held, 3)
+    return _add_rows(entries, start, stop, rows, cells, held, width)
 
 
 @inline
