@@ -80,5 +80,8 @@ def test_a_booster_does_not_keep_its_training_data(no_cycle_collector):
 
 def test_data_too_large_for_the_card_is_explained():
     dtrain = gb.DMatrix(*regression(100_000))
-    with emulated_cuda(memory_bytes=2**20), pytest.raises(MemoryError, match=r"bytes needed.*bytes free.*cpu"):
+    with (
+        emulated_cuda(memory_bytes=2**20),
+        pytest.raises(MemoryError, match=r"bytes needed.*bytes free.*cpu"),
+    ):
         fit({"device": "cuda"}, dtrain)

@@ -59,7 +59,10 @@ class Fit:
         self.n_rounds = self.first_round = model.n_rounds
 
         def rows(dataset: Dataset) -> Rows:
-            return Rows(dataset, dataset.targets(backend), predict.margins(backend, model, dataset))
+            # Before the first tree, the training set's raw features need not be read or uploaded.
+            is_blank = dataset is dtrain and model.n_rounds == 0 and model.booster != "gblinear"
+            margins = predict.base_margins if is_blank else predict.margins
+            return Rows(dataset, dataset.targets(backend), margins(backend, model, dataset))
 
         distinct = {id(dataset): dataset for dataset in (dtrain, *named.values())}
         by_identity = {identity: rows(dataset) for identity, dataset in distinct.items()}

@@ -49,3 +49,10 @@ class ArrayTable(Table):
 
     def take(self, rows: NDArray[np.int64]) -> Table:
         return ArrayTable(self._array[rows], self.names, self.types)
+
+    def is_converted_on_host(self, request: Request) -> bool:
+        as_it_is = self._array.dtype in (np.float32, np.float64) and self._array.flags.forc
+        return bool(request.recoded) or not (as_it_is and request.in_order)
+
+    def select(self, columns: Sequence[int]) -> Table:
+        return ArrayTable(self._array[:, columns])

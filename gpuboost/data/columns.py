@@ -57,6 +57,12 @@ class ColumnTable(Table):
         ]
         return ColumnTable(columns, len(rows), self.names, self.types)
 
+    def is_converted_on_host(self, request: Request) -> bool:
+        return True
+
+    def select(self, columns: Sequence[int]) -> Table:
+        return ColumnTable([self._columns[column] for column in columns], self.n_rows)
+
 
 def column_levels(column: Column, weights: Any) -> Sequence[Category]:
     """The distinct present values among the rows of positive weight."""

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.data import transfer
 from gpuboost.data.device_arrays import DeviceTable
 from gpuboost.data.device_rows import backend_of, borrow_floats, converted, device_name
 from gpuboost.data.schema import Category
 from gpuboost.data.sparse import DAMAGED, canonical, check_sparse_shape
 from gpuboost.data.table import Request, Table, stored_missing
-from gpuboost.layout import Array, SparseValues, Values
+from gpuboost.layout import Array, DenseValues, SparseValues, Values
 from gpuboost.portable import portable
 
 
@@ -48,6 +49,15 @@ def copy_row(place: int, source: SparseValues, rows: Array, out: SparseValues) -
     for entry in range(out.indptr[place], out.indptr[place + 1]):
         out.data[entry] = source.data[entry + shift]
         out.indices[entry] = source.indices[entry + shift]
+
+
+def as_dense(backend: Backend, values: SparseValues) -> DenseValues:
+    """Sparse features, from the host or the back end, with their zeros filled in."""
+    n_rows, n_features, cost = values.n_rows, values.n_features, 1 + values.n_features // 2
+    data = backend.zeros(n_rows * n_features, values.data.dtype)
+    stored = transfer.upload(backend, values)
+    backend.for_each(spread_row, n_rows, stored, 0, n_features, data, cost=cost)
+    return DenseValues(data, n_rows, n_features, 1, n_rows, values.missing)
 
 
 class DeviceSparseTable(Table):

@@ -283,11 +283,13 @@ class DMatrix(Dataset):
     def targets(self, backend: Backend) -> Targets:
         return self._derived.get(backend, "targets", None, lambda: self._rows.targets(backend))
 
+    def _request(self, schema: Schema) -> Request:
+        columns = match_columns(self._names, self.num_col(), schema)
+        return Request(schema, columns, self.missing, self._refuse_unseen)
+
     def features(self, backend: Backend, schema: Schema) -> Values:
         def convert() -> Values:
-            columns = match_columns(self._names, self.num_col(), schema)
-            request = Request(schema, columns, self.missing, self._refuse_unseen)
-            return self._table.values(backend, request)
+            return self._table.values(backend, self._request(schema))
 
         return self._derived.get(backend if self.on_device else None, "features", schema, convert)
 
@@ -307,15 +309,20 @@ class DMatrix(Dataset):
     def bins(
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
     ) -> Bins:
+        from gpuboost.data import table_bins
         from gpuboost.data.bins import make_bins
+        from gpuboost.data.device_sparse import as_dense
 
         def make() -> Bins:
+            counted = self.targets(backend).weights if weights is None else weights
+            request = self._request(schema)
+            if weights is None and table_bins.saves_memory(backend, self._table, request):
+                return table_bins.bin_by_groups(backend, self._table, request, counted, max_bin)
             values = self.features(backend, schema)
             if weights is not None:  # They change with each tree, so this will be asked again.
                 values = self._uploaded(backend, schema) or values
             if not isinstance(values, DenseValues):
-                raise TypeError("sparse features are searched as sorted columns, and have no bins")
-            counted = self.targets(backend).weights if weights is None else weights
+                values = as_dense(backend, values)
             return make_bins(backend, values, schema.n_categories, counted, max_bin)
 
         if weights is not None or backend.comm.size > 1 or backend.name != "cpu":

@@ -34,6 +34,14 @@ class Request:
         """The features for which plain numbers must be turned into codes."""
         return self.schema.categorical if self.schema.coding == "values" else {}
 
+    def part(self, features: range) -> Request:
+        """The request for a run of the features, from a table of their columns alone."""
+        schema, categories = self.schema, self.schema.categorical
+        names = [schema.name(f) for f in features]
+        kept = {f - features.start: categories[f] for f in features if f in categories}
+        narrow = Schema.of(len(features), names, None, kept, schema.coding)
+        return Request(narrow, range(len(features)), self.missing, self.refuse_unseen)
+
     def numeric_categories(self, feature: int) -> NDArray[np.float64]:
         """A feature's categories, for matching a column of numbers against them."""
         categories = self.schema.categorical[feature]
@@ -77,6 +85,14 @@ class Table(ABC):
     @abstractmethod
     def take(self, rows: NDArray[np.int64]) -> Table:
         """A table of these rows."""
+
+    def is_converted_on_host(self, request: Request) -> bool:
+        """Whether `values` would make a dense host copy. Such a table has `select`."""
+        return False
+
+    def select(self, columns: Sequence[int]) -> Table:
+        """A table of these columns, without their names and types."""
+        raise NotImplementedError
 
 
 def check_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

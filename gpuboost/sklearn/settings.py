@@ -123,20 +123,26 @@ class Settings(BaseEstimator):
         self.validate_parameters = validate_parameters
         self._kwargs = kwargs
 
-    @classmethod
-    def _get_param_names(cls) -> list[str]:
-        """The named arguments of this class's constructor and of those it inherits from."""
-        return sorted(cls._defaults())
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A constructor that passes `**kwargs` on shows the arguments it inherits.
 
-    @classmethod
-    def _defaults(cls) -> dict[str, Any]:
-        return {
-            name: parameter.default
-            for owner in reversed(cls.__mro__)
-            if issubclass(owner, Settings) and "__init__" in vars(owner)
-            for name, parameter in inspect.signature(owner.__init__).parameters.items()
-            if name != "self" and parameter.kind is not parameter.VAR_KEYWORD
-        }
+        scikit-learn learns an estimator's arguments and their defaults from that signature.
+        """
+        super().__init_subclass__(**options)
+        if "__init__" not in vars(cls):
+            return
+        signature = inspect.signature(cls.__init__)
+        *own, last = signature.parameters.values()
+        if last.kind is last.VAR_KEYWORD:
+            parent = inspect.signature(super(cls, cls).__init__)  # type: ignore[arg-type]
+            inherited = [
+                parameter
+                for name, parameter in parent.parameters.items()
+                if parameter.kind is last.KEYWORD_ONLY and name not in signature.parameters
+            ]
+            vars(cls)["__init__"].__signature__ = signature.replace(
+                parameters=[*own, *inherited, last]
+            )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Every argument, those passed as `**kwargs` included."""
@@ -169,4 +175,9 @@ class Settings(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An argument that is newer than the pickle takes its default."""
-        super().__setstate__(self._defaults() | state)
+        defaults = {
+            name: parameter.default
+            for name, parameter in inspect.signature(type(self).__init__).parameters.items()
+            if parameter.default is not parameter.empty
+        }
+        super().__setstate__(defaults | state)
