@@ -59,7 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
         n_workers=counts[-1],
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
         memory_limit=0,
     )
     with cluster, Client(cluster) as client:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -44,8 +43,10 @@ def check_collection(name: str, data: Any) -> Any:
 
 def partitions_of(collection: Any) -> list[Any]:
     """A `dask.delayed` for each run of rows."""
-    delayed = collection.to_delayed()
-    return delayed if isinstance(delayed, list) else delayed.ravel().tolist()
+    if hasattr(collection, "divisions"):
+        return collection.to_delayed()
+    # An optimised graph would no longer keep a persisted array's partitions alive.
+    return collection.to_delayed(optimize_graph=False).ravel().tolist()
 
 
 class DaskDMatrix:
@@ -180,13 +181,11 @@ def _map(client: Client, function: Any, parts: list[Future]) -> list[Future]:
 
 def _compute(client: Client, collections: dict[str, Any]) -> dict[str, list[Future]]:
     """Each collection's partitions, computed together so that shared steps run once."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Computing mixed collections")  # Frames and arrays.
-        persisted = dask.persist(*collections.values(), scheduler=client)
-    return {
-        name: client.compute(partitions_of(c))
-        for name, c in zip(collections, persisted, strict=True)
-    }
+    persisted: dict[str, Any] = {}
+    for frames in (True, False):  # Given both kinds at once, Dask returns them in another order.
+        group = {n: c for n, c in collections.items() if hasattr(c, "divisions") == frames}
+        persisted.update(zip(group, dask.persist(*group.values(), scheduler=client), strict=True))
+    return {name: client.compute(partitions_of(persisted[name])) for name in collections}
 
 
 def _recut(

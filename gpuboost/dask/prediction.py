@@ -116,7 +116,7 @@ def map_rows(client: Client, predictor: Predictor, model: Any, data: Any, base_m
     """The lazy results of `predictor`. One trial on no rows finds their shape, and any mistake."""
     if base_margin is not None and isinstance(data, DaskDMatrix):
         raise TypeError("Give base_margin to the DaskDMatrix, or pass a Dask array or DataFrame.")
-    source = data if hasattr(data, "iloc") else None
+    source: Any = data if hasattr(data, "iloc") else None
     if base_margin is not None:
         data = DaskDMatrix(client, data, base_margin=base_margin)
     lengths: list[Any]
@@ -132,11 +132,15 @@ def map_rows(client: Client, predictor: Predictor, model: Any, data: Any, base_m
 
     model = dask.delayed(model, traverse=False)
     sample = client.compute(dask.delayed(predictor)(model, empty, None)).result()
+    fits_frame = source is not None and sample.ndim <= 2 and isinstance(sample, np.ndarray)
+    if fits_frame and base_margin is None:
+        meta = _with_index(sample, data._meta)
+        return data.map_partitions(_predict_frame, predictor, model, meta=meta)
     results = [dask.delayed(predictor)(model, *pair) for pair in zip(parts, margins, strict=True)]
-    if source is not None and sample.ndim <= 2 and isinstance(sample, np.ndarray):
+    if fits_frame:
         return importlib.import_module("dask.dataframe").from_delayed(
             [dask.delayed(_with_index)(*pair) for pair in zip(results, parts, strict=True)],
-            meta=_with_index(sample, source._meta),
+            meta=_with_index(sample, empty),
             divisions=source.divisions if source.known_divisions else None,
             verify_meta=False,
         )
@@ -145,6 +149,10 @@ def map_rows(client: Client, predictor: Predictor, model: Any, data: Any, base_m
         for result, length in zip(results, lengths, strict=True)
     ]
     return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def _predict_frame(frame: Any, predictor: Predictor, model: Any) -> Any:
+    return _with_index(predictor(model, frame, None), frame)
 
 
 def _with_index(values: Any, frame: Any) -> Any:
