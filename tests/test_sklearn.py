@@ -102,6 +102,8 @@ def test_several_labels_and_several_targets():
     [
         ({}, {"y": Y}, "Unknown label type: continuous.*GPUBoostRegressor"),
         ({}, {"y": [*WORDS[:-1], None]}, "y is missing in row 299"),
+        ({}, {"y": [*WORDS[:-1], np.nan]}, "y is missing in row 299"),
+        ({}, {"y": [*WORDS[:-1], 1]}, "y mixes strings"),
         ({}, {"y": np.where(Y > 0, 1, np.nan)}, f"nan in row {np.argmax(Y <= 0)}"),
         ({}, {"eval_set": [(X[:2], ["low", "huge"])]}, "label 'huge' in row 1"),
         ({}, {"eval_set": (X, WORDS)}, "list of pairs"),
@@ -173,6 +175,14 @@ def test_functions_in_scikit_learns_form():
     assert_allclose(log["mae"], 2 * np.array(log["mean_pinball_loss"]))
 
 
+def test_early_stopping_maximises_scikit_learns_scores():
+    from sklearn.metrics import r2_score
+
+    model = gb.GPUBoostRegressor(**SMALL, eval_metric=r2_score, early_stopping_rounds=2)
+    model.fit(X, Y, eval_set=[(X, Y)], verbose=False)
+    assert (model.best_iteration, model.best_score) == (4, model.score(X, Y))
+
+
 def test_a_checkpoint_keeps_the_classes_and_resumes(tmp_path):
     saver = gb.callback.TrainingCheckPoint(tmp_path, interval=2)
     whole = gb.GPUBoostClassifier(**SMALL, subsample=0.8, callbacks=[saver]).fit(X, WORDS)
@@ -223,6 +233,8 @@ def test_adaboost_reports_scikit_learns_errors_and_votes(y):
     assert_allclose(ours.estimator_errors_, theirs.estimator_errors_, rtol=1e-6)
     assert_allclose(ours.estimator_weights_, theirs.estimator_weights_, rtol=1e-6)
     assert_array_equal(ours.predict(coarse), theirs.predict(coarse))
+    with pytest.raises(ValueError, match="set max_depth, not estimator"):
+        ours.set_params(estimator=theirs.estimator_).fit(coarse, y)
 
 
 def test_an_xgboost_classifier_loads(tmp_path):

@@ -161,6 +161,13 @@ class AdaBoostClassifier(Classifier):
             n_estimators=n_estimators, learning_rate=learning_rate, max_depth=max_depth, **kwargs
         )
 
+    def _params(self) -> dict[str, Any]:
+        if "estimator" in self._kwargs:
+            raise ValueError(
+                "AdaBoostClassifier boosts its own trees: set max_depth, not estimator."
+            )
+        return super()._params()
+
     def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
         if params.get("booster", "adaboost") != "adaboost":
             raise ValueError(f"For booster={params['booster']!r}, use GPUBoostClassifier.")

@@ -19,7 +19,7 @@ from gpuboost.model.importance import feature_importances
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Rounds
 from gpuboost.objectives import NAMES
-from gpuboost.sklearn.functions import take_functions
+from gpuboost.sklearn.functions import take_functions, watches_a_score
 from gpuboost.sklearn.holdout import hold_out
 from gpuboost.sklearn.settings import Settings
 from gpuboost.training import train
@@ -87,6 +87,7 @@ class Estimator(Settings):
             evals=[(part, f"validation_{index}") for index, part in enumerate(evals)],
             obj=obj,
             custom_metric=custom_metric,
+            maximize=watches_a_score(self.eval_metric) or None,
             early_stopping_rounds=self.early_stopping_rounds,
             evals_result=log,
             verbose_eval=verbose or False,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,13 @@ def take_functions(params: dict[str, Any]) -> tuple[Function | None, Function | 
     return obj, custom_metric if functions else None
 
 
+def watches_a_score(eval_metric: Any) -> bool:
+    """Whether the last function is one of scikit-learn's `*_score`, for which higher is better."""
+    metrics = eval_metric if isinstance(eval_metric, list | tuple) else [eval_metric]
+    last = next((_unwrapped(metric) for metric in reversed(metrics) if callable(metric)), None)
+    return getattr(last, "__module__", "").startswith("sklearn.") and _name(last).endswith("_score")
+
+
 def _bound(function: Function) -> Function:
     """These functions are written for NumPy, so they get host arrays on either device."""
 
@@ -42,5 +50,8 @@ def _bound(function: Function) -> Function:
 
 
 def _name(function: Any) -> str:
-    function = getattr(function, "func", function)  # functools.partial
-    return str(getattr(function, "__name__", type(function).__name__))
+    return str(getattr(_unwrapped(function), "__name__", type(function).__name__))
+
+
+def _unwrapped(function: Any) -> Any:
+    return function.func if isinstance(function, functools.partial) else function

@@ -23,7 +23,9 @@ def read_labels(y: Any) -> Any:
     """A checked vector of labels, or a matrix of 0 and 1 with a column for each label."""
     if is_device_array(y):
         return y
-    y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    given, y = y, np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    if isinstance(given, list | tuple) and y.dtype.kind == "U":
+        y = np.array(given, object)  # Beside a string, NumPy has turned NaN into "nan".
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected; it is read as one."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
