@@ -12,6 +12,7 @@ from gpuboost.layout import Array, Targets, Tree
 from gpuboost.params import Params
 from gpuboost.portable.intrinsics import as_signed
 from gpuboost.tree import leaves
+from gpuboost.tree.columns import ColumnFinder, wants_columns
 from gpuboost.tree.growth import Finder, begin_tree, count_steps, most_leaves, new_growth
 from gpuboost.tree.histograms import HistogramFinder
 from gpuboost.tree.log import TreeLog
@@ -45,7 +46,8 @@ class Grower:
         self._allocate(FIRST_CAPACITY)
 
     def _make_finder(self, dataset: Dataset, hessians: Array) -> Finder:
-        return HistogramFinder(
+        by_columns = wants_columns(self.backend, self.params, dataset, self.schema)
+        return (ColumnFinder if by_columns else HistogramFinder)(
             self.backend,
             self.params,
             dataset,
