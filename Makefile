@@ -1,4 +1,4 @@
-# Both targets set up their own virtual environment. They need Python 3.11 or later.
+# Each target sets up its own virtual environment, with Python 3.11 or later.
 PYTHON ?= python3
 VENV ?= .venv
 
@@ -6,14 +6,16 @@ VENV ?= .venv
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9][0-9]*\).*/\1/p')
 EXTRA ?= $(if $(filter-out 9 10 11,$(CUDA)),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
 
-.PHONY: demo test
+.PHONY: demo dev test
 
 demo: $(VENV)/installed-$(EXTRA)
 	$(VENV)/bin/gpuboost train examples/penguins.csv --config examples/penguins.toml \
 		--output $(VENV)/penguins.json
 
 # The dev extra brings CuPy for CUDA 13, so it stays apart from the demo's environment.
-test: $(VENV)/dev/installed-$(EXTRA)
+dev: $(VENV)/dev/installed-$(EXTRA)
+
+test: dev
 	$(VENV)/dev/bin/python -m pytest -n auto --maxprocesses=4
 
 $(VENV)/installed-$(EXTRA): pyproject.toml
