@@ -1,8 +1,8 @@
 """Searching sorted columns on the CPU.
 
-The features are cut into blocks, and a node has a range of entries in each. A thread takes a block,
-partitions it and scans it. A scan sums chunks of entries, and scores single thresholds only in those
-chunks whose bound reaches the best score so far, which changes no result.
+The features are cut into blocks, and a node has a range of entries in each. A thread takes a
+block, partitions it and scans it. A scan sums chunks of entries, and scores single thresholds only
+in chunks whose bound reaches the best score so far, which changes no result.
 """
 
 from __future__ import annotations

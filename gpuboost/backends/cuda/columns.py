@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cuda.runtime import Runtime
-from gpuboost.backends.cuda.source import Pointer, Record, Source
+from gpuboost.backends.cuda.source import Arguments, Pointer, Record, Source
 from gpuboost.backends.stages import columns, rounding, scores
 from gpuboost.backends.stages.columns import OFFER, ColumnWork, Search, Sorted
 from gpuboost.backends.stages.growing import PAIR, SPLIT, STATE, TOTALS, Gradients, Growth
@@ -66,7 +66,8 @@ def columns_source() -> str:
 class _CudaSearch:
     def __init__(self, runtime: Runtime, work: ColumnWork) -> None:
         self._kernels = {name: runtime.kernel(columns_source(), name) for name in _KERNELS.split()}
-        self._work, batch = work, work.growth.pairs.size
+        self._work = Arguments(work).values  # Flat: nested structs have the same layout.
+        self._n_fresh, batch = work.offers.size, work.growth.pairs.size
         n_tiles = work.columns.n_entries // (THREADS * OWN) + 2 * batch
         self._grid = min(n_tiles, BLOCKS_PER_MULTIPROCESSOR * runtime.multiprocessors)
         self._tiles = Tiles(
@@ -92,7 +93,7 @@ class _CudaSearch:
             self._launch("move_entries", self._grid)
         self._sum_tiles(searching=True)
         self._launch("search_tiles", self._grid)
-        self._launch("pick_offers", self._work.offers.size)
+        self._launch("pick_offers", self._n_fresh)
 
 
 class CudaColumns:

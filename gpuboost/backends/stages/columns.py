@@ -1,7 +1,7 @@
 """Finding splits in sorted columns: the records, and the candidates that both back ends try.
 
-An entry is one int64 that holds a feature, a bin and a row, from the high bits down. All entries are
-sorted once. A node owns a range of them, and splitting it is a stable partition, so every node's
+An entry is one int64 that holds a feature, a bin and a row, from the high bits down. All entries
+are sorted once. A node owns a range of them, and splitting it is a stable partition, so each node's
 range stays sorted. One feature's entries in a range are a segment.
 
 Rows with no entry share the feature's `absent` bin, whose sums are the node's less the segment's.
