@@ -27,7 +27,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) count_exponents(
 }
 
 // One block, whose threads each own a run of exponents. A scan gives each run its ranks.
-extern "C" __global__ void __launch_bounds__(THREADS) set_scales(State* state, Gradients gradients) {
+extern "C" __global__ void __launch_bounds__(THREADS) set_scales(
+    State* state, Gradients gradients) {
     constexpr int OWN = EXPONENTS / THREADS;
     __shared__ int found[3];
     for (int side = 0; side < 2; ++side) {

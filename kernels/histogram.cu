@@ -29,12 +29,14 @@ __device__ __forceinline__ void walk_line(const Plan* plan, int n_lists, int n_g
     }
 }
 
-__device__ __forceinline__ void add_to_bin(long long* staged, long long bin, long long g, long long h) {
+__device__ __forceinline__ void add_to_bin(
+    long long* staged, long long bin, long long g, long long h) {
     if (g != 0) atomic_add(staged + 2 * bin, g);
     if (h != 0) atomic_add(staged + 2 * bin + 1, h);
 }
 
-// Rows too large to pack go straight to `staged`. A warp owns a row, and calls `add(row, sums, g, h)`.
+// Rows too large to pack go straight to `staged`.
+// A warp owns a row, and calls `add(row, sums, g, h)`.
 template <class Add>
 __device__ __forceinline__ void walk_outliers(
     const State* state, const Gradients& gradients, const Page& page, const Lists& lists,
@@ -78,8 +80,10 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
         }
     };
 
-    walk_line(lists.plan, 2 * (int)state->n_pairs, n_groups, [&](int row, int group, int start, int stop) {
-        const unsigned* words = by_row + (group * page.n_rows << lane_bits) + (threadIdx.x & (lanes - 1));
+    const int n_lists = 2 * (int)state->n_pairs;
+    walk_line(lists.plan, n_lists, n_groups, [&](int row, int group, int start, int stop) {
+        const unsigned* words =
+            by_row + (group * page.n_rows << lane_bits) + (threadIdx.x & (lanes - 1));
         int at = start + (threadIdx.x >> lane_bits);
         for (; at < stop - (UNROLL - 1) * step; at += UNROLL * step) {
             int2 entry[UNROLL];
@@ -116,7 +120,8 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = 0; group < n_groups && lane_id() < 4 * lanes; ++group) {
             const long long first = slot_bins[32 * group + lane_id()];
-            const unsigned char* bins = (const unsigned char*)(by_row + (group * page.n_rows + row) * lanes);
+            const unsigned* words = by_row + (group * page.n_rows + row) * lanes;
+            const unsigned char* bins = (const unsigned char*)words;
             if (first >= 0) add_to_bin(sums, first + bins[lane_id()], g, h);
         }
     });
@@ -130,7 +135,8 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) wide_histogram(
     __shared__ int cells[2 * WIDE_BINS];
     for (int cell = threadIdx.x; cell < 2 * WIDE_BINS; cell += HISTOGRAM_THREADS) cells[cell] = 0;
     __syncthreads();
-    walk_line(lists.plan, 2 * (int)state->n_pairs, n_wide, [&](int row, int group, int start, int stop) {
+    const int n_lists = 2 * (int)state->n_pairs;
+    walk_line(lists.plan, n_lists, n_wide, [&](int row, int group, int start, int stop) {
         const long long first = features.offsets[wide[group]];
         long long* sums = staged + 2 * (row * n_bins + first);
         for (int at = start + threadIdx.x; at < stop; at += HISTOGRAM_THREADS) {
@@ -155,7 +161,8 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) wide_histogram(
     walk_outliers(state, gradients, page, lists, leaves, n_bins, staged,
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = lane_id(); group < n_wide; group += 32) {
-            add_to_bin(sums, features.offsets[wide[group]] + page.wide[group * page.n_rows + row], g, h);
+            const int bin = page.wide[group * page.n_rows + row];
+            add_to_bin(sums, features.offsets[wide[group]] + bin, g, h);
         }
     });
 }
@@ -170,7 +177,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) copy_by_row(
         unsigned word = 0;
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
-            if (first + k < n_narrow) word |= (unsigned)page.narrow[(first + k) * page.n_rows + row] << 8 * k;
+            if (first + k >= n_narrow) continue;
+            word |= (unsigned)page.narrow[(first + k) * page.n_rows + row] << 8 * k;
         }
         by_row[(group * page.n_rows << lane_bits) + index] = word;
     }

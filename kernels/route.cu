@@ -4,7 +4,7 @@
 // it has rows. A left child's (row, packed gradient) entries fill its parent's region from the
 // front, and a right child's from the back, in any order. Outliers go to a list of their own.
 
-// Where a fresh node's sums go in `staged`, or -1 if they come from a subtraction or are not needed.
+// Where a fresh node's sums go in `staged`, or -1 if they are subtracted or not needed.
 __device__ __forceinline__ int staging_row(const Growth& growth, int fresh) {
     const Pair& pair = growth.pairs[fresh >> 1];
     const int node = (int)growth.state->first_fresh + fresh;
@@ -21,11 +21,12 @@ __device__ __forceinline__ int2 parent_region(
 
 // A block owns a tile of rows, ROWS_PER_THREAD to a thread. It counts each list's new entries in
 // shared memory, and then reserves room for them with one global atomic per list.
-extern "C" __global__ void __launch_bounds__(THREADS) route_rows(
+extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
     Growth growth, Features features, Page page, Lists lists, const int* packed, int* leaves,
     const int2* regions, bool listing) {
     __shared__ int counts[2 * MOST_PAIRS];
-    const int first_fresh = (int)growth.state->first_fresh, n_fresh = 2 * (int)growth.state->n_pairs;
+    const int first_fresh = (int)growth.state->first_fresh;
+    const int n_fresh = 2 * (int)growth.state->n_pairs;
     if (n_fresh == 0) return;  // The whole grid agrees.
     for (int fresh = threadIdx.x; fresh < n_fresh; fresh += THREADS) counts[fresh] = 0;
     __syncthreads();
@@ -37,7 +38,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) route_rows(
         const long long row = tile + k * THREADS, at = page.first_row + row;
         int node = row < page.n_rows ? (first_fresh < 0 ? 0 : leaves[at]) : -1;
         if (node >= 0 && first_fresh >= 0) {
-            node = growth.nodes[node].feature < 0 ? -1 : (int)child_of(growth, features, page, node, row);
+            const bool is_leaf = growth.nodes[node].feature < 0;
+            node = is_leaf ? -1 : (int)child_of(growth, features, page, node, row);
         }
         const bool is_built = node >= 0 && listing && staging_row(growth, node - first_fresh) >= 0;
         gradient[k] = is_built ? packed[at] : 0;
@@ -84,7 +86,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) route_rows(
 // zero gradients only if it is what its sibling left, but no descendant lists those either.
 extern "C" __global__ void __launch_bounds__(THREADS) plan_lists(
     Growth growth, Lists lists, int n_rows, int2* regions) {
-    const int first_fresh = (int)growth.state->first_fresh, n_fresh = 2 * (int)growth.state->n_pairs;
+    const int first_fresh = (int)growth.state->first_fresh;
+    const int n_fresh = 2 * (int)growth.state->n_pairs;
     int* cursors = &writable(lists.cursors[0]);
     long long line = 0;
     for (int base = 0; base < n_fresh; base += THREADS) {
@@ -99,7 +102,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) plan_lists(
         int2 region = parent_region(growth, regions, n_rows, fresh);
         const int staged = staging_row(growth, fresh);
         const int size = staged >= 0 ? count : region.y - region.x - sibling;
-        region = fresh & 1 ? make_int2(region.y - size, region.y) : make_int2(region.x, region.x + size);
+        region = fresh & 1 ? make_int2(region.y - size, region.y)
+                           : make_int2(region.x, region.x + size);
         if (first_fresh + fresh >= 0) regions[first_fresh + fresh] = region;
         writable(lists.plan[fresh]) = {start, region.x, count, staged};
         cursors[fresh] = 0;

@@ -15,7 +15,8 @@ struct Siblings {
         built = staged + number * sums.n_bins;
         const bool both = pair.source < 0 && pair.other >= 0;
         summed = both ? staged + (growth.state->batch + number) * sums.n_bins : nullptr;
-        source = pair.source < 0 ? nullptr : (longlong2*)sums.slots + pair.source * sums.n_bins + first;
+        longlong2* slots = (longlong2*)sums.slots + first;
+        source = pair.source < 0 ? nullptr : slots + pair.source * sums.n_bins;
     }
 
     __device__ longlong2 other(long long bin, longlong2 of_built) const {
@@ -32,11 +33,13 @@ struct Best {
     long long left_g = 0, left_h = 0;
 
     // Tries missing values on each side. (g, h) is what goes left, the missing ones included.
-    __device__ void consider(const State* tree, const Totals* total, int sign, int feature, int rank,
-                             long long g, long long h, longlong2 missing, double penalty, bool right_too) {
+    __device__ void consider(
+        const State* tree, const Totals* total, int sign, int feature, int rank,
+        long long g, long long h, longlong2 missing, double penalty, bool right_too) {
         for (int default_left = !right_too; default_left < 1 + (missing.x != 0 || missing.y != 0);
              ++default_left) {
-            const long long my_g = default_left ? g : g - missing.x, my_h = default_left ? h : h - missing.y;
+            const long long my_g = default_left ? g : g - missing.x;
+            const long long my_h = default_left ? h : h - missing.y;
             const double my_score = split_score(tree, total, sign, my_g, my_h);
             const Bid mine = {my_score - penalty, order_of(feature, rank, default_left)};
             if (mine.beats(bid)) *this = {mine, my_score, my_g, my_h};
@@ -55,17 +58,20 @@ struct Best {
 // A warp owns one feature of one pair, and a lane BINS_PER_LANE neighbouring bins of each run. It
 // subtracts, stores the children's histograms if their own children will need them, and zeroes
 // `staged`. For a numeric feature a prefix sum across the warp then scores every threshold.
-extern "C" __global__ void __launch_bounds__(THREADS) search_numbers(
+// It needs over 128 registers, so blocks are small: more warps then fit a multiprocessor.
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 1) search_numbers(
     Growth growth, Features features, Sums sums, int n_features) {
     constexpr int BINS_PER_LANE = 2;
-    const int number = blockIdx.y, feature = blockIdx.x * (THREADS / 32) + (threadIdx.x >> 5);
+    const int number = blockIdx.y;
+    const int feature = blockIdx.x * (SEARCH_THREADS / 32) + (threadIdx.x >> 5);
     if (number >= growth.state->n_pairs || feature >= n_features) return;
     const Pair pair = growth.pairs[number];
     if (!pair.searched) return;
     const long long first = features.offsets[feature];
     const int size = (int)(features.offsets[feature + 1] - first), sign = growth.signs[feature];
     const Siblings siblings(growth, sums, number, first);
-    const bool keeps_built = pair.kept && pair.spare >= 0, keeps_other = pair.kept && pair.source >= 0;
+    const bool keeps_built = pair.kept && pair.spare >= 0;
+    const bool keeps_other = pair.kept && pair.source >= 0;
     const bool is_numeric = !features.is_categorical[feature];
     const int nodes[2] = {pair.built, pair.other};
     const bool scored[2] = {is_numeric && may_split(growth, features, pair.built, feature),
@@ -92,7 +98,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_numbers(
                 if (keeps_other) siblings.source[bin] = bins[1][k];
             }
             if (siblings.summed) siblings.summed[bin] = zero;
-            if (keeps_built) ((longlong2*)sums.slots)[pair.spare * sums.n_bins + first + bin] = bins[0][k];
+            longlong2* slots = (longlong2*)sums.slots + first;
+            if (keeps_built) slots[pair.spare * sums.n_bins + bin] = bins[0][k];
         }
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
@@ -109,13 +116,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_numbers(
             }
             long long g = carry[side].x + warp_running_sum(mine.x);
             long long h = carry[side].y + warp_running_sum(mine.y);
-            carry[side] = make_longlong2(__shfl_sync(WHOLE_WARP, g, 31), __shfl_sync(WHOLE_WARP, h, 31));
+            carry[side] = make_longlong2(__shfl_sync(WHOLE_WARP, g, 31),
+                                         __shfl_sync(WHOLE_WARP, h, 31));
 #pragma unroll
             for (int k = BINS_PER_LANE - 1; k >= 0; --k) {
                 const int bin = my_first + k;
                 if (bin < size - 1) {
-                    best[side].consider(growth.state, growth.totals + nodes[side], sign, feature, bin,
-                                        g, h, missing[side], 0.0, bin > 0);
+                    best[side].consider(growth.state, growth.totals + nodes[side], sign, feature,
+                                        bin, g, h, missing[side], 0.0, bin > 0);
                 }
                 g -= bins[side][k].x;
                 h -= bins[side][k].y;
@@ -161,7 +169,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     const int end = blockIdx.x & 1, feature = categorical[blockIdx.x >> 1];
     const long long column = end ? n_features + (blockIdx.x >> 1) : feature;
     Split* split = &writable(sums.candidates[fresh * sums.n_candidates + column]);
-    int* listed = &writable(sums.listed[((long long)fresh * gridDim.x + blockIdx.x) * growth.list_size]);
+    const long long list = (long long)fresh * gridDim.x + blockIdx.x;
+    int* listed = &writable(sums.listed[list * growth.list_size]);
     const long long first = features.offsets[feature];
     const int n_categories = (int)(features.offsets[feature + 1] - first) - 1;
     const bool one_hot = n_categories < tree->onehot_below;
@@ -183,7 +192,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
         for (int code = threadIdx.x; code < n_categories; code += THREADS) {
             const longlong2 sum = read(code + 1);
             if (sum.y <= 0) continue;
-            best.consider(tree, total, 0, feature, code, total->g - sum.x, total->h - sum.y, missing, 0.0, true);
+            const long long g = total->g - sum.x, h = total->h - sum.y;
+            best.consider(tree, total, 0, feature, code, g, h, missing, 0.0, true);
         }
         const Bid winner = block_winner(best.bid);
         best.write(winner, threadIdx.x == 0, split, 0.0, 1);
@@ -233,7 +243,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) pick_splits(
     Growth growth, Features features, Sums sums, int n_features, const int* list_of) {
     __shared__ int winning_column;
     const int fresh = blockIdx.x, node = (int)growth.state->first_fresh + fresh;
-    if (fresh >= 2 * growth.state->n_pairs || node < 0 || !growth.pairs[fresh >> 1].searched) return;
+    if (fresh >= 2 * growth.state->n_pairs || node < 0) return;  // The whole block.
+    if (!growth.pairs[fresh >> 1].searched) return;
     const Split* candidates = sums.candidates + fresh * sums.n_candidates;
     Bid best = no_bid();
     int best_column = 0;
@@ -251,8 +262,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) pick_splits(
     __syncthreads();
     const Split& split = candidates[winning_column];
     const long long n_lists = 2 * (sums.n_candidates - n_features);
-    const long long list = fresh * n_lists + 2 * list_of[split.feature] + (winning_column >= n_features);
+    const int end = winning_column >= n_features;
+    const long long start = (fresh * n_lists + 2 * list_of[split.feature] + end) * growth.list_size;
     for (int index = threadIdx.x; index < split.n_categories; index += THREADS) {
-        adopt_category(growth, node, sums.listed, list * growth.list_size, split.n_categories, index);
+        adopt_category(growth, node, sums.listed, start, split.n_categories, index);
     }
 }

@@ -10,6 +10,7 @@ from gpuboost.backends.cuda.growing import (
     HISTOGRAM_THREADS,
     PLAN,
     ROWS_PER_THREAD,
+    SEARCH_THREADS,
     THREADS,
     CudaGrowing,
     Lists,
@@ -51,6 +52,7 @@ class CudaHistograms:
             advice = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
             devices.require_memory(runtime.device, needed, advice)
 
+        self.leaves = runtime.empty(work.gradients.n_rows, np.int32)
         self._by_row = runtime.empty(n_words, np.uint32)
         self._slot_bins = runtime.upload(_slot_bins(cuts, self._n_groups, self._lane_bits))
         self._wide = runtime.upload(cuts.wide.astype(np.int32))
@@ -90,7 +92,7 @@ class CudaHistograms:
         self._kernels["route_rows"](
             -(-page.n_rows // (THREADS * ROWS_PER_THREAD)),
             THREADS,
-            *(work.growth, work.features, page, self._lists, work.gradients.packed, work.leaves),
+            *(work.growth, work.features, page, self._lists, work.gradients.packed, self.leaves),
             *(self._regions[number], listing),
         )
 
@@ -105,7 +107,7 @@ class CudaHistograms:
             kernels["histogram"](
                 blocks * n_multiprocessors,
                 HISTOGRAM_THREADS,
-                *(state, work.gradients, page, lists, work.leaves),
+                *(state, work.gradients, page, lists, self.leaves),
                 *(self._by_row, self._slot_bins, self._n_groups, self._lane_bits),
                 *(n_bins, self.staged),
                 shared=SHARED_BYTES,
@@ -114,7 +116,7 @@ class CudaHistograms:
             kernels["wide_histogram"](
                 2 * n_multiprocessors,
                 HISTOGRAM_THREADS,
-                *(state, work.gradients, page, lists, work.leaves),
+                *(state, work.gradients, page, lists, self.leaves),
                 *(work.features, self._wide, self._wide.size, n_bins, self.staged),
             )
 
@@ -123,8 +125,8 @@ class CudaHistograms:
         shared = work.growth, work.features, self._sums, n_features
         grid = 2 * self._categorical.size, 2 * most_pairs
         kernels["search_categories"](grid, THREADS, *shared, self._categorical)
-        grid = -(-n_features // (THREADS // 32)), most_pairs
-        kernels["search_numbers"](grid, THREADS, *shared)
+        grid = -(-n_features // (SEARCH_THREADS // 32)), most_pairs
+        kernels["search_numbers"](grid, SEARCH_THREADS, *shared)
         kernels["pick_splits"](2 * most_pairs, THREADS, *shared, self._list_of)
 
     def finish(self) -> None:
