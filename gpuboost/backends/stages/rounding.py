@@ -56,8 +56,14 @@ def note_failure(state: Array, n_not_finite: int) -> None:
 
 @portable
 def whole(value: float, scale: float) -> int:
+    """The nearest whole number, except that none rounds up to be an outlier.
+
+    Balanced classes start with every hessian a shade under 1/4, which would all take the slow path.
+    """
     scaled = value * scale
-    return int(rint(scaled if abs(scaled) < 2.0**62 else 0.0))
+    size = abs(scaled)
+    limit = float(LARGEST) if size < LARGEST + 1.0 else 2.0**62
+    return int(rint(min(max(scaled, -limit), limit) if size < 2.0**62 else 0.0))
 
 
 @portable
