@@ -221,6 +221,7 @@ def test_export(run):
         ("train P -t specis", "Did you mean 'species'"),
         ("train P -t sex -p max_dept=3", "Did you mean 'max_depth'"),
         ("train P -t sex -p eta=fast", "eta must be"),
+        ("train P -t sex -p eval_metric=auc,bogus", "'bogus'"),
         ("train P -t sex -p n_estimators=3", "--rounds"),
         ("train P -t sex --task regression", "'male' in data row 1"),
         ("train P -t species -p objective=binary:logistic", "needs 2 classes"),

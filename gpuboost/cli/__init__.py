@@ -6,7 +6,9 @@ import argparse
 import contextlib
 import importlib
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,6 +59,10 @@ def _run(args: argparse.Namespace) -> None:
     _check_output(args)
     module, function = _COMMANDS[args.command]
     with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            # A request to end is taken as Ctrl-C, so rounds are saved and scratch files removed.
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, previous)
         warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
         getattr(importlib.import_module(f"gpuboost.cli.{module}"), function)(args, stack)
 

@@ -14,7 +14,8 @@ MAX_CONFIG_BYTES = 2**20
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise argparse.ArgumentError(None, f"{message} (see {self.prog} --help)")
+        hint = "" if message.endswith("--help)") else f" (see {self.prog} --help)"
+        raise argparse.ArgumentError(None, message + hint)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

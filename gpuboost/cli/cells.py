@@ -6,6 +6,7 @@ Every cell of a column takes part in the decision, and a doubt is an error that 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -143,6 +144,8 @@ class Cells:
 
     def _convert(self, column: int) -> Reading | None:
         """The one reading, as numbers, booleans or dates, that fits every cell."""
+        if column in self._plain_columns:
+            return self._finish(f"c{column}")
         text, date_format = self.text(column), self.sheet.options.date_format
         stray = self._first_failure(column, self._number(column))
         if stray is None:
@@ -165,11 +168,28 @@ class Cells:
         return self._finish(fitting[0]) if fitting else None
 
     @cached_property
+    def _strings(self) -> list[int]:
+        return [column for column, kind in enumerate(self.sheet.types) if kind == "VARCHAR"]
+
+    @cached_property
+    def _plain_columns(self) -> set[int]:
+        """Those that hold nothing but plain numbers, found in one pass. Most columns do."""
+        if self._decimal_mark == "," or self._point_is_doubtful:
+            return set()
+        tests = (f"count(c{i}) = count({spellings.plain_number(f'c{i}')})" for i in self._strings)
+        found = self.sheet.one(f"SELECT {', '.join(tests)} FROM cells")
+        return set(itertools.compress(self._strings, found))
+
+    @property
+    def _point_is_doubtful(self) -> bool:
+        return self.sheet.separator == ";" and not self._marks_seen
+
+    @cached_property
     def _marks_seen(self) -> list[str]:
         """The decimal marks for which the first rows hold a number that the other cannot read."""
         if self.sheet.options.decimal:
             return [self.sheet.options.decimal]
-        strings = [i for i, kind in enumerate(self.sheet.types) if kind == "VARCHAR"]
+        strings = self._strings
         cells = f"SELECT unnest([{', '.join(f'c{i}' for i in strings)}]) AS cell FROM cells"
         point, comma = (spellings.is_number("trim(cell)", mark) for mark in ".,")
         seen = self.sheet.one(
@@ -186,7 +206,7 @@ class Cells:
         """1,234 is a thousand or about one. So is 1.234, where semicolons separate the cells."""
         if len(self._marks_seen) == 1:
             return
-        marks = ".," if self.sheet.separator == ";" and not self._marks_seen else ","
+        marks = ".," if self._point_is_doubtful else ","
         text = self.text(column)
         doubtful = spellings.matches(text, rf"[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")
         has_mark = " OR ".join(f"contains(c{column}, '{mark}')" for mark in marks)

@@ -16,6 +16,7 @@ from gpuboost.cli.inputs import MISSING_WORDS, file_options, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
 from gpuboost.data.schema import Schema
+from gpuboost.metrics import check_name
 from gpuboost.params import canonical, parse_params
 
 ROUNDS = 100
@@ -31,6 +32,8 @@ class _Job:
         given = _given_params(args)
         model = None if start is None else start._model
         checked = parse_params(given)  # Mistakes show before a large file is read.
+        for name in checked.eval_metric:
+            check_name(name)
         self.seed, self.device = checked.seed, select_backend(checked.device, checked.nthread).name
         self.options = file_options(args, model)
         source = open_input(args.file, args, self.options, model.schema if model else None, stack)

@@ -147,11 +147,13 @@ class Sheet:
         self.separator = separator
         self._make_room(len(names))
         columns = [f"c{index}" for index in range(len(names))]
+        filled = [f"nullif(trim({column}, {literal(BLANKS)}), '')" for column in columns]
+        self.query("SET force_compression = 'uncompressed'")  # Digits pack slowly and poorly.
         self.query(
             f"CREATE TABLE cells AS FROM read_csv({source}, {_DIALECT}, auto_detect=false, "
             f"delim={literal(separator)}, skip={skipped}, store_rejects=true, "
             f"columns={dict.fromkeys(columns, 'VARCHAR')}) "
-            f"WHERE trim(concat({', '.join(columns)}), {literal(BLANKS)}) <> ''"
+            f"WHERE coalesce({', '.join(filled)}) IS NOT NULL"
         )
         rejected = self.one(
             "SELECT line, csv_line, error_type FROM reject_errors "
@@ -231,5 +233,7 @@ def _connect(scratch: Path, files: Sequence[Path], on_disk: bool) -> Any:
     database.execute("SET allowed_directories = ?", [folders])
     database.execute("SET enable_external_access = false")
     database.execute("SET enable_progress_bar = false")
+    # It would compute the careful reading of every cell, not just where the quick one fails.
+    database.execute("SET disabled_optimizers = 'common_subexpressions'")
     database.execute("SET TimeZone = 'UTC'")
     return database

@@ -32,11 +32,12 @@ def number(cell: str, text: str, mark: str) -> str:
     bare = f"regexp_replace({text}, {literal(f'[{_thousands(mark)}]')}, '', 'g')"
     plain = f"replace(replace({bare}, ',', '.'), '\u2212', '-')"
     careful = f"CASE WHEN {is_number(text, mark)} THEN try_cast({plain} AS DOUBLE) END"
-    if mark == ",":
-        return careful
-    # The cast alone is far quicker, but it would read the label 18_25 as 1825.
-    quick = f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({cell} AS DOUBLE) END"
-    return f"coalesce({quick}, {careful})"
+    return careful if mark == "," else f"coalesce({plain_number(cell)}, {careful})"
+
+
+def plain_number(cell: str) -> str:
+    """DuckDB's cast, which is quick. Alone, it would read the label 18_25 as 1825."""
+    return f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({cell} AS DOUBLE) END"
 
 
 def boolean(text: str) -> str:
