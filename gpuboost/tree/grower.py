@@ -13,7 +13,14 @@ from gpuboost.params import Params
 from gpuboost.portable.intrinsics import as_signed
 from gpuboost.tree import leaves
 from gpuboost.tree.columns import ColumnFinder, wants_columns
-from gpuboost.tree.growth import Finder, begin_tree, count_steps, most_leaves, new_growth
+from gpuboost.tree.growth import (
+    Finder,
+    begin_tree,
+    count_steps,
+    is_best_first,
+    most_leaves,
+    new_growth,
+)
 from gpuboost.tree.histograms import HistogramFinder
 from gpuboost.tree.log import TreeLog
 from gpuboost.tree.permits import Permits
@@ -25,7 +32,7 @@ STEPS_PER_CHECK = 8
 
 
 class Grower:
-    """Grows trees on `gradients` and `hessians`: weighted (n_outputs, n_rows), refilled by the caller."""
+    """Grows trees on weighted (n_outputs, n_rows) derivatives, which the caller refills."""
 
     def __init__(
         self,
@@ -73,7 +80,9 @@ class Grower:
             self._allocate(4 * self.capacity + 3)
 
     def _grow_nodes(self) -> None:
-        if self.n_steps <= LONGEST_GRAPH and self.finder.replayable:
+        # With no limit on its depth, a tree that grows by levels needs few of the steps it might.
+        is_foreseeable = self.params.max_depth > 0 or is_best_first(self.params)
+        if is_foreseeable and self.n_steps <= LONGEST_GRAPH and self.finder.replayable:
             self._run(self._whole_tree)
             return
         self._run(self._start)
@@ -144,7 +153,7 @@ class Grower:
         self.sample.mask(self.growth.state, self.leaves, out)
 
     def set_leaves(self, steps: Array) -> None:
-        """Replace each leaf's Newton step, unless `steps` has NaN for it. Constraints still hold."""
+        """Replace each leaf's Newton step, unless `steps` has NaN for it. Constraints hold."""
         self.backend.for_each(leaves.set_step, self.capacity, self.growth, steps)
         if self.params.monotone_constraints:
             self.backend.for_each(leaves.restore_monotony, 1, self.growth)

@@ -19,6 +19,7 @@ from gpuboost.params import Params
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import log
 from gpuboost.portable.intrinsics import leading_zeros, shift_right_logical
+from gpuboost.portable.keys import ordered_key
 from gpuboost.portable.random import mix, uniform
 
 TREE_STREAM, LEVEL_STREAM, NODE_STREAM = 1, 2, 3
@@ -55,22 +56,27 @@ def _arrival(rules: _Rules, key: int, feature: int) -> float:
 
 @portable
 def _weighted_rank(rules: _Rules, key: int, feature: int, ranks: Array, start: int, n: int) -> int:
-    """A feature's place among those whose `ranks`, from `start`, are below `n`; or all if n < 0."""
+    """A feature's place among those whose `ranks`, from `start`, are below `n`."""
     mine, rank = _arrival(rules, key, feature), 0
     for rival in range(rules.n_features):
-        if n < 0 or ranks[start + rival] < n:
+        if ranks[start + rival] < n:
             theirs = _arrival(rules, key, rival)
             rank += int(theirs < mine or (theirs == mine and rival < feature))
     return rank
 
 
 @portable
-def _rank_for_tree(feature: int, rules: _Rules, state: Array, allowed: Array) -> None:
-    key = mix(state[0].key, TREE_STREAM)
+def _arrive_for_tree(feature: int, rules: _Rules, state: Array, arrivals: Array) -> None:
+    arrivals[feature] = ordered_key(_arrival(rules, mix(state[0].key, TREE_STREAM), feature))
+
+
+@portable
+def _rank_for_tree(index: int, rules: _Rules, state: Array, order: Array, allowed: Array) -> None:
+    """`order` has the features as they arrived, if they are weighted."""
     if rules.weighted:
-        rank = _weighted_rank(rules, key, feature, rules.ranks, 0, -1)
+        feature, rank = order[index], index
     else:
-        rank = shuffled(key, feature, rules.n_features)
+        feature, rank = index, shuffled(mix(state[0].key, TREE_STREAM), index, rules.n_features)
     rules.ranks[feature], allowed[feature] = rank, rank < rules.n_for_tree
 
 
@@ -153,6 +159,7 @@ class Permits:
             bits.shape[1],
             backend.upload(bits.view(np.int64)),
         )
+        self._arrivals = backend.empty(0 if weights is None else n_features, np.int64)
         self.stride = n_features if groups or sizes[3] < sizes[1] else 0
 
     def allocate(self, batch: int) -> Array:
@@ -163,10 +170,14 @@ class Permits:
         return self.allowed
 
     def draw_for_tree(self, growth: Growth) -> None:
-        rules = self._rules
-        if rules.n_for_tree < rules.n_features:
-            arguments = rules, growth.state, self.allowed
-            self._backend.for_each(_rank_for_tree, rules.n_features, *arguments, cost=100)
+        backend, rules, order = self._backend, self._rules, self._arrivals
+        if rules.n_for_tree == rules.n_features:
+            return
+        if rules.weighted:
+            backend.for_each(_arrive_for_tree, order.size, rules, growth.state, order, cost=20)
+            order = backend.argsort(order)
+        arguments = rules, growth.state, order, self.allowed
+        backend.for_each(_rank_for_tree, rules.n_features, *arguments, cost=100)
 
     def draw_for_step(self, growth: Growth) -> None:
         """Needed before each search unless the stride is 0."""
