@@ -1,0 +1,119 @@
+"""The formulas for gains and leaves, slowly, in float64 and on the rows themselves."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuboost.layout import LEAF
+
+
+@dataclass
+class Reference:
+    """One tree's problem. `features` holds NaN for missing values, and codes for categories."""
+
+    features: np.ndarray
+    g: np.ndarray
+    h: np.ndarray
+    n_categories: list
+    params: object  # gpuboost's Params
+    signs: list
+
+    def weight(self, rows, bounds):
+        g, h = self.g[rows].sum(), self.h[rows].sum()
+        shrunk = np.sign(g) * max(abs(g) - self.params.reg_alpha, 0)
+        return np.clip(-shrunk / (h + self.params.reg_lambda), *bounds)
+
+    def score(self, rows, bounds):
+        """Twice the fall in the penalised quadratic loss."""
+        weight, params = self.weight(rows, bounds), self.params
+        loss = np.sum(self.g[rows] * weight + self.h[rows] * weight**2 / 2)
+        return -2 * (loss + params.reg_lambda * weight**2 / 2 + params.reg_alpha * abs(weight))
+
+    def gain(self, rows, goes_right, feature, bounds):
+        """Minus infinity if the split is not allowed."""
+        sides = rows[~goes_right], rows[goes_right]
+        lighter = min(self.h[side].sum() for side in sides)
+        if lighter <= 0 or lighter < self.params.min_child_weight:
+            return -math.inf
+        left, right = (self.weight(side, bounds) for side in sides)
+        if self.signs[feature] * (right - left) < 0:
+            return -math.inf
+        return sum(self.score(side, bounds) for side in sides) - self.score(rows, bounds)
+
+    def penalty(self, rows, feature, size):
+        """The handicap of a set of `size` categories."""
+        if self.n_categories[feature] < self.params.max_cat_to_onehot:
+            return 0.0
+        n = len(self.values(rows, feature))
+        entropy = -sum(part * math.log(part / n) for part in (size, n - size) if part)
+        return self.params.cat_penalty * np.sum(self.g**2) / np.sum(self.h) * entropy
+
+    def values(self, rows, feature):
+        column = self.features[rows, feature]
+        return np.unique(column[~np.isnan(column)])
+
+    def sets(self, rows, feature):
+        """The sets of values that may be sent right."""
+        values, column = self.values(rows, feature), self.features[rows, feature]
+        if self.n_categories[feature] == 0:
+            return [values[start:] for start in range(len(values))]
+        if self.n_categories[feature] < self.params.max_cat_to_onehot:
+            return [[value] for value in values]
+        g, h = (np.array([d[rows][column == v].sum() for v in values]) for d in (self.g, self.h))
+        keys = (g - h * self.g[rows].sum() / self.h[rows].sum()) / (h + self.params.cat_smooth)
+        return [
+            values[np.argsort(sign * keys, kind="stable")[:size]]
+            for sign in (1, -1)
+            for size in range(1, min(len(values), self.params.max_cat_threshold) + 1)
+        ]
+
+    def best(self, rows, bounds):
+        """The highest gain less penalty of any split, and that split's gain."""
+        found = [(-math.inf, -math.inf)]
+        for feature, column in enumerate(self.features[rows].T):
+            for chosen in self.sets(rows, feature):
+                penalty, inside = self.penalty(rows, feature, len(chosen)), np.isin(column, chosen)
+                for goes_right in (inside, inside | np.isnan(column)):
+                    gain = self.gain(rows, goes_right, feature, bounds)
+                    found.append((gain - penalty, gain))
+        return max(found)
+
+    def check(self, tree):
+        """Each split is a best one, no leaf should have been split, and all figures agree."""
+        reach = self.params.max_delta_step or math.inf
+        self._check_node(tree, 0, np.arange(len(self.g)), (-reach, reach), 0)
+
+    def _check_node(self, tree, number, rows, bounds, depth):
+        node, params = tree.nodes[number], self.params
+        assert_close(node["value"], params.eta * self.weight(rows, bounds))
+        assert_close(node["cover"], self.h[rows].sum())
+        if depth == params.max_depth > 0:
+            assert node["feature"] == LEAF
+            return
+        merit, gain = self.best(rows, bounds)
+        if node["feature"] == LEAF:
+            assert merit < 1e-9 or gain < params.gamma
+            return
+        feature = node["feature"]
+        right = goes_right(tree, number, self.features[rows, feature])
+        assert_close(node["gain"], self.gain(rows, right, feature, bounds))
+        assert_close(node["gain"] - self.penalty(rows, feature, node["category_count"]), merit)
+        assert merit > 0
+        assert node["gain"] >= params.gamma
+        middle = (self.weight(rows[~right], bounds) + self.weight(rows[right], bounds)) / 2
+        halves = [(bounds[0], middle), (middle, bounds[1])]
+        limits = {0: [bounds, bounds], 1: halves, -1: halves[::-1]}[self.signs[feature]]
+        for side, mine in enumerate((rows[~right], rows[right])):
+            self._check_node(tree, node["left"] + side, mine, limits[side], depth + 1)
+
+
+def goes_right(tree, number, column):
+    node = tree.nodes[number]
+    listed = tree.categories[node["category_start"] :][: node["category_count"]]
+    present = np.isin(column, listed) if listed.size else column >= node["threshold"]
+    return np.where(np.isnan(column), not node["default_left"], present)
+
+
+def assert_close(found, expected):
+    assert math.isclose(found, expected, rel_tol=1e-9, abs_tol=1e-9), (found, expected)
