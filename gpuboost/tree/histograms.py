@@ -57,7 +57,6 @@ class HistogramFinder:
             self.batch = min(self.batch, room // per_pair)
         # Only pairs that are searched are staged, and those come first in a step.
         self._n_staged = min(self.batch, parents) if per_pair == 1 else 2 * self.batch
-        self.leaves = backend.empty(gradients.n_rows, np.int32)
         self._allowed = permits.allocate(self.batch)
         most_categories = int(schema.n_categories.max(initial=-1)) or -1
         self._n_log_n = backend.empty(most_categories + 1, np.float64)
@@ -92,11 +91,9 @@ class HistogramFinder:
         )
         resident = next(bins.pages()) if bins.resident else None
         sizes = bins.page_rows, self.n_slots, self._n_staged
-        self._histograms = self._backend.growing.histograms(
-            HistogramWork(
-                self._growth, self._gradients, features, self.leaves, cuts, resident, *sizes
-            )
-        )
+        work = HistogramWork(self._growth, self._gradients, features, cuts, resident, *sizes)
+        self._histograms = self._backend.growing.histograms(work)
+        self.leaves = self._histograms.leaves
 
     def start(self) -> None:
         self._visit(is_root=True, search=True)

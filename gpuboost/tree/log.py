@@ -13,7 +13,7 @@ from gpuboost.layout import NODE, Array, Tree
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_add
 
-LOG_BYTES = 2**23
+LOG_BYTES = 2**21
 MOST_TREES = 4096
 
 # The log's counts: categories so far, the round that failed, and where each tree starts.

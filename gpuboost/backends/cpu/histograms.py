@@ -8,7 +8,8 @@ import numpy as np
 
 from gpuboost.backends.cpu import phases, team
 from gpuboost.backends.cpu.jit import flatten
-from gpuboost.backends.cpu.routing import AHEAD, Lists, route_streamed
+from gpuboost.backends.cpu.routing import AHEAD, Lists
+from gpuboost.backends.cpu.streaming import MOVE, route_streamed
 from gpuboost.backends.cpu.summing import STRIDE, WIDTH, Groups, copy_by_row
 from gpuboost.backends.stages.growing import SPLIT, HistogramWork
 from gpuboost.backends.stages.rounding import RUN
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 CELLS_PER_THREAD = 50_000  # Rows times features that repay waking a thread for each tree.
-ROWS_PER_SHARD = 2048
+ROWS_PER_SHARD = 2048  # At least.
+SHARDS_PER_THREAD = 8  # At most.
 
 
 def _groups(work: HistogramWork) -> Groups:
@@ -29,8 +31,8 @@ def _groups(work: HistogramWork) -> Groups:
     order = np.r_[cuts.narrow, cuts.wide].astype(np.int64)
     offsets = np.r_[0, np.cumsum(np.diff(cuts.offsets)[order])]
     n_by_row = 0 if work.resident is None else -(-n_narrow // width)
-    by_row = np.zeros(n_by_row * work.page_rows * WIDTH, np.uint8)
-    return Groups(order, starts, offsets, work.features.places[order], n_by_row, by_row)
+    by_row = np.zeros(n_by_row * work.page_rows * width + 4, np.uint8)
+    return Groups(order, starts, offsets, work.features.places[order], n_by_row, width, by_row)
 
 
 class CpuHistograms:
@@ -40,16 +42,21 @@ class CpuHistograms:
         cells = n_rows * work.cuts.n_features + 64 * n_bins
         self._n_threads = max(min(backend.threads.count, cells // CELLS_PER_THREAD), 1)
         n_shards = max(min(self._n_threads, n_rows // ROWS_PER_SHARD), 1)
+        if work.resident is not None:  # Smaller shards need less scratch.
+            n_shards *= max(min(n_rows // (n_shards * RUN), SHARDS_PER_THREAD), 1)
         self._groups = groups = _groups(work)
         self._page = Page(0, 0, np.empty(0, np.uint8), np.empty(0, np.int32))
         if work.resident is not None:
             self._page = flatten(work.resident)
             backend.threads.split(copy_by_row, n_rows, groups, self._page, cost=len(groups.order))
+        # Once the rows are listed, their entries hold the packed gradients.
+        packed = work.gradients.packed
+        self.leaves = np.empty_like(packed) if work.resident is None else packed
         self._lists = Lists(
-            np.zeros((1 if work.resident is None else 2) * n_rows + AHEAD, np.int64),
+            np.zeros(n_rows + AHEAD + 8 * n_shards, np.int64),
             np.empty(growth.nodes.size * n_shards * 2, np.int64),
             n_shards,
-            work.leaves,
+            self.leaves,
         )
         batch, n_groups = growth.pairs.size, len(groups.starts) - 1
         self.staged = np.zeros((work.n_staged, 2 * n_bins), np.int64)
@@ -58,12 +65,14 @@ class CpuHistograms:
             self.staged.reshape(-1),
             work.resident is None or backend.comm.size > 1,
             np.zeros(batch, np.bool_),
-            np.empty(4 * 2 * batch * n_shards, np.int64),
+            np.empty(4 * 2 * batch * self._n_threads, np.int64),
             np.zeros(2 * batch * n_groups, SPLIT),
             np.empty(2 * batch * n_groups * growth.list_size, np.int32),
         )
         most_bins = int(np.diff(work.cuts.offsets).max(initial=NARROW_BINS))
-        self._scratch = [_scratch(most_bins) for _ in range(self._n_threads)]
+        self._scratch = [
+            _scratch(most_bins, n_rows // n_shards + 1) for _ in range(self._n_threads)
+        ]
         self._signals = team.new_signals()
         self._queue: list[int] = []
 
@@ -77,8 +86,8 @@ class CpuHistograms:
             return
         self.flush()
         shared = lists, flatten(page), work.growth, work.features, work.gradients.packed
-        cursors = np.empty((lists.n_shards, 2 * work.growth.pairs.size + 16), np.int64)
-        self._threads.run(lambda i: route_streamed(*shared, cursors[i], i), lists.n_shards)
+        moves = np.empty((lists.n_shards, work.growth.nodes.size + 2), MOVE)
+        self._threads.run(lambda i: route_streamed(*shared, listing, moves[i], i), lists.n_shards)
 
     def accumulate(self, number: int, page: Page) -> None:
         self._queue.append(phases.STAGE)
@@ -113,7 +122,7 @@ class CpuHistograms:
         self._threads.run(serve, n_threads)
 
 
-def _scratch(most_bins: int) -> phases.Scratch:
+def _scratch(most_bins: int, shard_rows: int) -> phases.Scratch:
     n_cells = max(WIDTH * STRIDE, most_bins)
     return phases.Scratch(
         cells=np.zeros(n_cells, np.int64),
@@ -123,4 +132,5 @@ def _scratch(most_bins: int) -> phases.Scratch:
         keys=np.empty(2 * most_bins, np.float64),
         codes=np.empty(2 * most_bins, np.int32),
         sides=np.zeros(most_bins, np.uint8),
+        rights=np.empty(shard_rows, np.int64),
     )

@@ -22,7 +22,7 @@ from gpuboost.layout import Array, Page
 from gpuboost.portable.intrinsics import atomic_add
 
 CHOOSE, LIST_ROOT, PARTITION, STAGE, SEARCH, PICK, MARK = range(7)
-FEWEST_TO_SHARE = 4096  # Rows for each shard of a node that is summed by several threads.
+FEWEST_TO_SHARE = 4096  # Rows for each thread, in a node that several of them sum.
 
 
 class Sums(NamedTuple):
@@ -45,6 +45,7 @@ class Scratch(NamedTuple):
     keys: Array
     codes: Array
     sides: Array
+    rights: Array
 
 
 @inline
@@ -70,14 +71,14 @@ def _plan(growth: Growth, lists: Lists, sums: Sums, n_groups: int, n_threads: in
         pair = growth.pairs[number]
         size = _count_rows(lists, pair.built)
         shared = size * 3 * n_threads > n_rows * n_groups and n_threads > 1
-        shared = shared and size >= FEWEST_TO_SHARE * lists.n_shards
+        shared = shared and size >= FEWEST_TO_SHARE * n_threads
         sums.is_staged[number] = pair.searched != 0 and (shared or sums.always_staged)
         for side in range(sums.is_staged[number] * (2 if pair.source < 0 <= pair.other else 1)):
-            step = 1 if shared else lists.n_shards
+            step = -(-lists.n_shards // n_threads) if shared else lists.n_shards
             for shard in range(0, lists.n_shards, step):
                 job = sums.jobs[4 * n_jobs :]
                 job[0], job[1] = pair.other if side else pair.built, side * tree.batch + number
-                job[2], job[3] = shard, shard + step
+                job[2], job[3] = shard, min(shard + step, lists.n_shards)
                 n_jobs += 1
     return n_jobs
 
@@ -181,7 +182,8 @@ def run_phases(
             if kind == LIST_ROOT:
                 routing.list_root(lists, page, gradients.packed, task)
             elif kind == PARTITION:
-                routing.partition(lists, page, growth, features.places, scratch.sides, task)
+                sides, rights = scratch.sides, scratch.rights
+                routing.partition(lists, page, growth, features.places, sides, rights, task)
             elif kind == MARK:
                 routing.mark_leaves(lists, page, growth, features, task)
             else:

@@ -1,8 +1,8 @@
 """Lists of each node's rows on the CPU.
 
 The rows are cut into shards, and each shard keeps its own lists, so that threads never meet. An
-entry is a row number above that row's packed gradient. A split writes a node's entries to the
-other half of `entries`: the left child's from the front, and the right child's from the back.
+entry is a row number above that row's packed gradient. A split leaves the left child's entries
+before the right child's, each in order.
 Rows whose gradient is zero are in no list, and walk the finished tree.
 """
 
@@ -65,38 +65,39 @@ def list_root(lists: Lists, page: Page, packed: Array, shard: int) -> None:
 
 @inline
 def _split_by_bin(
-    entries: Array, start: int, stop: int, front: int, column: Array, shift: int, last: int
+    entries: Array, start: int, stop: int, rights: Array, column: Array, shift: int, last: int
 ) -> int:
-    """Subtracting a `shift` of 1 wraps the missing bin around to the far right."""
-    back, limit = front + stop - start - 1, np.uint64(last - shift)
+    """Close up the left child's entries, and put the others in `rights`. Gives their number.
+
+    Subtracting a `shift` of 1 wraps the missing bin around to the far right.
+    """
+    n_right, limit = 0, np.uint64(last - shift)
     for at in range(start, stop):
         prefetch(column, load(entries, at + AHEAD) >> 32)
         entry = load(entries, at)
-        right = np.int64(np.uint64(load(column, entry >> 32) - shift) > limit)
-        store(entries, front, entry)
-        store(entries, back, entry)
-        front, back = front + 1 - right, back - right
-    return front
+        store(entries, at - n_right, entry)
+        store(rights, n_right, entry)
+        n_right += np.uint64(load(column, entry >> 32) - shift) > limit
+    return n_right
 
 
 @inline
 def _split_by_table(
-    entries: Array, start: int, stop: int, front: int, column: Array, sides: Array
+    entries: Array, start: int, stop: int, rights: Array, column: Array, sides: Array
 ) -> int:
-    back = front + stop - start - 1
+    n_right = 0
     for at in range(start, stop):
         prefetch(column, load(entries, at + AHEAD) >> 32)
         entry = load(entries, at)
-        right = load(sides, load(column, entry >> 32))
-        store(entries, front, entry)
-        store(entries, back, entry)
-        front, back = front + 1 - right, back - right
-    return front
+        store(entries, at - n_right, entry)
+        store(rights, n_right, entry)
+        n_right += load(sides, load(column, entry >> 32))
+    return n_right
 
 
 @kernel
 def partition(
-    lists: Lists, page: Page, growth: Growth, places: Array, sides: Array, shard: int
+    lists: Lists, page: Page, growth: Growth, places: Array, sides: Array, rights: Array, shard: int
 ) -> None:
     """Split a shard's lists for this step. `sides` is scratch, all zero before and after."""
     entries, n_rows = lists.entries, page.n_rows
@@ -104,7 +105,6 @@ def partition(
         node = growth.pairs[pair].parent
         branch = growth.nodes[node]
         start, stop = range_of(lists, node, shard)
-        front = start + (-n_rows if growth.totals[node].depth & 1 else n_rows)
         place = np.int64(places[branch.feature])
         narrow, wide = page.narrow[max(place, 0) * n_rows :], page.wide[max(~place, 0) * n_rows :]
         shift, last = 1 - branch.default_left, np.int64(growth.splits[node].bin)
@@ -114,17 +114,20 @@ def partition(
             for code in codes:
                 store(sides, code + 1, 1)
             if place >= 0:
-                middle = _split_by_table(entries, start, stop, front, narrow, sides)
+                n_right = _split_by_table(entries, start, stop, rights, narrow, sides)
             else:
-                middle = _split_by_table(entries, start, stop, front, wide, sides)
+                n_right = _split_by_table(entries, start, stop, rights, wide, sides)
             for code in codes:
                 store(sides, code + 1, 0)
         elif place >= 0:
-            middle = _split_by_bin(entries, start, stop, front, narrow, shift, last)
+            n_right = _split_by_bin(entries, start, stop, rights, narrow, shift, last)
         else:
-            middle = _split_by_bin(entries, start, stop, front, wide, shift, last)
-        set_range(lists, branch.left, shard, front, middle)
-        set_range(lists, branch.left + 1, shard, middle, front + stop - start)
+            n_right = _split_by_bin(entries, start, stop, rights, wide, shift, last)
+        middle = stop - n_right
+        for index in range(n_right):
+            store(entries, middle + index, load(rights, index))
+        set_range(lists, branch.left, shard, start, middle)
+        set_range(lists, branch.left + 1, shard, middle, stop)
 
 
 @kernel
@@ -139,38 +142,3 @@ def mark_leaves(lists: Lists, page: Page, growth: Growth, features: Features, sh
         while growth.nodes[node].feature != LEAF:
             node = child_of(growth, features, page, node, row)
         store(lists.leaves, row, node)
-
-
-@kernel
-def route_streamed(
-    lists: Lists,
-    page: Page,
-    growth: Growth,
-    features: Features,
-    packed: Array,
-    cursors: Array,
-    shard: int,
-) -> None:
-    """For a page that will not stay: move its rows in `leaves`, and list the fresh nodes'."""
-    tree, first = growth.state[0], page.first_row
-    start, stop = shard_rows(lists, page, shard)
-    first_fresh, n_fresh = tree.first_fresh, 2 * tree.n_pairs
-    cursors[: n_fresh + 1] = 0  # The last is for rows in older nodes.
-    for row in range(start, stop):
-        node = load(lists.leaves, first + row) if first_fresh >= 0 else 0
-        if load(growth.nodes, node).feature != LEAF:
-            node = child_of(growth, features, page, node, row)
-        store(lists.leaves, first + row, node)
-        fresh = node - first_fresh if node >= first_fresh else n_fresh
-        store(cursors, fresh, load(cursors, fresh) + 1)
-    at = start
-    for fresh in range(n_fresh + 1):
-        size, cursors[fresh] = cursors[fresh], at
-        if fresh < n_fresh and first_fresh + fresh >= 0:
-            set_range(lists, first_fresh + fresh, shard, at, at + size)
-        at += size
-    for row in range(start, stop):
-        node = load(lists.leaves, first + row)
-        fresh = node - first_fresh if node >= first_fresh else n_fresh
-        store(lists.entries, load(cursors, fresh), entry_of(row, load(packed, first + row)))
-        store(cursors, fresh, load(cursors, fresh) + 1)

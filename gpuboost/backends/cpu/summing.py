@@ -20,7 +20,7 @@ from gpuboost.backends.stages.growing import Gradients
 from gpuboost.backends.stages.rounding import OUTLIER, RUN, whole_row
 from gpuboost.layout import Array, Page
 
-WIDTH = 16  # Bytes in a row of a group.
+WIDTH = 16  # The most features in a group.
 STRIDE = 264  # Cells for a feature: not 256, or equal bins would fight for one cache set.
 
 
@@ -35,7 +35,8 @@ class Groups(NamedTuple):
     offsets: Array  # Of the bins of each feature in `order`.
     places: Array  # Of each feature in `order`: see Features.
     n_by_row: int
-    by_row: Array  # uint8 (n_by_row, n_rows, WIDTH)
+    row_bytes: int  # Even.
+    by_row: Array  # uint8 (n_by_row, n_rows, row_bytes), and a word to spare
 
 
 Source: TypeAlias = tuple[Lists, Page, Groups, Array, Gradients, Array, Array]
@@ -51,7 +52,7 @@ def copy_by_row(start: int, stop: int, groups: Groups, page: Page) -> None:
                 source = np.int64(groups.places[first + lane]) * page.n_rows
                 for row in range(tile, min(tile + 1024, stop)):
                     bin = load(page.narrow, source + row)
-                    store(groups.by_row, (group * page.n_rows + row) * WIDTH + lane, bin)
+                    store(groups.by_row, (group * page.n_rows + row) * groups.row_bytes + lane, bin)
 
 
 @inline
@@ -76,7 +77,9 @@ def _add_to_lanes(context: Any, builder: Any, signature: Any, *values: Any) -> A
             builder.cbranch(builder.icmp_signed(">", width, number(lane)), more, done)
             builder.position_at_end(more)
         if lane % 4 == 0:
-            word = builder.zext(builder.load(builder.gep(words, [number(lane // 4)])), number)
+            word = builder.zext(
+                builder.load(builder.gep(words, [number(lane // 4)]), align=1), number
+            )
         byte = lane % 4 if sys.byteorder == "little" else 3 - lane % 4
         bin = builder.and_(builder.lshr(word, number(8 * byte)), number(255))
         cell = builder.gep(cells, [builder.add(bin, number(lane * STRIDE))])
@@ -93,13 +96,13 @@ def _add_rows(
     """Outliers are left in `held`. Gives their number."""
     n_held = 0
     for at in range(start, stop):
-        prefetch(rows, (load(entries, at + AHEAD) >> 32) * WIDTH)
+        prefetch(rows, (load(entries, at + AHEAD) >> 32) * width)
         entry = load(entries, at)
         if entry & 0xFFFF == OUTLIER:
             store(held, n_held, entry >> 32)
             n_held += 1
             continue
-        _add_to_lanes(cells, rows, (entry >> 32) * WIDTH, _amount(entry), width)
+        _add_to_lanes(cells, rows, (entry >> 32) * width, _amount(entry), width)
     return n_held
 
 
@@ -108,9 +111,9 @@ def _add_by_row(
     entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
 ) -> int:
     """The common widths get loops of their own, in which the width is a constant."""
-    if width > 14:
+    if width == 16:
         return _add_rows(entries, start, stop, rows, cells, held, 16)
-    if width > 12:
+    if width == 14:
         return _add_rows(entries, start, stop, rows, cells, held, 14)
     return _add_rows(entries, start, stop, rows, cells, held, width)
 
@@ -163,7 +166,7 @@ def add_node(
     first, width = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
     offsets, n_rows = groups.offsets[first : first + width + 1], page.n_rows
     span, place, entries = offsets[-1] - offsets[0], np.int64(groups.places[first]), lists.entries
-    rows = groups.by_row[group * n_rows * WIDTH :]
+    rows = groups.by_row[group * n_rows * groups.row_bytes :]
     for index in range(2 * span):
         store(sums, index, 0)
     room = RUN
@@ -172,7 +175,7 @@ def add_node(
         while start < end:
             stop, n_held = min(end, start + room), 0
             if group < groups.n_by_row:
-                n_held = _add_by_row(entries, start, stop, rows, cells, held, width)
+                n_held = _add_by_row(entries, start, stop, rows, cells, held, groups.row_bytes)
             elif place < 0:
                 column = page.wide[~place * n_rows :]
                 n_held = _add_by_column(entries, start, stop, column, 0, cells, held, 1)
@@ -190,7 +193,7 @@ def add_node(
                 g, h = whole_row(state, gradients, page.first_row + row)
                 for lane in range(width):
                     if group < groups.n_by_row:
-                        bin = load(rows, np.int64(row) * WIDTH + lane)
+                        bin = load(rows, row * groups.row_bytes + lane)
                     elif place < 0:
                         bin = load(page.wide, ~place * n_rows + row)
                     else:

@@ -98,7 +98,6 @@ class HistogramWork(NamedTuple):
     growth: Growth
     gradients: Gradients
     features: Features
-    leaves: Array  # int32 (n_rows,): the result
     cuts: Cuts
     resident: Page | None  # The only page, unless pages are streamed.
     page_rows: int
@@ -108,6 +107,9 @@ class HistogramWork(NamedTuple):
 
 class Histograms(Protocol):
     """The histogram method's operations. They are queued, and other work must `flush` first."""
+
+    leaves: Array
+    """int32 (n_rows,): each row's leaf, from `finish` until the next gradients are rounded."""
 
     staged: Array
     """int64 (n_staged, 2 * n_bins): this process's sums. Pair p has row p, and batch + p if needed."""
