@@ -40,7 +40,8 @@ CASES = {
     "uninitialised_global": ("uninitialised read .* global", "«|fresh[i] = 0;» fresh[i] += 1;"),
     "uninitialised_shared": (
         "uninitialised read .* shared",
-        "__shared__ int a[64]; if («!blockIdx.x|true») a[t] = t; __syncthreads(); data[i] = a[63 - t];",
+        "__shared__ int a[64]; if («!blockIdx.x|true») a[t] = t; __syncthreads();"
+        " data[i] = a[63 - t];",
     ),
     "uninitialised_atomic": ("uninitialised", "atomicAdd(«fresh|data», 1);"),
     "struct_with_padding": (
@@ -52,11 +53,13 @@ CASES = {
     ),
     "missing_barrier": (
         "race on shared",
-        "__shared__ int a[64]; a[t] = 0; __syncthreads(); a[t] = t; «|__syncthreads();» data[i] = a[63 - t];",
+        "__shared__ int a[64]; a[t] = 0; __syncthreads(); a[t] = t; «|__syncthreads();»"
+        " data[i] = a[63 - t];",
     ),
     "overwrite_while_read": (
         "race on shared",
-        "__shared__ int a; if (!t) a = 1; __syncthreads(); data[i] = a; «|__syncthreads();» if (!t) a = 2;",
+        "__shared__ int a; if (!t) a = 1; __syncthreads();"
+        " data[i] = a; «|__syncthreads();» if (!t) a = 2;",
     ),
     "plain_add": (
         "race on shared",
@@ -64,11 +67,13 @@ CASES = {
     ),
     "missing_syncwarp": (
         "race on shared",
-        "__shared__ int a[64]; a[t] = 0; __syncthreads(); a[t] = t; «|__syncwarp();» data[i] = a[t ^ 1];",
+        "__shared__ int a[64]; a[t] = 0; __syncthreads(); a[t] = t; «|__syncwarp();»"
+        " data[i] = a[t ^ 1];",
     ),
     "shuffle_is_no_barrier": (
         "race on shared",
-        "__shared__ int a[64]; a[t] = t; «__shfl_sync(~0u, t, 0)|__syncwarp()»; data[i] = a[t ^ 1];",
+        "__shared__ int a[64]; a[t] = t; «__shfl_sync(~0u, t, 0)|__syncwarp()»;"
+        " data[i] = a[t ^ 1];",
     ),
     "syncwarp_across_warps": (
         "race on global",

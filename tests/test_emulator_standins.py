@@ -29,7 +29,7 @@ def public(namespace):
 
 
 def parameter_names(function):
-    """From the signature, or the one that Cython puts in the docstring. None if there is neither."""
+    """From the signature, or the one that Cython puts in the docstring; else None."""
     try:
         names = list(inspect.signature(function).parameters)
     except ValueError:

@@ -15,7 +15,7 @@ SOURCE = """
 using i64 = long long;
 struct Node { int feature; double value; };
 // extern "C" __global__ void add(float commented_out)
-extern "C" __global__ void __launch_bounds__(64) add(const i64* __restrict__ x, /* a, b */ i64* sum) {
+extern "C" __global__ void __launch_bounds__(64) add(const i64* __restrict__ x, /*a, b*/ i64* sum) {
   sum[threadIdx.x] += x[threadIdx.x];
 }
 extern "C" __global__ void mixed(unsigned char small, bool flag, float real, Node node, Node* out,

@@ -1,4 +1,4 @@
-"""Functions written once, in a subset of Python, that both back ends compile to the same arithmetic.
+"""Functions written once, in a subset of Python, that both back ends compile alike.
 
 docs/architecture.md describes the subset.
 """

@@ -42,7 +42,7 @@ def syntax_of(program: Portable) -> Syntax:
 def _definitions(filename: str) -> dict[int, ast.FunctionDef]:
     nodes = ast.walk(ast.parse("".join(linecache.getlines(filename))))
     return {
-        min(part.lineno for part in (node, *node.decorator_list)): node
+        (node.decorator_list[0].lineno if node.decorator_list else node.lineno): node
         for node in nodes
         if isinstance(node, ast.FunctionDef)
     }

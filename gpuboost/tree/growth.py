@@ -99,7 +99,7 @@ def new_growth(
     state["batch"], state["n_slots"] = finder.batch, finder.n_slots
     state["best_first"], state["onehot_below"] = is_best_first(params), params.max_cat_to_onehot
     state["bounded"], state["failed_round"] = signs.any() or params.max_delta_step > 0, -1
-    list_size = int(min(schema.n_categories.max(initial=0), params.max_cat_threshold, MOST_LISTED))
+    list_size = min(int(schema.n_categories.max(initial=0)), params.max_cat_threshold, MOST_LISTED)
     if capacity * list_size >= 2**31:
         raise ValueError(
             f"a tree of {capacity:,} nodes cannot list {list_size} categories in each; "

@@ -24,9 +24,9 @@ def set_step(node: int, growth: Growth, steps: Array) -> None:
 
 @portable
 def restore_monotony(index: int, growth: Growth) -> None:
-    """Bound the new values as the grower bounds Newton steps, whose own bounds are on another scale.
+    """Bound the new values as Newton steps are bounded. Those bounds were on another scale.
 
-    A branch is worth the mean of its leaves. Each node depends on its parent, so one thread does it.
+    A branch is worth the mean of its leaves. Each node waits for its parent, so one thread does.
     """
     nodes, totals, n_nodes = growth.nodes, growth.totals, growth.state[0].n_nodes
     for node in range(n_nodes - 1, -1, -1):

@@ -25,6 +25,7 @@ from gpuboost.portable import Portable
 
 __all__ = ["Kernel", "flatten", "inline", "kernel", "prefetch", "specialise"]
 
+_njit: Any = numba.njit  # Its annotations leave out the options used here.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -48,7 +49,7 @@ class _Compiled:
 
     @functools.cached_property
     def callee(self) -> _Callee:
-        return _Callee(numba.njit(self.named(), no_cpython_wrapper=True, **self.options), False)
+        return _Callee(_njit(self.named(), no_cpython_wrapper=True, **self.options), False)
 
 
 class Kernel(_Compiled):
@@ -59,7 +60,7 @@ class Kernel(_Compiled):
 
     @functools.cached_property
     def dispatcher(self) -> Any:
-        dispatcher = numba.njit(self.named(), nogil=True, **self.options)
+        dispatcher = _njit(self.named(), nogil=True, **self.options)
         with contextlib.suppress(RuntimeError):  # No folder can be written.
             dispatcher.enable_caching()
         compiler = dispatcher._compiler
@@ -143,6 +144,6 @@ def _portable_type(program: Portable, context: Any) -> _Callee:
 
         label = f"{program.function.__name__}_{fingerprint(program.function)}"
         options = _OPTIONS | {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
-        dispatcher = numba.njit(_renamed(lowered(program), label), **options)
+        dispatcher = _njit(_renamed(lowered(program), label), **options)
         program.derived["cpu"] = _Callee(dispatcher, True)
     return program.derived["cpu"]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpuboost.backends.cpu import routing, team
 from gpuboost.backends.cpu.growing import choose
 from gpuboost.backends.cpu.jit import inline, kernel
-from gpuboost.backends.cpu.primitives import load, store
+from gpuboost.backends.cpu.primitives import load, store, to_int
 from gpuboost.backends.cpu.routing import Lists
 from gpuboost.backends.cpu.scanning import scan_categories, scan_numbers
 from gpuboost.backends.cpu.summing import Groups, add_node
@@ -233,11 +233,11 @@ def _sum_and_search(
     pair = growth.pairs[number]
     if not pair.searched:
         return
-    children = pair.built + 0, pair.other + 0
+    children = to_int(pair.built), to_int(pair.other)
     built, other = scratch.built, scratch.other
     if pair.kept and pair.spare >= 0:
-        built = sums.slots[_part(pair.spare + 0, groups, group)]
-    parent = sums.slots[_part(max(pair.source + 0, 0), groups, group)]
+        built = sums.slots[_part(to_int(pair.spare), groups, group)]
+    parent = sums.slots[_part(max(to_int(pair.source), 0), groups, group)]
     if pair.kept and pair.source >= 0:
         other = parent
     n_summed = 2 if pair.source < 0 <= pair.other else 1

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.jit import inline, kernel, prefetch
-from gpuboost.backends.cpu.primitives import load, store
+from gpuboost.backends.cpu.primitives import load, store, to_int
 from gpuboost.backends.stages.growing import Features, Growth
 from gpuboost.backends.stages.nodes import child_of
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Page
@@ -77,7 +77,7 @@ def _split_by_bin(
         entry = load(entries, at)
         store(entries, at - n_right, entry)
         store(rights, n_right, entry)
-        n_right += np.uint64(load(column, entry >> 32) - shift) > limit
+        n_right += to_int(np.uint64(load(column, entry >> 32) - shift) > limit)
     return n_right
 
 
@@ -105,9 +105,9 @@ def partition(
         node = growth.pairs[pair].parent
         branch = growth.nodes[node]
         start, stop = range_of(lists, node, shard)
-        place = np.int64(places[branch.feature])
+        place = to_int(places[branch.feature])
         narrow, wide = page.narrow[max(place, 0) * n_rows :], page.wide[max(~place, 0) * n_rows :]
-        shift, last = 1 - branch.default_left, np.int64(growth.splits[node].bin)
+        shift, last = 1 - branch.default_left, to_int(growth.splits[node].bin)
         if branch.category_count > 0:
             codes = growth.categories[branch.category_start :][: branch.category_count]
             sides[MISSING_BIN] = shift

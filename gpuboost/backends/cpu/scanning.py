@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gpuboost.backends.cpu.jit import inline, kernel
-from gpuboost.backends.cpu.primitives import larger, load, store
+from gpuboost.backends.cpu.primitives import larger, load, store, to_int
 from gpuboost.backends.stages import scores
 from gpuboost.backends.stages.scores import NO_SPLIT
 from gpuboost.layout import Array
@@ -110,7 +110,7 @@ def scan_categories(
     if n_categories < tree.onehot_below:
         for code in codes[:n_present]:
             rest = total.g - g[code + 1], total.h - h[code + 1]
-            if _try_set(tree, total, feature, code + 0, 1, 0.0, rest, missing, best):
+            if _try_set(tree, total, feature, to_int(code), 1, 0.0, rest, missing, best):
                 listed[0] = code
         return
     for index in range(n_present):

@@ -14,7 +14,7 @@ from gpuboost.layout import LEAF, Array, Page
 MOVE = np.dtype(
     [(name, np.int64) for name in ("column", "shift", "limit", "left", "cursor", "step")]
 )
-"""For a node: its split on a narrow column, as in `routing`, or a `column` of -1 for any other kind.
+"""For a node: its split on a narrow column, as in `routing`, or else a `column` of -1.
 
 A leaf is a split that sends every row to itself. `step` is 1 if the node's rows are listed, or 0.
 """

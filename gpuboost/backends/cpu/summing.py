@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 
 from gpuboost.backends.cpu.jit import inline, kernel, prefetch
-from gpuboost.backends.cpu.primitives import INT, address, load, primitive, store
+from gpuboost.backends.cpu.primitives import INT, address, load, primitive, store, to_int
 from gpuboost.backends.cpu.routing import AHEAD, Lists, range_of
 from gpuboost.backends.stages.growing import Gradients
 from gpuboost.backends.stages.rounding import OUTLIER, RUN, whole_row
@@ -49,7 +49,7 @@ def copy_by_row(start: int, stop: int, groups: Groups, page: Page) -> None:
         first, width = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
         for tile in range(start, stop, 1024):
             for lane in range(width):
-                source = np.int64(groups.places[first + lane]) * page.n_rows
+                source = to_int(groups.places[first + lane]) * page.n_rows
                 for row in range(tile, min(tile + 1024, stop)):
                     bin = load(page.narrow, source + row)
                     store(groups.by_row, (group * page.n_rows + row) * groups.row_bytes + lane, bin)
@@ -57,7 +57,7 @@ def copy_by_row(start: int, stop: int, groups: Groups, page: Page) -> None:
 
 @inline
 def _amount(entry: int) -> int:
-    return np.int64(np.int16(entry)) + (np.int64(np.int16(entry >> 16)) << 32)
+    return to_int(np.int16(entry)) + (to_int(np.int16(entry >> 16)) << 32)
 
 
 @primitive(lambda cells, rows, first, amount, width: types.none(cells, rows, INT, INT, INT))
@@ -151,7 +151,7 @@ def _spill(cells: Array, offsets: Array, sums: Array) -> None:
         first = offsets[lane] - offsets[0]
         for bin in range(offsets[lane + 1] - offsets[lane]):
             cell = load(cells, lane * STRIDE + bin)
-            g = np.int64(np.int32(cell))
+            g = to_int(np.int32(cell))
             store(cells, lane * STRIDE + bin, 0)
             store(sums, first + bin, load(sums, first + bin) + g)
             store(sums, span + first + bin, load(sums, span + first + bin) + ((cell - g) >> 32))
@@ -165,7 +165,7 @@ def add_node(
     lists, page, groups, state, gradients, cells, held = source
     first, width = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
     offsets, n_rows = groups.offsets[first : first + width + 1], page.n_rows
-    span, place, entries = offsets[-1] - offsets[0], np.int64(groups.places[first]), lists.entries
+    span, place, entries = offsets[-1] - offsets[0], to_int(groups.places[first]), lists.entries
     rows = groups.by_row[group * n_rows * groups.row_bytes :]
     for index in range(2 * span):
         store(sums, index, 0)

@@ -1,7 +1,7 @@
 """The CUDA runtime: memory, copies, sorts, kernels and graphs, on one stream of one device.
 
-All use of CuPy is in this file, and CuPy is imported on first use. Work is queued in order on the
-runtime's stream. Before handing an array to another runtime, synchronize the one that wrote it.
+CuPy is imported on first use. Work is queued in order on the runtime's stream. Before handing an
+array to another runtime, synchronize the one that wrote it.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import math
-import operator
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -26,7 +25,8 @@ from gpuboost.backends.cuda.arrays import (
     dlpack_cuda_device,
     is_device_array,
 )
-from gpuboost.backends.cuda.signature import Signature, parse_signature
+from gpuboost.backends.cuda.handles import Event, Function, Graph, Kernel
+from gpuboost.backends.cuda.signature import parse_signature
 
 __all__ = [
     "COMPILE_OPTIONS",
@@ -46,20 +46,12 @@ COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
 
 
 @dataclass
-class _Function:
-    """A loaded kernel, and the dynamic shared memory it has been allowed so far."""
-
-    raw: Any
-    shared_bytes: int = 0
-
-
-@dataclass
 class _Process:
     """What runtimes share. CuPy's pool keeps freed memory per stream, so streams are reused."""
 
     cupy: Any
     modules: dict[str, Any] = field(default_factory=dict)
-    functions: dict[tuple[int, str, str], _Function] = field(default_factory=dict)
+    functions: dict[tuple[int, str, str], Function] = field(default_factory=dict)
     idle_streams: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -111,77 +103,6 @@ def device_of(obj: Any) -> int:
     """The device that holds an object for which `is_device_array` is true."""
     device = dlpack_cuda_device(obj)
     return int(_current_process().cupy.asarray(obj).device.id) if device is None else device
-
-
-class Event:
-    """A point in a stream's work."""
-
-    def __init__(self, runtime: Runtime, raw: Any) -> None:
-        self._runtime = runtime
-        self._raw = raw
-
-    def synchronize(self) -> None:
-        """Block the host until the stream has reached this point."""
-        self._runtime._refuse_in_capture("waiting for an event")
-        self._raw.synchronize()
-
-    def seconds_since(self, start: Event) -> float:
-        """Device time between two events from `record(timing=True)`. Waits for this one."""
-        self.synchronize()
-        return float(self._runtime._cuda.get_elapsed_time(start._raw, self._raw)) / 1000
-
-
-class Kernel:
-    """A compiled kernel, launched as `kernel(grid, block, *arguments, shared=bytes)`."""
-
-    def __init__(self, runtime: Runtime, function: _Function, signature: Signature) -> None:
-        self.name = signature.name
-        self._runtime = runtime
-        self._function = function
-        self._signature = signature
-
-    def __call__(self, grid: Shape, block: Shape, *arguments: object, shared: int = 0) -> None:
-        """Queue a launch. A grid with no blocks does nothing."""
-        runtime, function = self._runtime, self._function
-        values = self._signature.convert(arguments)
-        grid = (grid,) if type(grid) is int else as_shape(grid)
-        block = (block,) if type(block) is int else as_shape(block)
-        shared = operator.index(shared)
-        if min(grid) < 0 or min(block) < 1 or not 0 <= shared <= runtime.max_shared_bytes:
-            raise ValueError(
-                f"kernel {self.name}: cannot launch grid {grid} of blocks {block} with {shared} "
-                f"bytes of shared memory (the device allows {runtime.max_shared_bytes})"
-            )
-        if 0 in grid:  # CuPy would run one block.
-            return
-        runtime._use(*arguments)
-        self.allow(shared)
-        with runtime._cuda.Device(runtime.device):
-            function.raw(grid, block, values, shared_mem=shared, stream=runtime._stream)
-
-    def allow(self, shared: int) -> None:
-        """Raise the limit on dynamic shared memory, which is best done before a capture."""
-        runtime, function = self._runtime, self._function
-        if shared > function.shared_bytes:
-            with runtime._process.lock, runtime._cuda.Device(runtime.device):
-                allowed = max(shared, function.shared_bytes)
-                function.raw.max_dynamic_shared_size_bytes = allowed
-                function.shared_bytes = allowed
-
-
-class Graph:
-    """Captured work, with its arguments frozen. It keeps the arrays it uses alive."""
-
-    def __init__(self, runtime: Runtime, raw: Any, arrays: list[DeviceArray]) -> None:
-        self._runtime = runtime
-        self._raw = raw
-        self._arrays = arrays
-
-    def launch(self) -> None:
-        """Queue the captured work again."""
-        self._runtime._refuse_in_capture("launching a graph")
-        with self._runtime._current():
-            self._raw.launch(self._runtime._stream)
 
 
 class _Loan:
@@ -333,7 +254,7 @@ class Runtime:
                 if source not in process.modules:
                     module = self._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
                     process.modules[source] = module
-                function = _Function(process.modules[source].get_function(name))
+                function = Function(process.modules[source].get_function(name))
                 process.functions.setdefault(key, function)
         return Kernel(self, process.functions[key], signature)
 
@@ -425,7 +346,7 @@ class Runtime:
     def upload_async(
         self, destination: DeviceArray, pinned: NDArray[Any], after: Event | None = None
     ) -> Event:
-        """Copy pinned bytes on a second stream, once `after` (the last use of `destination`) is past.
+        """Copy pinned bytes on a second stream, past `after`, the last use of `destination`.
 
         `wait` for the result before reading `destination`, and `synchronize` it before writing
         to `pinned` again.

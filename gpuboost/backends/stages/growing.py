@@ -36,7 +36,7 @@ STATE = _record(
 """
 
 TOTALS = _record(floats="lower upper score", longs="g h", ints="depth slot")
-"""For each node: its weight's bounds, its score unsplit, its sums, and its histogram's slot or -1."""
+"""A node's bounds on its weight, score unsplit, sums, and histogram's slot or -1."""
 
 SPLIT = _record(
     floats="merit score threshold",
@@ -112,13 +112,13 @@ class Histograms(Protocol):
     """int32 (n_rows,): each row's leaf, from `finish` until the next gradients are rounded."""
 
     staged: Array
-    """int64 (n_staged, 2 * n_bins): this process's sums. Pair p has row p, and batch + p if needed."""
+    """int64 (n_staged, 2 * n_bins): our sums. Pair p has row p, and batch + p if needed."""
 
     def choose(self) -> None:
         """As `Growing.choose`."""
 
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
-        """Move a page's rows to this step's children, or to the root. `accumulate` needs `listing`."""
+        """Move a page's rows to the root or their children. `accumulate` needs `listing`."""
 
     def accumulate(self, number: int, page: Page) -> None:
         """Add the rows just routed to the histograms of the children that are built."""
