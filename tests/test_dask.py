@@ -202,7 +202,7 @@ def listening_ports():
     return {c.laddr.port for c in psutil.Process().net_connections() if c.status == "LISTEN"}
 
 
-def test_no_port_is_opened_and_one_workers_callback_stops_all(client):
+def test_no_port_is_opened_and_one_workers_callback_stops_all(client, capsys):
     before = client.run(listening_ports)
     first = min(before)
 
@@ -212,8 +212,9 @@ def test_no_port_is_opened_and_one_workers_callback_stops_all(client):
             return epoch == 1 and get_worker().address == first
 
     training = matrices(client, data=X, label=Y)[1]
-    output = gbd.train(client, PARAMS, training, 5, callbacks=[Inspect()])
+    output = gbd.train(client, PARAMS, training, 5, evals=[(training, "a")], callbacks=[Inspect()])
     assert output["booster"].num_boosted_rounds() == 2
+    assert capsys.readouterr().out.count("a-logloss:") == 2
 
 
 @pytest.mark.parametrize(
@@ -233,10 +234,16 @@ def test_a_workers_error_reaches_the_caller(client, params, labels, message):
         gbd.train(client, PARAMS | params, training, evals=[(training, "train")])
 
 
-def test_sparse_rows_are_refused(client):
-    rows = spread(client, np.nan_to_num(X)).map_blocks(scipy.sparse.csr_matrix)
+def test_sparse_rows_train_unless_too_few_cells_are_stored(client):
+    def above(threshold):
+        dense = np.where(threshold < X, X, 0)
+        rows = spread(client, dense).map_blocks(scipy.sparse.csr_matrix)
+        local = gb.DMatrix(scipy.sparse.csr_matrix(dense), Y)
+        return local, gbd.DaskDMatrix(client, rows, spread(client, Y))
+
+    assert_same_fit(client, PARAMS, above(0))
     with pytest.raises(ValueError, match=r"sparse.*workers"):
-        gbd.train(client, PARAMS, gbd.DaskDMatrix(client, rows, spread(client, Y)))
+        gbd.train(client, PARAMS, above(2)[1])
 
 
 def test_mistakes_in_the_arguments(client):

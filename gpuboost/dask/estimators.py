@@ -95,7 +95,8 @@ class DaskGPUBoostRanker(_OnCluster, GPUBoostRanker):
 
     def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
         """As for `GPUBoostRanker`. The rows are brought to this process."""
-        X, y, group, qid = dask.compute(X, y, group, qid, scheduler=get_client(self.client))
+        client = get_client(self.client)
+        X, y, group, qid = (dask.compute(item, scheduler=client)[0] for item in (X, y, group, qid))
         local = self._local().set_params(eval_metric=self.eval_metric)
         return float(local.score(X, y, group=group, qid=qid))
 

@@ -16,15 +16,15 @@ from gpuboost.booster import Booster
 from gpuboost.callback import EvaluationMonitor, TrainingCallback
 from gpuboost.dask.dmatrix import DaskDMatrix, get_client
 from gpuboost.dask.links import PeerLost, accept_links
-from gpuboost.dask.worker import Plan, Share, train_worker
+from gpuboost.dask.worker import Plan, Share, print_on_client, train_worker
 from gpuboost.params import ParamsLike, canonical, parse_params
 
 if TYPE_CHECKING:
     from gpuboost.boosting.custom import CustomMetric, CustomObjective
     from gpuboost.training import ModelSource
 
-POLL_SECONDS = 0.25
-PATIENCE = 20  # Polls to wait for the cause, once a worker has reported losing another.
+POLL_SECONDS = 0.5
+PATIENCE = 10  # Polls to wait for the cause, once a worker has reported losing another.
 
 
 class WorkerLostError(RuntimeError):
@@ -58,8 +58,7 @@ def train(
     matrices, named = _distinct_sets(dtrain, evals)
     callbacks = list(callbacks or ())
     if verbose_eval:
-        to_clients = functools.partial(distributed.print, end="")
-        callbacks.append(EvaluationMonitor(period=int(verbose_eval), logger=to_clients))
+        callbacks.append(EvaluationMonitor(period=int(verbose_eval), logger=print_on_client))
     if xgb_model is not None and not isinstance(xgb_model, Booster):
         xgb_model = Booster(model_file=xgb_model)  # The workers may not see this machine's files.
     arguments = {

@@ -113,6 +113,11 @@ class _Guard(TrainingCallback):
         return False
 
 
+def print_on_client(line: str) -> None:
+    """Unlike `distributed.print`, not here as well: local workers share the client's terminal."""
+    distributed.get_worker().log_event("print", line.rstrip("\n"))
+
+
 def train_worker(
     plan: Plan, partitions: list[list[dict[str, Any]]]
 ) -> tuple[Booster, dict[str, Any]] | None:
