@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 import gpuboost as gb
 from gpuboost.cli.inputs import batch_bounds, file_options, open_input
 from gpuboost.cli.output import as_json, note, write_rows
-from gpuboost.cli.task import stored_task
+from gpuboost.cli.task import class_labels
 from gpuboost.files import write_atomically
-from gpuboost.model.dump import tree_table
+from gpuboost.model.dump import joined, tree_table
 
 _WITHOUT_PROBABILITIES = ("binary:logitraw", "binary:hinge", "multi:softmax")
 
@@ -28,7 +28,7 @@ class _Scoring:
         self.booster = gb.Booster(model_file=args.model)
         self.booster.set_param({"device": args.device or "auto"})
         self.model = model = self.booster._model
-        self.classes = stored_task(model.objective.name, model.attributes).classes
+        self.classes = class_labels(model)
         if self.classes is not None and len(self.classes) != max(2, model.n_outputs):
             raise ValueError(f"{args.model} lists classes that do not match its outputs")
         self.source = open_input(args.file, args, file_options(args, model), model.schema, stack)
@@ -51,6 +51,8 @@ def predict(args: Namespace, stack: contextlib.ExitStack) -> None:
     scoring = _Scoring(args, stack)
     objective, outputs = scoring.model.objective.name, scoring.output_names()
     classes = None if args.margin else scoring.classes
+    if objective == "user" and scoring.model.objective.kind.link == "identity":
+        objective = "binary:logitraw"  # A classifier's own loss predicts a log-odds.
     word = "margin" if args.margin else "prediction"
     if classes and objective not in _WITHOUT_PROBABILITIES:
         names = [word, *(f"probability_{label}" for label in classes)]
@@ -125,7 +127,7 @@ def export(args: Namespace, stack: contextlib.ExitStack) -> None:
         return
     if args.format == "text":
         trees = booster.get_dump(with_stats=True)
-        text = "".join(f"booster[{index}]:\n{tree}" for index, tree in enumerate(trees))
+        text = joined(trees, "text")
         if args.output is None:
             print(as_json(trees) if args.json else text.rstrip("\n"))
             return

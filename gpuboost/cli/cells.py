@@ -22,6 +22,7 @@ from gpuboost.data.columns import Coded, Column
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.
 _DECIMAL_SAMPLE = 200_000  # Cells
+_COLUMNS_PER_QUERY = 32  # DuckDB's planning takes time that grows with the square of this.
 
 
 class Reading(NamedTuple):
@@ -173,11 +174,14 @@ class Cells:
 
     @cached_property
     def _plain_columns(self) -> set[int]:
-        """Those that hold nothing but plain numbers, found in one pass. Most columns do."""
+        """Those that hold nothing but plain numbers. Most do, and need no other check."""
         if self._decimal_mark == "," or self._point_is_doubtful:
             return set()
-        tests = (f"count(c{i}) = count({spellings.plain_number(f'c{i}')})" for i in self._strings)
-        found = self.sheet.one(f"SELECT {', '.join(tests)} FROM cells")
+        tests = [f"count(c{i}) = count({spellings.plain_number(f'c{i}')})" for i in self._strings]
+        found: list[bool] = []
+        for start in range(0, len(tests), _COLUMNS_PER_QUERY):
+            some = ", ".join(tests[start : start + _COLUMNS_PER_QUERY])
+            found += self.sheet.one(f"SELECT {some} FROM cells")
         return set(itertools.compress(self._strings, found))
 
     @property

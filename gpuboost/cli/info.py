@@ -12,7 +12,7 @@ import gpuboost as gb
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda import devices
 from gpuboost.cli.output import as_json, listed
-from gpuboost.cli.task import stored_task
+from gpuboost.cli.task import class_labels
 
 
 def info(args: Namespace, stack: contextlib.ExitStack) -> None:
@@ -52,7 +52,7 @@ def _model_facts(path: str) -> dict[str, Any]:
     return {
         "booster": model.booster,
         "objective": model.objective.name,
-        "classes": stored_task(model.objective.name, model.attributes).classes,
+        "classes": class_labels(model),
         "rounds": model.n_rounds,
         "best_round": None if model.best_iteration is None else model.best_iteration + 1,
         "best_score": model.best_score,

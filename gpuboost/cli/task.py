@@ -15,6 +15,7 @@ from gpuboost.cli.header import fold
 from gpuboost.cli.output import listed, note
 from gpuboost.cli.sheet import warn_of_twins
 from gpuboost.data.columns import Coded, Column
+from gpuboost.model.model import Model
 
 CLASSES = "classes"  # The model's attribute that holds the labels, as a JSON list.
 MAX_INFERRED_CLASSES = 20
@@ -126,6 +127,16 @@ def stored_task(objective: str, attributes: Mapping[str, str]) -> Task:
         return Task("ranking" if objective.startswith("rank:") else "regression")
     classes = stored_list(attributes, CLASSES)
     return Task("binary" if len(classes) == 2 else "multiclass", classes)
+
+
+def class_labels(model: Model) -> list[Any] | None:
+    """A classifier's labels: those that it stores, or else their numbers from 0."""
+    name = model.objective.name
+    classes = stored_task(name, model.attributes).classes
+    is_binary = name.startswith("binary:") and model.n_outputs == 1
+    if classes is None and (is_binary or name.startswith("multi:")):
+        return list(range(max(2, model.n_outputs)))
+    return classes
 
 
 def stored_list(attributes: Mapping[str, str], name: str) -> list[Any]:
