@@ -71,11 +71,11 @@ def _categories(device: str) -> bytes:
     return result + _explained(booster, matrix)
 
 
-def _sparse(device: str, **params: Any) -> bytes:
+def _sparse(device: str, least: float = 0, **params: Any) -> bytes:
     from scipy.sparse import csr_matrix
 
     features = _features()
-    matrix = gb.DMatrix(csr_matrix(np.where(features > 0, features, 0)), **_labels("real"))
+    matrix = gb.DMatrix(csr_matrix(np.where(features > least, features, 0)), **_labels("real"))
     booster, result = _fit(device, matrix, params)
     return result + booster.predict(matrix).tobytes()
 
@@ -137,7 +137,9 @@ WORKLOADS: dict[str, Workload] = {
     "own-loss": _on("real", objective=_log_cosh),
     "approx": _on("binary", objective="binary:logistic", tree_method="approx"),
     "exact": _on("real", tree_method="exact"),
+    "pruned": _on("real", tree_method="exact", gamma=5),
     "sparse": _sparse,
+    "very-sparse": partial(_sparse, least=1.4),
     "gbdt": _on("binary", objective="binary:logistic", booster="gbdt"),
     "adaboost": _on("binary", booster="adaboost"),
     "samme": _on("classes", booster="adaboost", num_class=3),
