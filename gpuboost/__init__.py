@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpuboost.booster import Booster
     from gpuboost.cross_validation import cv
     from gpuboost.data.dmatrix import DMatrix, QuantileDMatrix
+    from gpuboost.data.iterators import DataIter, ExtMemQuantileDMatrix
     from gpuboost.data.paged import PagedDMatrix
     from gpuboost.objectives.user import loss
     from gpuboost.plotting import plot_importance, plot_learning_curves, plot_tree
@@ -27,6 +28,8 @@ __all__ = [
     "AdaBoostClassifier",
     "Booster",
     "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
     "GPUBoostClassifier",
     "GPUBoostRanker",
     "GPUBoostRegressor",
@@ -48,6 +51,8 @@ _HOMES = {
     "AdaBoostClassifier": "sklearn",
     "Booster": "booster",
     "DMatrix": "data.dmatrix",
+    "DataIter": "data.iterators",
+    "ExtMemQuantileDMatrix": "data.iterators",
     "GPUBoostClassifier": "sklearn",
     "GPUBoostRanker": "sklearn",
     "GPUBoostRegressor": "sklearn",

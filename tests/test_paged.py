@@ -288,3 +288,33 @@ def test_the_benchmark_runs(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "byte for byte" in printed and "Peak memory" in printed
     assert not list(tmp_path.iterdir())
+
+
+class Quarters(gb.DataIter):
+    """Written as for XGBoost."""
+
+    def __init__(self, cache_prefix=None, result=True):
+        self.parts, self.position, self.result = list(pairs(*numbers())()), 0, result
+        super().__init__(cache_prefix=cache_prefix)
+
+    def next(self, input_data):
+        if self.position == len(self.parts):
+            return False
+        input_data(data=self.parts[self.position][0], label=self.parts[self.position][1])
+        self.position += 1
+        return self.result
+
+    def reset(self):
+        self.position = 0
+
+
+@pytest.mark.parametrize("name", ["DMatrix", "QuantileDMatrix", "ExtMemQuantileDMatrix"])
+def test_a_data_iterator_gives_the_model_of_all_its_rows(name, tmp_path):
+    with getattr(gb, name)(Quarters(tmp_path / "cache"), enable_categorical=False) as paged:
+        assert fit(paged).save_raw() == fit(gb.DMatrix(*numbers())).save_raw()
+        assert any(tmp_path.iterdir())
+
+
+def test_a_data_iterator_that_forgets_its_result_loses_no_rows():
+    with pytest.raises(ValueError, match="must return True"):
+        gb.DMatrix(Quarters(result=None))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -67,6 +68,12 @@ class DMatrix(Dataset):
     """
 
     _is_whole = True
+
+    def __new__(cls, data: Any = None, *others: Any, **arguments: Any) -> Any:
+        iterators = sys.modules.get("gpuboost.data.iterators")  # Loaded by whoever has a DataIter.
+        if iterators is not None and isinstance(data, iterators.DataIter):
+            return iterators.ExtMemQuantileDMatrix(data, *others, **arguments)
+        return super().__new__(cls)
 
     def __init__(
         self,
