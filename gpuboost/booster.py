@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import json
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +13,9 @@ from gpuboost import formats, inference
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix, as_dataset
 from gpuboost.files import write_atomically
+from gpuboost.formats.config import read_config, write_config
 from gpuboost.model.model import Model, Rounds
-from gpuboost.params import Params, ParamsLike, canonical, parse_params
+from gpuboost.params import ParamsLike, canonical, parse_params
 
 _BEST: dict[str, Any] = {"best_iteration": int, "best_score": float}
 
@@ -24,8 +24,10 @@ class Booster:
     """A trained model. `train` returns one, and `model_file` (a path or bytes) opens one.
 
     Of `params`, `device` and `nthread` steer prediction, `eval_metric` steers `eval`, and the rest
-    steer `update`. `cache` is XGBoost's, and changes nothing.
+    steer `update`. With a `cache`, which is not kept, it predicts where `boost` will start from.
     """
+
+    _is_for_boosting = False
 
     def __init__(
         self,
@@ -35,6 +37,7 @@ class Booster:
     ) -> None:
         self._params = parse_params(params)
         self._trained: Model | None = None
+        self._is_for_boosting = bool(cache)
         if model_file is not None:
             self.load_model(
                 model_file.save_raw() if isinstance(model_file, Booster) else model_file
@@ -129,7 +132,8 @@ class Booster:
         strict_shape: bool,
         missing: float | None = None,
     ) -> Any:
-        model = self._model
+        is_blank = self._trained is None and self._is_for_boosting
+        model = inference.blank_model(self._params, as_dataset(data)) if is_blank else self._model
         rounds = model.resolve_rounds(iteration_range)
         missing = model.missing if missing is None else missing
         if kind in ("value", "margin") and inference.is_plain_row(model, data):
@@ -176,7 +180,7 @@ class Booster:
         fit.advance()
         self._model = fit.finish()
 
-    def boost(self, dtrain: Dataset, iteration: int = 0, *, grad: Any, hess: Any) -> None:
+    def boost(self, dtrain: Dataset, iteration: int, grad: Any, hess: Any) -> None:
         """Add one round that is fitted to these gradients and hessians."""
         self.update(dtrain, iteration, lambda margins, data: (grad, hess))
 
@@ -260,29 +264,11 @@ class Booster:
 
     def save_config(self) -> str:
         """JSON: every parameter's value, the names of those that were set, and the model's own."""
-        values = {f.name: getattr(self._params, f.name) for f in dataclasses.fields(Params)}
-        given = set(values.pop("given"))
-        if not isinstance(self._params.objective, str):
-            values["objective"] = None
-        config: dict[str, Any] = {"params": values, "given": sorted(given)}
-        if self._trained is not None:
-            config["model"] = {
-                "booster": self._model.booster,
-                "objective": self._model.objective.config,
-                "base_margin": self._model.base_margin.tolist(),
-            }
-        if any(isinstance(item, tuple) for item in self._params.monotone_constraints):
-            values["monotone_constraints"] = dict(self._params.monotone_constraints)
-        return json.dumps(config)
+        return write_config(self._params, self._trained)
 
     def load_config(self, config: str) -> None:
         """Restore the parameters that `save_config` wrote."""
-        try:
-            document = json.loads(config)
-            params = {name: document["params"][name] for name in document["given"]}
-        except (KeyError, TypeError, ValueError, RecursionError):
-            raise ValueError("config must be text from gpuboost's save_config().") from None
-        self._params = parse_params(params)
+        self._params = read_config(config)
 
     def attributes(self) -> dict[str, str]:
         """The strings that are saved with the model."""
@@ -381,6 +367,18 @@ class Booster:
         from gpuboost.model.dump import dump
 
         return dump(self._inspected(fmap), with_stats, dump_format)
+
+    def dump_model(
+        self, fout: Any, fmap: str = "", with_stats: bool = False, dump_format: str = "text"
+    ) -> None:
+        """Write `get_dump` to a path or an open text file, for reading: it cannot be loaded."""
+        from gpuboost.model.dump import joined
+
+        text = joined(self.get_dump(fmap, with_stats, dump_format), dump_format)
+        if isinstance(fout, str | os.PathLike):
+            write_atomically(fout, text.encode())
+        else:
+            fout.write(text)
 
     def trees_to_dataframe(self, fmap: str = "") -> Any:
         """A pandas DataFrame with a row for each node."""

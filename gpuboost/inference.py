@@ -22,6 +22,13 @@ def backend_for(params: Params, dataset: Dataset) -> Backend:
     return select_backend(device, params.nthread)
 
 
+def blank_model(params: Params, dataset: Dataset) -> Model:
+    """The model of no rounds that a user's own gradients are added to."""
+    from gpuboost.boosting.start import begin
+
+    return begin(backend_for(params, dataset), params, dataset, None, None, is_custom=True)[0]
+
+
 def is_plain_row(model: Model, data: Any) -> bool:
     """Whether `data` is one host row of floats that needs no conversion."""
     return (

@@ -130,6 +130,8 @@ def objective(name: str, value: Any) -> Any:
 
 
 def names(name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, set | frozenset):  # Its own order differs from one process to the next.
+        value = sorted(value, key=str)
     items = list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         hint = " Pass a function as custom_metric=." if any(map(callable, items)) else ""

@@ -183,6 +183,7 @@ _ELSEWHERE = {
     "early_stopping_rounds": "Pass it to train() or cv() as an argument.",
     "callbacks": "Pass it to train() or cv() as an argument.",
     "missing": "Pass it to DMatrix().",
+    "feature_types": "Pass it to DMatrix().",
     "feature_weights": "Pass it to DMatrix().",
     "num_leaves": "Did you mean 'max_leaves'?",
     "metric": "Did you mean 'eval_metric'?",

@@ -1,6 +1,7 @@
 """Booster's methods, on models whose predictions are known."""
 
 import copy
+import io
 import json
 import pickle
 
@@ -148,3 +149,26 @@ def test_rounds_added_by_hand_equal_those_of_train():
     assert booster.save_raw() == gb.train(params, data, 2).save_raw()
     booster.boost(data, 2, grad=booster.predict(data) - target, hess=np.ones(len(target)))
     assert booster.predict(data) == pytest.approx(gb.train(params, data, 3).predict(data))
+
+
+def test_a_loop_of_predict_and_boost_equals_a_custom_objective():
+    features, target = numbers()
+    data, params = gb.DMatrix(features, target), {"booster": "gblinear", "device": "cpu"}
+
+    def as_columns(margins, _):
+        return (margins - target)[:, None], np.ones((len(target), 1))
+
+    booster = gb.Booster(params, [data])
+    for round in range(2):
+        booster.boost(data, round, *as_columns(booster.predict(data, output_margin=True), data))
+    assert_array_equal(
+        booster.predict(data), gb.train(params, data, 2, obj=as_columns).predict(data)
+    )
+
+
+def test_dump_model_writes_every_tree(booster, tmp_path):
+    booster.dump_model(tmp_path / "dump.json", dump_format="json")
+    trees = [json.loads(tree) for tree in booster.get_dump(dump_format="json")]
+    assert json.loads((tmp_path / "dump.json").read_text()) == trees
+    booster.dump_model(stream := io.StringIO())
+    assert stream.getvalue().endswith(f"booster[2]:\n{booster.get_dump()[2]}")

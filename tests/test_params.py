@@ -74,3 +74,11 @@ def test_every_parameter_is_documented():
     text = (Path(__file__).parents[1] / "docs" / "parameters.md").read_text()
     names = {field.name for field in dataclasses.fields(Params)} - {"given"} | set(ALIASES)
     assert names - set(re.findall(r"`(\w+)`", text)) == set()
+
+
+def test_a_set_of_metrics_has_one_order():
+    assert parse_params({"eval_metric": {"rmse", "auc", "mae"}}).eval_metric == (
+        "auc",
+        "mae",
+        "rmse",
+    )

@@ -120,7 +120,7 @@ class CustomProblem:
         n_rows = self._rows.n_rows
         if shape == (n_rows, n_outputs):
             return Strided(data, *strides)
-        if shape == (n_rows * n_outputs,):
+        if shape in ((n_rows * n_outputs,), (n_rows * n_outputs, 1)):
             return Strided(data, strides[0] * n_outputs, strides[0])
         wanted = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
         raise ValueError(f"obj returned {name} of shape {shape}; the margins' shape is {wanted}.")

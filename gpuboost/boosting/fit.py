@@ -134,8 +134,8 @@ def device_for(params: Params, dtrain: Dataset) -> str:
 def _check_dataset(argument: str, data: Any) -> None:
     if not isinstance(data, Dataset):
         raise TypeError(
-            f"{argument} must be a DMatrix, not {type(data).__name__}. "
-            "Make one with DMatrix(X, label=y)."
+            f"{argument} must be a DMatrix, not {type(data).__module__}.{type(data).__name__}. "
+            "Make one with gpuboost.DMatrix(X, label=y)."
         )
 
 

@@ -54,7 +54,8 @@ class Request:
         trained = f"categories such as {categories[0]!r}" if categories else "numbers"
         raise ValueError(
             f"feature {self.schema.name(feature)!r} held {trained} in training, but here it holds "
-            f"{given}; pass a data frame whose column has the same kind of values, not their codes"
+            f"{given}; pass a data frame whose column has the same kind of values"
+            + (", not their codes" if categories else "")
         )
 
     def unseen(self, feature: int, row: int, value: object) -> NoReturn:

@@ -24,7 +24,8 @@ _CHUNK_BYTES = 2**20
 def load(source: ModelSource) -> Model:
     """The model in a file or in bytes. Nothing is returned until all of it has been checked."""
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        raise TypeError(f"model_file must be a path or bytes, not {type(source).__name__}.")
+        advice = " Pass its save_raw()." if hasattr(source, "save_raw") else ""
+        raise TypeError(f"model_file must be a path or bytes, not {type(source).__name__}.{advice}")
     name = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
     try:
         document = Fields(_parse(_contents(source)))

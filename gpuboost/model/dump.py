@@ -116,6 +116,13 @@ def dump(model: Model, with_stats: bool, dump_format: str) -> list[str]:
     return [writers[dump_format](read_tree(model, tree, purpose), with_stats) for tree in trees]
 
 
+def joined(trees: list[str], dump_format: str) -> str:
+    """The strings of `dump` as one document."""
+    if dump_format == "json":
+        return "[\n" + ",\n".join(trees) + "\n]\n"
+    return "".join(f"booster[{index}]:\n{tree}" for index, tree in enumerate(trees))
+
+
 def _stats(node: Node, with_stats: bool) -> dict[str, float]:
     if not with_stats:
         return {}
