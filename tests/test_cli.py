@@ -260,3 +260,13 @@ def test_it_needs_no_optional_package_and_reads_a_pipe(tmp_path):
         )
         assert done.returncode == 0, done.stderr
     assert len(done.stdout.splitlines()) == len(FRAME) + 1
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_classifier_that_stores_no_labels_predicts_numbered_classes(run, n_classes):
+    features = FRAME.drop(columns="species")
+    model = gb.GPUBoostClassifier(n_estimators=2, device="cpu")
+    model.fit(features, FRAME.species.factorize()[0] % n_classes).save_model("model.json")
+    found = table(run("predict", "model.json", PENGUINS))
+    assert found.prediction.tolist() == model.predict(features).tolist()
+    assert found.probability_1.tolist() == model.predict_proba(features)[:, 1].tolist()
