@@ -90,11 +90,13 @@ def plot_tree(
     max_depth: int | None = 6,
     with_stats: bool = False,
     num_trees: int | None = None,
+    rankdir: str | None = None,
 ) -> Axes:
     """Draw one tree from left to right, and return the axes.
 
     Splits `max_depth` levels below the root are drawn as dashed boxes; None draws every level.
-    `with_stats` adds gain and cover. `num_trees` is XGBoost's older name for `tree_idx`.
+    `with_stats` adds gain and cover. `num_trees` is XGBoost's older name for `tree_idx`, and its
+    `rankdir` changes nothing.
     """
     model = _booster_of(booster)._model
     n_trees = len(model.forest("plot_tree").trees)

@@ -61,7 +61,7 @@ def test_a_trees_boxes_are_all_there_and_do_not_overlap(own_axes):
 
 
 def test_a_tree_says_where_it_is_cut():
-    ax = gb.plot_tree(booster_of(14), max_depth=1)
+    ax = gb.plot_tree(booster_of(14), max_depth=1, rankdir="LR")
     assert ax.get_title().startswith("Tree 0, to depth 1 of ")
     assert sum(text.get_bbox_patch() is not None for text in ax.texts) == 3
     assert len(gb.plot_tree(booster_of(0)).texts) == 1

@@ -271,3 +271,12 @@ def test_labels_on_the_device(cuda, y):
     assert model.score(features, labels) == host.score(X, y)
     with pytest.raises(ValueError, match=r"label 4\.0 in row 0"):
         model.fit(features, labels, eval_set=[(features, cupy.asarray(np.full(300, 4)))])
+
+
+def test_get_xgb_params_names_the_task():
+    assert gb.GPUBoostRanker().get_xgb_params()["objective"] == "rank:ndcg"
+    assert gb.GPUBoostClassifier().get_xgb_params()["objective"] == "binary:logistic"
+    features, labels = np.arange(60.0)[:, None], np.arange(60) // 20
+    model = gb.GPUBoostClassifier(n_estimators=2, device="cpu").fit(features, labels)
+    booster = gb.train(model.get_xgb_params(), gb.DMatrix(features, labels), 2)
+    assert booster.save_raw() == model.get_booster().save_raw()

@@ -36,6 +36,15 @@ class Estimator(Settings):
         """The user's parameters, with those that follow from the task."""
         return params
 
+    def get_xgb_params(self) -> dict[str, Any]:
+        """The parameters with which `train` or `cv` learns this estimator's task."""
+        params = self._training_arguments()
+        if self.objective is not None:
+            return params
+        given = {name: value for name, value in params.items() if value is not None}
+        n_classes = len(getattr(self, "classes_", ())) or int(given.get("num_class", 0))
+        return params | self._task(given, n_classes)
+
     def _matrix(self, X: Any, y: Any = None, **arguments: Any) -> DMatrix:
         arguments.setdefault("missing", self.missing)
         return DMatrix(X, y, unseen_categories=self.unseen_categories, **arguments)

@@ -156,8 +156,7 @@ class Settings(BaseEstimator):
             setattr(self, name, params[name])
         return self
 
-    def get_xgb_params(self) -> dict[str, Any]:
-        """The arguments that are training parameters, as `train` takes them."""
+    def _training_arguments(self) -> dict[str, Any]:
         return {k: v for k, v in self.get_params().items() if k not in OWN_ARGUMENTS}
 
     def get_num_boosting_rounds(self) -> int:
@@ -168,7 +167,7 @@ class Settings(BaseEstimator):
 
     def _params(self) -> dict[str, Any]:
         """The parameters that are set, under one name each, with the seed drawn."""
-        params = canonical(self.get_xgb_params())
+        params = canonical(self._training_arguments())
         if "seed" in params:
             params["seed"] = param_values.seed("random_state", params["seed"])
         return params
