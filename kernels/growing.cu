@@ -31,7 +31,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) set_scales(
     State* state, Gradients gradients) {
     constexpr int OWN = EXPONENTS / THREADS;
     __shared__ int found[3];
-    for (int side = 0; side < 2; ++side) {
+    long long n_slight = 0;
+    for (int side = 1; side >= 0; --side) {  // The hessians first, for n_slight.
         long long* counts = &writable(gradients.exponents[side * EXPONENTS + threadIdx.x * OWN]);
         long long mine[OWN], sum = 0, count;
 #pragma unroll
@@ -44,7 +45,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) set_scales(
         }
         if (threadIdx.x < 3) found[threadIdx.x] = 0;
         long long seen = block_sum_before(sum, count);
-        const auto [median_rank, high_rank] = ranks_wanted(count);
+        if (side == 1) {
+            const int n_below = (int)least_exponent(state, count) - (int)threadIdx.x * OWN;
+            long long slight = 0;
+#pragma unroll
+            for (int k = 0; k < OWN; ++k) slight += k < n_below ? mine[k] : 0;
+            block_sum_before(slight, n_slight);
+        }
+        const auto [median_rank, high_rank] = ranks_wanted(count, n_slight);
 #pragma unroll
         for (int k = 0; k < OWN; ++k) {
             const int exponent = threadIdx.x * OWN + k;

@@ -15,10 +15,11 @@ N_ROWS = 4000
 NORMAL = np.random.default_rng(0).normal(size=N_ROWS)
 
 
-def rounded(backend, g):
+def rounded(backend, g, h=None, min_child_weight=0):
     """g's scale, and which rows are outliers. Checks the packed rows and the sums on the way."""
-    h = np.where(g == 0, 0, 0.25)
-    state = backend.zeros(1, STATE)
+    h, state = np.where(g == 0, 0, 0.25) if h is None else h, np.zeros(1, STATE)
+    state["min_child_weight"] = min_child_weight
+    state = backend.upload(state)
     counts, sums = backend.zeros(2 * EXPONENTS, np.int64), backend.empty(3, np.int64)
     packed = backend.empty(len(g), np.int32)
     gradients = Gradients(backend.upload(g), backend.upload(h), len(g), packed, counts, sums)
@@ -58,6 +59,14 @@ def test_outliers_leave_the_other_rows_their_precision(backend, every):
 def test_gradients_just_under_a_power_of_two_are_packed(backend):
     g = np.resize([0.5 - 1e-9, 1e-9 - 0.5], N_ROWS)
     assert not rounded(backend, g)[1].any()
+
+
+def test_rows_too_light_for_a_leaf_do_not_make_outliers_of_the_others(backend):
+    """As late in an easy classification, where most rows are far from the boundary."""
+    sizes = np.exp(-1 - 15 * np.abs(NORMAL))
+    shares = [rounded(backend, sizes, sizes, least)[1].mean() for least in (0, 1, 1e300)]
+    assert shares[0] > 0.2
+    assert max(shares[1:]) < 0.01
 
 
 def test_zeros_do_not_count(backend):

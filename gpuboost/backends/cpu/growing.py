@@ -30,13 +30,16 @@ def _count(start: int, stop: int, state: Array, gradients: Gradients, counts: Ar
 
 @kernel
 def _set_scales(state: Array, gradients: Gradients) -> None:
-    for side in range(2):
+    n_slight = 0
+    for side in range(1, -1, -1):  # The hessians first, for n_slight.
         counts = gradients.exponents[side * EXPONENTS :]
         rounding.note_failure(state, counts[EXPONENTS - 1])
         count = 0
         for exponent in range(1, EXPONENTS - 1):
             count += load(counts, exponent)
-        median_rank, high_rank = rounding.ranks_wanted(count)
+        for exponent in range(1, rounding.least_exponent(state, count) * side):
+            n_slight += load(counts, exponent)
+        median_rank, high_rank = rounding.ranks_wanted(count, n_slight)
         median = high = top = seen = 0
         while seen < count:
             top += 1

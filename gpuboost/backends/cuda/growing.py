@@ -86,7 +86,8 @@ def growing_source() -> str:
         source.bundle(type(bundle).__name__, bundle)
     calls: list[tuple[Any, ...]] = [
         (rounding.exponent_of, 0.0),
-        (rounding.ranks_wanted, 0),
+        (rounding.least_exponent, state, 0),
+        (rounding.ranks_wanted, 0, 0),
         (rounding.set_scale, state, True, 0, 0, 0, 0),
         (rounding.note_failure, state, 0),
         (rounding.pack, 0, 0),

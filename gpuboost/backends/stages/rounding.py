@@ -26,9 +26,19 @@ def exponent_of(value: float) -> int:
 
 
 @portable
-def ranks_wanted(count: int) -> tuple[int, int]:
-    """The ranks, from 1, of the median and the 99.9th percentile among so many magnitudes."""
-    return (count + 1) >> 1, count - count // 1000
+def least_exponent(state: Array, count: int) -> int:
+    """Hessians with a lower exponent are slight: all `count` would not reach min_child_weight."""
+    return exponent_of(state[0].min_child_weight / float(max(count, 1)))
+
+
+@portable
+def ranks_wanted(count: int, n_slight: int) -> tuple[int, int]:
+    """The ranks, from 1, of the median and the 99.9th percentile among so many magnitudes.
+
+    The median passes over as many values as there are slight hessians. Late in an easy
+    classification most rows are slight, and their median would make outliers of all that matter.
+    """
+    return (count + min(n_slight, count) + 1) >> 1, count - count // 1000
 
 
 @portable
