@@ -25,6 +25,6 @@ $(VENV)/installed-$(EXTRA): pyproject.toml
 
 $(VENV)/dev/installed-$(EXTRA): pyproject.toml
 	$(PYTHON) -m venv $(VENV)/dev
-	$(VENV)/dev/bin/python -m pip install --quiet --editable ".[dev]" \
+	$(VENV)/dev/bin/python -m pip install --quiet --no-compile --editable ".[dev]" \
 		$(if $(filter cuda13,$(EXTRA)),"cupy-cuda13x[ctk]")
 	touch $@

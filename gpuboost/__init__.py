@@ -70,6 +70,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"gpuboost.{name}")
+    if name in ("XGBClassifier", "XGBRanker", "XGBRegressor"):  # For `import gpuboost as xgb`.
+        return __getattr__(name.replace("XGB", "GPUBoost"))
     if name not in _HOMES:
         raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"gpuboost.{_HOMES[name]}"), name)

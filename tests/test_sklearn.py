@@ -25,6 +25,13 @@ def native(label, rounds=5, **params):
     return gb.train({"max_depth": 3, "device": "cpu"} | params, gb.DMatrix(X, label), rounds)
 
 
+def test_xgboosts_names_are_the_estimators():
+    from gpuboost import XGBClassifier
+
+    assert XGBClassifier is gb.GPUBoostClassifier
+    assert (gb.XGBRegressor, gb.XGBRanker) == (gb.GPUBoostRegressor, gb.GPUBoostRanker)
+
+
 def test_estimators_train_the_native_model():
     regressor = gb.GPUBoostRegressor(**SMALL, learning_rate=0.2, subsample=0.7, random_state=3)
     wanted = native(Y, eta=0.2, subsample=0.7, seed=3)

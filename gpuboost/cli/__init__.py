@@ -63,7 +63,9 @@ def _run(args: argparse.Namespace) -> None:
             # A request to end is taken as Ctrl-C, so rounds are saved and scratch files removed.
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, previous)
-        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: note(
+            f"Warning: {message}".replace("category_names=True", "--category-names")
+        )
         getattr(importlib.import_module(f"gpuboost.cli.{module}"), function)(args, stack)
 
 
