@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.jit import inline, kernel
+from gpuboost.backends.cpu.jit import inline, kernel, prefetch
 from gpuboost.backends.cpu.primitives import larger, load, smaller, store
 from gpuboost.backends.stages.columns import (
     OFFER,
@@ -39,7 +39,9 @@ if TYPE_CHECKING:
 
 LEAST_BLOCK = 2**14  # Entries that repay a thread.
 BLOCKS_PER_THREAD = 32
+AHEAD = 32  # Entries, for which derivatives are prefetched.
 CHUNK = 32
+LONG = 256  # Entries in a segment whose chunks are bounded one by one straight away.
 SLACK = 1.0 + 2.0**-40  # Covers the rounding of a bound and of a score.
 
 SUMMARY = np.dtype([(name, np.int64) for name in ("g", "h", "low_g", "high_g", "low_h", "high_h")])
@@ -110,6 +112,9 @@ def _try_chunks(
 
     for first in range(start, stop, CHUNK):
         end, sums = smaller(first + CHUNK, stop), summaries[(first - start) // CHUNK]
+        before = load(entries, first - 1) if first > start else -1
+        if end < stop and before >> columns.bin_shift == load(entries, end) >> columns.bin_shift:
+            continue  # No bin ends here.
         is_past = bin_in(columns, feature, load(entries, first)) >= absent
         if is_past or (end < stop and bin_in(columns, feature, load(entries, end - 1)) < absent):
             floor, is_wanted = larger(floor, best[0]), False
@@ -121,7 +126,7 @@ def _try_chunks(
                 is_wanted |= _may_reach(tree, total, floor, low_g, high_g, low_h, high_h)
             if not is_wanted:
                 continue
-        g, h, previous = sums.g, sums.h, load(entries, first - 1) if first > start else -1
+        g, h, previous = sums.g, sums.h, before
         for at in range(first, end):
             entry, following = load(entries, at), load(entries, at + 1) if at + 1 < stop else -1
             row_g, row_h = _derivatives(work, entry)
@@ -131,43 +136,76 @@ def _try_chunks(
     return best
 
 
+@inline
+def _add_up(work: ColumnWork, at: int, stop: int, limit: int, g: int, h: int) -> tuple[int, ...]:
+    """Add entries below `limit` to g and h. Gives their end, the sums, g's bounds and h's path."""
+    low_g, high_g, travel, entries = g, g, 0, work.columns.entries
+    while at < stop:
+        coming = load(entries, smaller(at + AHEAD, len(entries) - 1))
+        prefetch(work.gradients.packed, row_of(work.columns, coming))
+        entry = load(entries, at)
+        if entry >= limit:
+            break
+        row_g, row_h = _derivatives(work, entry)
+        g, h, travel, at = g + row_g, h + row_h, travel + abs(row_h), at + 1
+        low_g, high_g = smaller(low_g, g), larger(high_g, g)
+    return at, g, h, low_g, high_g, travel
+
+
+@inline
+def _summarise(
+    work: ColumnWork, summaries: Array, at: int, stop: int, limit: int
+) -> tuple[int, int, int]:
+    """Describe each chunk of a segment. Gives its end and its sums."""
+    g = h = chunk = 0
+    while at < stop and load(work.columns.entries, at) < limit:
+        sums = summaries[chunk]
+        sums.g, sums.h, chunk = g, h, chunk + 1
+        at, g, h, low_g, high_g, travel = _add_up(work, at, smaller(at + CHUNK, stop), limit, g, h)
+        fall = (travel - (h - sums.h)) >> 1  # 0, unless some hessians are negative.
+        sums.low_g, sums.high_g = low_g, high_g
+        sums.low_h, sums.high_h = sums.h - fall, h + fall
+    return at, g, h
+
+
+@kernel
+def _skip_segments(work: ColumnWork, node: int, at: int, stop: int, floor: float) -> int:
+    """The start of the next segment that may score `floor`, or is too long to tell cheaply."""
+    growth, columns, entries = work.growth, work.columns, work.columns.entries
+    tree, total = growth.state[0], growth.totals[node]
+    while at < stop:
+        start, head = at, load(entries, at)
+        feature = head >> columns.feature_shift
+        limit = first_entry(columns, feature + 1, 0)
+        if not may_split(growth, columns, node, feature):  # type: ignore[arg-type]
+            at = first_at_least(entries, at, stop, limit)
+            continue
+        if head < first_entry(columns, feature, 1):
+            return start
+        at, g, h, low_g, high_g, travel = _add_up(work, at, smaller(at + LONG, stop), limit, 0, 0)
+        if at - start == LONG:
+            return start
+        # Without missing entries, one side of every split is a head or a tail of the segment.
+        low_g, high_g, low_h = smaller(low_g, g - high_g), larger(high_g, g - low_g), 0
+        if load(entries, at - 1) >> columns.bin_shift == head >> columns.bin_shift:
+            low_g, high_g, low_h, travel = g, g, h, h
+        if _may_reach(tree, total, floor, low_g, high_g, low_h, travel):
+            return start
+    return stop
+
+
 @kernel
 def _scan(work: ColumnWork, summaries: Array, node: int, at: int, stop: int, floor: float) -> Best:
     """The best split in a range of a node's entries, if any scores `floor`."""
-    growth, columns, entries = work.growth, work.columns, work.columns.entries
-    tree, total = growth.state[0], growth.totals[node]
-    best = NO_SPLIT, at - at, at - at, at - at
-    while at < stop:
-        start, feature = at, load(entries, at) >> columns.feature_shift
-        limit = first_entry(columns, feature + 1, 0)
-        if not may_split(growth, columns, node, feature):
-            at = first_at_least(entries, at, stop, limit)
-            continue
-        g = h = least_g = most_g = size_h = chunk = 0
-        while at < stop and load(entries, at) < limit:
-            sums, end = summaries[chunk], smaller(at + CHUNK, stop)
-            sums.g, sums.h, low_g, high_g, travel = g, h, g, g, 0
-            while at < end and load(entries, at) < limit:
-                row_g, row_h = _derivatives(work, load(entries, at))
-                g, h, travel, at = g + row_g, h + row_h, travel + abs(row_h), at + 1
-                low_g, high_g = smaller(low_g, g), larger(high_g, g)
-            fall = (travel - (h - sums.h)) >> 1  # 0, unless some hessians are negative.
-            sums.low_g, sums.high_g, sums.low_h, sums.high_h = (
-                low_g,
-                high_g,
-                sums.h - fall,
-                h + fall,
-            )
-            least_g, most_g = smaller(least_g, low_g), larger(most_g, high_g)
-            size_h, chunk = size_h + travel, chunk + 1
-
-        # Without missing entries, one side of every split is a head or a tail of the segment.
-        low_g, high_g = smaller(least_g, g - most_g), larger(most_g, g - least_g)
-        has_missing = load(entries, start) < first_entry(columns, feature, 1)
-        if has_missing or _may_reach(tree, total, floor, low_g, high_g, 0, size_h):
-            best = _try_chunks(work, summaries, node, start, at, g, h, floor, best)
-            floor = larger(floor, best[0])
-    return best
+    columns, best = work.columns, (NO_SPLIT, 0, 0, 0)
+    while True:
+        start = _skip_segments(work, node, at, stop, floor)
+        if start == stop:
+            return best
+        limit = first_entry(columns, (load(columns.entries, start) >> columns.feature_shift) + 1, 0)
+        at, g, h = _summarise(work, summaries, start, stop, limit)
+        best = _try_chunks(work, summaries, node, start, at, g, h, floor, best)
+        floor = larger(floor, best[0])
 
 
 @kernel
