@@ -59,7 +59,7 @@ def with_stored_zeros(features):
 
 
 def brute_force(features, g, h, rows, depth, gamma):
-    """A tree with lambda 1, as nested (feature, threshold, default_left, left, right) or a value."""
+    """A tree with lambda 1, as (feature, threshold, default_left, left, right) or a value."""
 
     def score(part):
         return g[part].sum() ** 2 / (h[part].sum() + 1)
