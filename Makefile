@@ -16,7 +16,7 @@ demo: $(VENV)/installed-$(EXTRA)
 dev: $(VENV)/dev/installed-$(EXTRA)
 
 test: dev
-	$(VENV)/dev/bin/python -m pytest -n auto --maxprocesses=4
+	$(VENV)/dev/bin/python -m pytest -n auto --maxprocesses=4 --dist loadfile
 
 $(VENV)/installed-$(EXTRA): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
