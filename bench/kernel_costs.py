@@ -47,7 +47,7 @@ class Round:
 
 
 @functools.cache
-def count_round(n_rows: int, n_features: int, depth: int = 8, watched: bool = False) -> Round:
+def count_round(n_rows: int, n_features: int, depth: int, watched: bool = False) -> Round:
     """`watched` adds an evaluation set and early stopping."""
     data, rounds = synthetic(Shape(n_rows, n_features)), []
 
@@ -74,7 +74,7 @@ def count_round(n_rows: int, n_features: int, depth: int = 8, watched: bool = Fa
 
 def bytes_per_row(n_rows: int, counter: str) -> float:
     """What one more row costs in a depth-8 tree of 28 features. Work per node cancels out."""
-    few, many = (count_round(n, 28).traffic(counter) for n in (n_rows // 2, n_rows))
+    few, many = (count_round(n, 28, 8).traffic(counter) for n in (n_rows // 2, n_rows))
     return (many - few) / (n_rows - n_rows // 2)
 
 
@@ -111,7 +111,7 @@ class Target(NamedTuple):
 
 def targets(n_rows: int = ROWS) -> list[Target]:
     """For a depth-8 tree of 28 features, unless they say otherwise."""
-    plain, watched = count_round(n_rows, 28), count_round(n_rows // 10, 28, watched=True)
+    plain, watched = count_round(n_rows, 28, 8), count_round(n_rows // 10, 28, 8, watched=True)
     built = [plain.compiled(architecture) for architecture in ARCHITECTURES]
     kernels = [kernel for each in built for kernel in each.values()]
     return [
@@ -136,10 +136,10 @@ def targets(n_rows: int = ROWS) -> list[Target]:
     ]
 
 
-def report_kernels(report: Report, n_rows: int, n_features: int) -> None:
-    counted = count_round(n_rows, n_features)
+def report_kernels(report: Report, n_rows: int, n_features: int, depth: int = 8) -> None:
+    counted = count_round(n_rows, n_features, depth)
     built, total = counted.compiled("sm_90"), counted.traffic("block_sectors")
-    report.heading(f"One round on {n_rows:,} x {n_features:,}, depth 8, sm_90")
+    report.heading(f"One round on {n_rows:,} x {n_features:,}, depth {depth}, sm_90")
     for name, counts in sorted(counted.kernels.items(), key=lambda pair: -pair[1].block_sectors):
         traffic = SECTOR_BYTES * counts.block_sectors
         cells = {
@@ -159,6 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.kernel_costs", description=__doc__)
     parser.add_argument("--rows", type=int, default=ROWS, help="at 28 features")
     parser.add_argument("--wide-rows", type=int, default=4000, help="at 2,000 features; 0 skips")
+    parser.add_argument("--wide-depth", type=int, default=3, help="each level doubles the wait")
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args(argv)
     report = Report(args.json)
@@ -180,7 +181,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     report_kernels(report, args.rows, 28)
     if args.wide_rows:
-        report_kernels(report, args.wide_rows, 2000)
+        report_kernels(report, args.wide_rows, 2000, args.wide_depth)
     return 0 if all(target.met for target in found) else 1
 
 
