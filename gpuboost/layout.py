@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuboost.lazy import cached_property
 
 Array: TypeAlias = Any
 """A C-contiguous array on a back end: a NumPy array or a `DeviceArray`."""

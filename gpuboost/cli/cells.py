@@ -10,7 +10,6 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuboost.cli import spellings
@@ -18,6 +17,7 @@ from gpuboost.cli.header import BLANKS, fold
 from gpuboost.cli.output import listed, note
 from gpuboost.cli.sheet import Sheet, literal
 from gpuboost.data.columns import Coded, Column
+from gpuboost.lazy import cached_property
 
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.

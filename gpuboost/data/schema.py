@@ -6,11 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuboost.lazy import cached_property
 
 Category: TypeAlias = str | int | float
 Coding: TypeAlias = Literal["values", "array_codes", "codes"]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.layout import Array, Targets
+from gpuboost.lazy import cached_property
 from gpuboost.objectives.labels import ANY, LabelRange, check_labels
 from gpuboost.params import Params
 from gpuboost.portable import portable

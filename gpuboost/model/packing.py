@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from gpuboost.backends.stages.predict import (
     RankedForest,
 )
 from gpuboost.layout import LEAF, NODE, Tree
+from gpuboost.lazy import cached_property
 
 MAX_SET_WORDS = 2**24
 

@@ -6,10 +6,10 @@ from its residuals. This works alike on labels of any scale.
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gpuboost.layout import Array, Targets
+from gpuboost.lazy import cached_property
 from gpuboost.objectives.leaves import add_newton_step
 from gpuboost.objectives.pointwise import Derivatives, Pointwise, Rows
 from gpuboost.objectives.quantiles import leaf_quantiles, weight_unit

@@ -21,6 +21,7 @@ from numba.extending import models, register_model, typeof_impl
 
 from gpuboost.backends.cpu.fingerprint import fingerprint
 from gpuboost.backends.cpu.primitives import prefetch, widened
+from gpuboost.lazy import cached_property
 from gpuboost.portable import Portable
 
 __all__ = ["Kernel", "flatten", "inline", "kernel", "prefetch", "specialise"]
@@ -47,7 +48,7 @@ class _Compiled:
     def named(self) -> Any:
         return _renamed(self.function, f"{self.function.__name__}_{fingerprint(self.function)}")
 
-    @functools.cached_property
+    @cached_property
     def callee(self) -> _Callee:
         return _Callee(_njit(self.named(), no_cpython_wrapper=True, **self.options), False)
 
@@ -58,7 +59,7 @@ class Kernel(_Compiled):
     def __call__(self, *arguments: Any) -> Any:
         return self.dispatcher(*arguments)
 
-    @functools.cached_property
+    @cached_property
     def dispatcher(self) -> Any:
         dispatcher = _njit(self.named(), nogil=True, **self.options)
         with contextlib.suppress(RuntimeError):  # No folder can be written.

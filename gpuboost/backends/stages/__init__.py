@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import importlib
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from gpuboost.lazy import cached_property
 
 if TYPE_CHECKING:
     from gpuboost.backends.stages.binning import Binning
