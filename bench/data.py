@@ -75,16 +75,19 @@ def _dense(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sparse(shape: Shape) -> tuple[Any, np.ndarray]:
-    """As with words, a few columns are common and most are rare. Each row has as many entries."""
+    """Counts, as of words: a few columns are common and most are rare. Rows have equal entries.
+
+    With continuous values the peers' histograms grow so large that they do not finish.
+    """
     from scipy import sparse
 
     random, entries = np.random.default_rng(2), min(SPARSE_ENTRIES, shape.n_features // 2)
     spread = (shape.n_features - entries) * random.random((shape.n_rows, entries)) ** 3
     columns = np.sort(spread.astype(np.int32), axis=1) + np.arange(entries, dtype=np.int32)
-    values = random.uniform(0.1, 1.0, columns.size).astype(np.float32)
+    values = random.geometric(0.7, columns.size).astype(np.float32)
     starts = np.arange(0, columns.size + 1, entries)
     matrix = sparse.csr_matrix((values, columns.ravel(), starts), shape[:2])
-    weights = 3 * random.normal(size=shape.n_features) / (1 + np.arange(shape.n_features) / 200)
+    weights = random.normal(size=shape.n_features) / (1 + np.arange(shape.n_features) / 200)
     scores = matrix @ weights + random.logistic(size=shape.n_rows)
     return matrix, (scores > np.median(scores)).astype(np.float32)
 
