@@ -29,6 +29,7 @@ def start_up(session: Session) -> None:
     with tempfile.TemporaryDirectory() as caches:
         names = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
         environment = os.environ | {name: os.path.join(caches, name) for name in names}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Bytecode is one of the caches.
         command = [sys.executable, "-c", PROGRAM, session.device, str(session.threads)]
         cold, *warm = (
             json.loads(subprocess.check_output(command, env=environment))
