@@ -1,6 +1,7 @@
 """Portable functions give, on each back end, what the same Python gives."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -103,6 +104,21 @@ def test_a_callees_constant_is_part_of_the_compiled_code(backend):
         backend.for_each(scaled_by(factor), 2, values)
     assert backend.download(values).tolist() == [6.0, 6.0]
     assert fingerprint(scaled_by(2.0).function) == fingerprint(scaled_by(2.0).function)
+
+
+def test_threads_agree_on_a_fingerprint():
+    function, seen = scaled_by(5.0).function, []
+
+    class Slow:
+        @property
+        def function(self):  # Read in the middle of the first thread's hashing.
+            if not seen:
+                seen.append(None)
+                with ThreadPoolExecutor() as pool:
+                    seen[0] = pool.submit(fingerprint, function).result()
+
+    function.__closure__[0].cell_contents = Slow()
+    assert [fingerprint(function)] == seen
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,7 @@ _PLAIN = (numbers.Number, np.generic, np.dtype, str, type(None))
 
 def fingerprint(function: Callable[..., Any]) -> str:
     known = vars(function)
-    if "fingerprint" not in known:
-        known["fingerprint"] = "recursive"
+    if "fingerprint" not in known:  # Set only when complete, since other threads may be asking.
         code, outer = function.__code__, outer_names(function)
         used = [outer.get(name) for name in (*code.co_names, *code.co_freevars)]
         text = "\0".join(_describe((code, *used), code.co_names))
