@@ -6,6 +6,7 @@ name, it also notices one in a callee or a constant.
 
 from __future__ import annotations
 
+import dis
 import hashlib
 import numbers
 from collections.abc import Callable, Iterator
@@ -23,10 +24,16 @@ def fingerprint(function: Callable[..., Any]) -> str:
     known = vars(function)
     if "fingerprint" not in known:  # Set only when complete, since other threads may be asking.
         code, outer = function.__code__, outer_names(function)
-        used = [outer.get(name) for name in (*code.co_names, *code.co_freevars)]
+        used = [outer.get(name) for name in (*_globals_read(code), *code.co_freevars)]
         text = "\0".join(_describe((code, *used), code.co_names))
         known["fingerprint"] = hashlib.sha256(text.encode()).hexdigest()[:16]
     return known["fingerprint"]
+
+
+def _globals_read(code: CodeType) -> list[str]:
+    """Without the attributes in `co_names`: one may share the name of the function itself."""
+    names = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    return list(dict.fromkeys(names))
 
 
 def _describe(value: Any, attributes: tuple[str, ...]) -> Iterator[str]:
