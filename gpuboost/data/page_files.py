@@ -56,7 +56,7 @@ class PageFiles:
             with path.open("rb") as file:
                 for column, (size, checksum) in zip(self._columns(buffer), blocks, strict=True):
                     block = column if size == len(column) else np.empty(size, np.uint8)
-                    if file.readinto(block.data) != size or xxh3_64_intdigest(block) != checksum:
+                    if file.readinto(block.data) != size or xxh3_64_intdigest(block) != checksum:  # type: ignore[arg-type]
                         raise OSError("its checksum does not match")
                     if block is not column:
                         column.data[:] = lz4.block.decompress(block, len(column))
@@ -81,8 +81,8 @@ class PageFiles:
                 for column in self._columns(page):
                     packed = lz4.block.compress(column, store_size=False)
                     block = packed if len(packed) < WORTH_COMPRESSING * len(column) else column
-                    file.write(block)
-                    blocks.append((len(block), xxh3_64_intdigest(block)))
+                    file.write(block)  # type: ignore[arg-type]
+                    blocks.append((len(block), xxh3_64_intdigest(block)))  # type: ignore[arg-type]
         except OSError as error:
             raise self._unwritable(path.parent.parent, error) from error
         self._blocks.append(blocks)

@@ -42,7 +42,7 @@ def describe(forest: JoinedForest, trees: range, n_outputs: int) -> Paths:
     return Paths(
         edges=edges,
         features=features,
-        means=np.bincount(headers["output"], means[headers["root"]], n_outputs),
+        means=np.bincount(headers["output"], means[headers["root"]], n_outputs),  # type: ignore[arg-type]
         scale=2.0 ** min(SUM_BITS - exponent, 1000),
         n_passes=-(-int(widths.max(initial=0)) // (2 * POINTS)),
     )
