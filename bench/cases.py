@@ -32,7 +32,7 @@ CPU: dict[str, Case] = {
     "own-loss": _case(races.own_loss, TALL, 50, "0.91x", max_depth=8),
     "wide": _case(races.training, Shape(50_000, 500), 50, "2x", max_depth=8),
     "classes": _case(races.training, CLASSES, 30, "1.5x", max_depth=6),
-    "sparse": _case(races.training, Shape(200_000, 100_000, sparse=True), 50, "1x", max_depth=6),
+    "sparse": _case(races.sparse, Shape(200_000, 100_000, sparse=True), 50, "1x", max_depth=6),
     "exact": _case(races.exact, MEDIUM, 20, "1.5x", max_depth=8, tree_method="exact"),
     # scikit-learn needs seconds for each tree, so both sides get few rounds.
     "gbdt": _case(races.against_sklearn, MEDIUM, 10, "20x", max_depth=3, booster="gbdt"),

@@ -130,8 +130,6 @@ class Lightgbm(Library):
             "num_threads": self.threads,
             "verbosity": -1,
         }
-        if hasattr(rows.features, "indptr"):  # Bundling 100,000 columns takes it many minutes.
-            params["enable_bundle"] = False
         if not recipe.own_defaults:
             params |= {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "lambda_l2": 1}
         group = None if rows.queries is None else np.unique(rows.queries, return_counts=True)[1]

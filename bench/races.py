@@ -136,6 +136,11 @@ def training(
     session.write(f"{label}{shape}, {recipe}", target, runs, losses)
 
 
+def sparse(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
+    """Without LightGBM, whose set-up alone outlasts the others' whole fits at this width."""
+    training(session, shape, recipe, target, [Xgboost])
+
+
 def exact(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
     training(session, shape, recipe, target, [Xgboost], "Exact greedy, ")
 
