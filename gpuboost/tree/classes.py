@@ -19,6 +19,7 @@ from gpuboost.portable.random import mix, uniform
 from gpuboost.tree.class_features import FeatureChoice
 from gpuboost.tree.class_rows import RULE, DenseRows, SparseRows
 from gpuboost.tree.class_splits import GiniFinder, Splits
+from gpuboost.tree.sampling import number_rows
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -36,12 +37,6 @@ class Weighted(NamedTuple):
     numbers: Array  # int64: each row's counter for sampling
     amounts: Array  # int64: the weights in whole units, or 0 for rows left out
     leaves: Array  # int32
-
-
-@portable
-def mark_counted(row: int, weighted: bool, weights: Array, marks: Array) -> None:
-    """Shifted by one row, so that the running sum counts the rows before each."""
-    marks[row] = int(row > 0 and (not weighted or weights[row - 1] > 0.0))
 
 
 @portable
@@ -85,7 +80,7 @@ class ClassGrower:
         n_rows = targets.n_rows
         self.leaves = backend.empty(n_rows, np.int32)
         amounts = backend.empty(n_rows, np.int64)
-        numbers = amounts if params.subsample == 1 else _row_numbers(backend, targets, weights)
+        numbers = amounts if params.subsample == 1 else number_rows(backend, targets)
         self._weighted = Weighted(classes, weights, numbers, amounts, self.leaves)
         self._channels = backend.empty(n_rows, np.int32)
         self._zero_bins = backend.zeros((1, n_rows), np.uint8)
@@ -195,15 +190,6 @@ def _new_leaves(parents: NDArray[np.int64]) -> tuple[NDArray[np.void], NDArray[n
     nodes["feature"] = rules["feature"] = LEAF
     nodes["parent"] = parents
     return nodes, rules
-
-
-def _row_numbers(backend: Backend, targets: Targets, unused: Array) -> Array:
-    if targets.row_numbers is not None:
-        return targets.row_numbers
-    marks, weighted = backend.empty(targets.n_rows, np.int64), targets.weights is not None
-    weights = targets.weights if weighted else unused
-    backend.for_each(mark_counted, targets.n_rows, weighted, weights, marks)
-    return backend.reduce.cumsum(marks)
 
 
 def unsupported(params: Params, schema: Schema) -> list[str]:

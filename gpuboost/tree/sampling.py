@@ -30,7 +30,7 @@ class _Draw(NamedTuple):
     by_gradient: bool
     certain_size: Array  # float64 (1,): rows of this size are always drawn.
     numbered: bool
-    numbers: Array  # int64: the rows of positive weight before each, in the whole data set.
+    numbers: Array  # From `number_rows`, unless every row's number is its index.
 
 
 @portable
@@ -81,8 +81,18 @@ def _restart(index: int, certain_size: Array) -> None:
 
 
 @portable
-def _counts_before(row: int, weights: Array, flags: Array) -> None:
-    flags[row] = int(row > 0 and weights[row - 1] > 0.0)
+def _counts_before(row: int, weighted: bool, weights: Array, flags: Array) -> None:
+    flags[row] = int(row > 0 and (not weighted or weights[row - 1] > 0.0))
+
+
+def number_rows(backend: Backend, targets: Targets) -> Array:
+    """int64: the rows of positive weight before each, in the whole data set."""
+    if targets.row_numbers is not None:
+        return targets.row_numbers
+    flags, weighted = backend.empty(targets.n_rows, np.int64), targets.weights is not None
+    weights = targets.weights if weighted else backend.empty(0, np.float64)
+    backend.for_each(_counts_before, targets.n_rows, weighted, weights, flags)
+    return backend.reduce.cumsum(flags)
 
 
 @portable
@@ -113,11 +123,8 @@ class RowSample:
 
     def _plan(self, params: Params, targets: Targets, g: Array, h: Array) -> _Draw:
         backend, n_rows, weights = self._backend, targets.n_rows, targets.weights
-        numbers = targets.row_numbers
-        if numbers is None and weights is not None:
-            flags = backend.empty(n_rows, np.int64)
-            backend.for_each(_counts_before, n_rows, weights, flags)
-            numbers = backend.reduce.cumsum(flags)
+        numbered = targets.row_numbers is not None or weights is not None
+        numbers = number_rows(backend, targets) if numbered else backend.empty(0, np.int64)
         by_gradient = params.sampling_method == "gradient_based"
         if by_gradient:
             count = n_rows
@@ -126,9 +133,8 @@ class RowSample:
                 count = int(backend.reduce.totals(sums)[0])
             self._wanted = params.subsample * sum(backend.comm.allgather(count))
             self._sums = backend.empty((2, LIMBS), np.int64)
-        given = backend.empty(0, np.int64) if numbers is None else numbers
         size = backend.zeros(1, np.float64)
-        return _Draw(g, h, 0, params.subsample, by_gradient, size, numbers is not None, given)
+        return _Draw(g, h, 0, params.subsample, by_gradient, size, numbered, numbers)
 
     def first(self, output: int) -> int:
         """Where an output's derivatives start in `gradients`."""

@@ -116,7 +116,7 @@ def growing_source() -> str:
 
 class CudaGrowing:
     def __init__(self, backend: CudaBackend) -> None:
-        self.runtime, self.comm = backend.runtime, backend.comm
+        self.runtime = backend.runtime
         # Loaded now, since loading is not allowed while a graph is captured.
         self._count, self._set_scales, self._round, self._choose = (
             self.runtime.kernel(growing_source(), name)
