@@ -136,8 +136,10 @@ class Booster:
         model = inference.blank_model(self._params, as_dataset(data)) if is_blank else self._model
         rounds = model.resolve_rounds(iteration_range)
         missing = model.missing if missing is None else missing
-        if kind in ("value", "margin") and inference.is_plain_row(model, data):
-            return inference.predict_row(model, data, missing, kind, rounds, strict_shape)
+        if kind in ("value", "margin"):
+            result = inference.predict_row(model, data, missing, kind, rounds, strict_shape)
+            if result is not None:
+                return result
         dataset = as_dataset(data, missing)
         if not by_name and isinstance(dataset, DMatrix) and dataset.feature_names is not None:
             dataset = copy.copy(dataset)

@@ -29,21 +29,19 @@ def blank_model(params: Params, dataset: Dataset) -> Model:
     return begin(backend_for(params, dataset), params, dataset, None, None, is_custom=True)[0]
 
 
-def is_plain_row(model: Model, data: Any) -> bool:
-    """Whether `data` is one host row of floats that needs no conversion."""
-    return (
-        type(data) is np.ndarray
-        and data.shape == (1, model.schema.n_features)
-        and data.dtype.char in "fd"
-        and not model.schema.categorical
-    )
-
-
 def predict_row(
-    model: Model, row: Any, missing: float, kind: Kind, rounds: Rounds, strict_shape: bool
+    model: Model, data: Any, missing: float, kind: Kind, rounds: Rounds, strict_shape: bool
 ) -> Any:
-    """The value or margin of a plain row, on the calling thread and with no back end."""
-    result = predict.row_margins(model, row, missing, rounds)
+    """The value or margin of one host row of floats, on the calling thread and with no back end.
+
+    Gives None for anything that needs `predict_rows`.
+    """
+    is_plain = type(data) is np.ndarray and data.shape == (1, model.schema.n_features)
+    if not is_plain or data.dtype.char not in "fd" or model.schema.categorical:
+        return None
+    result = predict.row_margins(model, data, missing, rounds)
+    if result is None:
+        return None
     if kind == "value":
         result = model.objective.predict_row(result)
     return result if result.size == 1 and not strict_shape else result.reshape(1, -1)

@@ -58,6 +58,12 @@ def test_one_row_equals_the_same_row_in_a_batch(objective, options):
         assert_array_equal(single, batch[row : row + 1], strict=True)
 
 
+def test_one_row_of_a_forest_that_has_no_ranked_form(booster, monkeypatch):
+    monkeypatch.setattr("gpuboost.model.packing.UNKNOWN_RANK", 1)
+    assert_array_equal(booster.predict(ROWS[:1]), booster.predict(ROWS)[:1], strict=True)
+    assert booster._model.learner.packed(ROWS.shape[1]).one_row is None
+
+
 def test_inplace_predict(booster):
     assert booster.inplace_predict(ROWS, (1, 2)).tolist() == [0.5, 0.5, 2.5]
     assert booster.inplace_predict(ROWS, base_margin=[1, 2, 3]).tolist() == [1, 7, 10]

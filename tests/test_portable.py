@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.fingerprint import fingerprint
 from gpuboost.backends.cuda.source import Source
 from gpuboost.layout import NODE
 from gpuboost.portable import intrinsics, portable, portable_from_source
-from gpuboost.portable.intrinsics import atomic_add, atomic_max, leading_zeros
+from gpuboost.portable.intrinsics import atomic_add, atomic_max, leading_zeros, only_if
 from gpuboost.portable.keys import key_value, ordered_key
 from gpuboost.portable.random import mix, uniform
 
@@ -43,7 +43,7 @@ def arithmetic(index, inputs, wholes, reals):
     while total > 50:
         total >>= 1
     wholes[8 * index + 2] = total
-    wholes[8 * index + 3] = (a << inputs.shift) ^ leading_zeros(a)
+    wholes[8 * index + 3] = (a << inputs.shift) ^ leading_zeros(a) ^ only_if(a > 0, inputs.shift)
     wholes[8 * index + 4] = mix(a, index)
     wholes[8 * index + 5] = ordered_key(x)
     wholes[8 * index + 6] = int(-3 < a <= 100 and not x > 0.0) + max(a, 3) + abs(a)

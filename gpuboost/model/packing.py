@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.cpu.predict import OneRow
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
@@ -27,7 +28,7 @@ Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
 
 
 class Packed:
-    """A forest's forms on the host. The ranked one is made when it is first asked for."""
+    """A forest's forms on the host. All but the joined one are made when first asked for."""
 
     def __init__(
         self,
@@ -51,6 +52,10 @@ class Packed:
     def ranked(self) -> RankedForest | None:
         """None if the forest's columns, thresholds or categories do not fit 16 bits."""
         return _rank(self.joined, self.n_features)
+
+    @cached_property
+    def one_row(self) -> OneRow | None:
+        return None if self.ranked is None else OneRow(self.ranked)
 
 
 def upload_bundle(backend: Backend, bundle: Bundle) -> Bundle:

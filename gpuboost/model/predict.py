@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.predict import add_one_row
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import RankedForest
 from gpuboost.layout import Array, SparseValues, Tree
@@ -126,10 +125,11 @@ def leaves(backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | No
 
 def row_margins(
     model: Model, row: NDArray[Any], missing: float, rounds: Rounds | None = None
-) -> NDArray[np.float64]:
+) -> NDArray[np.float64] | None:
     """The margins (n_outputs,) of one host row, with no back end and no data set.
 
-    `row` holds the schema's `n_features` numbers in any shape, with categories as codes.
+    `row` holds the schema's `n_features` numbers in any shape, with categories as codes. Gives
+    None for a forest that has no ranked form.
     """
     n_features = model.schema.n_features
     if row.size != n_features:
@@ -141,9 +141,10 @@ def row_margins(
     learner = model.learner
     if isinstance(learner, Linear):
         return learner.add_row(values, missing, result)
-    trees = learner.trees_of(rounds)
-    forest = learner.packed(n_features, model.xgboost_rules).joined
-    add_one_row(*forest, trees.start, trees.stop, values, float(missing), result)
+    one_row = learner.packed(n_features, model.xgboost_rules).one_row
+    if one_row is None:
+        return None
+    one_row.add(learner.trees_of(rounds), values, missing, result)
     return result
 
 

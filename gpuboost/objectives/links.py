@@ -189,7 +189,7 @@ def _convert_row(margins: Array, scratch: Array, out: Array) -> None:
 
 @functools.cache
 def _row_converter(link: str) -> Any:
-    return specialise(_convert_row, LINK=_LINKS[link])
+    return specialise(_convert_row, LINK=_LINKS[link]).for_types_of(*[np.empty(0)] * 3)
 
 
 def predict_row(
@@ -197,8 +197,10 @@ def predict_row(
 ) -> NDArray[np.float64]:
     if _changes_nothing(link, levels):
         return margins
+    margins = np.ascontiguousarray(margins, np.float64)
     out = np.empty(1 if link == "argmax" else len(margins))
-    _row_converter(link)(margins, _by_level(levels) if link == "sorted" else np.empty(2), out)
+    scratch = np.empty(2) if link == "softmax" else _by_level(levels) if link == "sorted" else out
+    _row_converter(link)(margins, scratch, out)
     return out
 
 

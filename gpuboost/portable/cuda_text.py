@@ -63,6 +63,7 @@ _INTRINSICS: dict[Any, tuple[str, Type]] = {
     intrinsics.add_wrapping: ("(long long)((unsigned long long){} + {})", INT),
     intrinsics.shift_right_logical: ("(long long)((unsigned long long){} >> {})", INT),
     intrinsics.leading_zeros: ("(long long)__clzll({})", INT),
+    intrinsics.only_if: ("({} ? (long long){} : 0LL)", INT),
     intrinsics.atomic_add: ("atomic_add(&writable({}[{}]), {})", INT),
     intrinsics.atomic_min: ("atomic_min(&writable({}[{}]), {})", INT),
     intrinsics.atomic_max: ("atomic_max(&writable({}[{}]), {})", INT),

@@ -50,6 +50,11 @@ def leading_zeros(value: int) -> int:
     return 64 - (int(value) & _MASK).bit_length()
 
 
+def only_if(condition: bool, amount: int) -> int:
+    """`amount` or 0, with no branch: for a condition that a processor cannot predict."""
+    return int(amount) if condition else 0
+
+
 def atomic_add(array: Array, index: int, value: int) -> int:
     """Add to an int32 or int64 element that other threads also update. Gives its old value."""
     old = int(array[index])

@@ -13,7 +13,7 @@ from gpuboost.backends.stages.columns import Sorted, first_at_least, first_entry
 from gpuboost.backends.stages.predict import dense_value, entry_value
 from gpuboost.layout import MISSING_BIN, Array, Cuts, DenseValues, SparseValues, Values
 from gpuboost.portable import portable
-from gpuboost.portable.intrinsics import atomic_add
+from gpuboost.portable.intrinsics import atomic_add, only_if
 from gpuboost.portable.keys import NAN_KEY, key_value, ordered_key
 
 INFINITY_KEY = ordered_key(math.inf)
@@ -89,7 +89,7 @@ def _bin(listing: Listing, cuts: BinLows, feature: int, key: int, rank: int) -> 
     size = cuts.offsets[feature + 1] - low
     while size > 1:
         half = size >> 1
-        low += half if cuts.lows[low + half] <= value else 0
+        low += only_if(cuts.lows[low + half] <= value, half)
         size -= half
     return low - cuts.offsets[feature]
 

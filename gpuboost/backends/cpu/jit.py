@@ -59,6 +59,13 @@ class Kernel(_Compiled):
     def __call__(self, *arguments: Any) -> Any:
         return self.dispatcher(*arguments)
 
+    def for_types_of(self, *examples: Any) -> Any:
+        """The compiled function itself, which checks no types: the caller must keep to these.
+
+        This spares the few microseconds that Numba takes to work out the types of a tuple.
+        """
+        return self.dispatcher.compile(tuple(map(numba.typeof, examples)))
+
     @cached_property
     def dispatcher(self) -> Any:
         dispatcher = _njit(self.named(), nogil=True, **self.options)

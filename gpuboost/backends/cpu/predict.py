@@ -19,13 +19,12 @@ from gpuboost.backends.stages.predict import (
     SET_FLAG,
     RankedForest,
     absent_value,
-    child,
     compared_value,
     entry_value,
     in_set,
     rank_of,
 )
-from gpuboost.layout import LEAF, Array, DenseValues, SparseValues, Values
+from gpuboost.layout import Array, DenseValues, SparseValues, Values
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
@@ -232,41 +231,55 @@ def _predict_rows(
                     margins[uint64(cell + row)] += forest.values[ends[row]]
 
 
-@kernel(allocates=True)
-def add_one_row(
-    nodes: Array,
-    categories: Array,
-    trees: Array,
-    xgboost_rules: bool,
+class OneRow:
+    """Adds a forest's trees to the margins of one row, on the calling thread."""
+
+    def __init__(self, forest: RankedForest) -> None:
+        self._forest, self._n_cells = forest, 2 * len(forest.features) + len(forest.trees)
+        floats, cells = np.empty(0), np.empty(0, np.uint32)
+        self._add = _add_one_row.for_types_of(forest, 0, 0, floats, 0.0, cells, floats)
+
+    def add(self, trees: range, row: Array, missing: float, margins: Array) -> None:
+        """Both arrays must be flat, contiguous and float64."""
+        scratch = np.empty(self._n_cells, np.uint32)
+        self._add(self._forest, trees.start, trees.stop, row, missing, scratch, margins)
+
+
+@kernel
+def _add_one_row(
+    forest: RankedForest,
     start: int,
     stop: int,
     row: Array,
     missing: float,
+    scratch: Array,
     margins: Array,
 ) -> None:
-    """Add a `JoinedForest`, whose fields come loose since Numba's dispatch on tuples is slow.
+    """`scratch` is uint32, with room for the slots and the trees.
 
     All trees take a step before any takes the next, so their cache misses overlap.
     """
-    n_trees = stop - start
-    seen, ends = np.empty(len(row)), np.empty(n_trees, np.uint32)
-    for feature in range(len(row)):
-        seen[feature] = compared_value(row[feature], missing, xgboost_rules)
-    for index in range(n_trees):
-        ends[index] = trees[start + index].root
-    moved = True
-    while moved:
-        moved = False
-        for index in range(n_trees):
-            node = ends[index]
-            split = nodes[node]
-            if split.feature == LEAF:
-                continue
-            value, moved = seen[np.uint32(split.feature)], True
-            if split.category_count or value != value:
-                ends[index] = child(nodes, categories, node, value)
+    nodes, trees, n_slots = forest.nodes, forest.trees[start:stop], 2 * len(forest.features)
+    ends = scratch[n_slots:][: len(trees)]
+    for column, feature in enumerate(forest.features):
+        value = compared_value(row[uint64(feature)], missing, forest.xgboost_rules)
+        rank = rank_of(forest, column, value)
+        scratch[2 * column], scratch[2 * column + 1] = rank, 0 if rank == MISSING_RANK else rank
+    depth = 0
+    for tree in range(len(trees)):
+        ends[tree], depth = trees[tree].root, max(depth, trees[tree].depth)
+    for _ in range(depth):
+        progress = uint64(0)
+        for tree in range(uint64(len(trees))):
+            node = uint64(ends[tree])
+            slot = uint64(nodes[node].slot)
+            if slot < SET_FLAG:
+                goes_right = scratch[slot] > nodes[node].rank
             else:
-                ends[index] = split.left + (value >= split.threshold)
-            prefetch(nodes, ends[index])
-    for index in range(n_trees):
-        margins[trees[start + index].output] += nodes[ends[index]].value
+                goes_right = in_set(forest, node, scratch[slot - uint64(SET_FLAG)])
+            ends[tree] = child = uint64(nodes[node].left) + uint64(goes_right)
+            progress |= child ^ node
+        if not progress:
+            break
+    for tree in range(len(trees)):
+        margins[np.uint32(trees[tree].output)] += forest.values[ends[tree]]

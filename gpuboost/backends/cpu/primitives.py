@@ -136,6 +136,12 @@ def _atomic(function: Any, operation: str) -> None:
     define(function, lambda array, index, value: INT(array, INT, array.dtype), emit)
 
 
+def _only_if(builder: Any, condition: Any, amount: Any) -> Any:
+    chosen = builder.select(condition, amount, amount.type(0))
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
+
+
 _rounding(intrinsics.sqrt, "llvm.sqrt.f64")
 _rounding(intrinsics.floor, "llvm.floor.f64")
 _rounding(intrinsics.rint, "llvm.rint.f64")
@@ -145,6 +151,7 @@ _simple(intrinsics.multiply_wrapping, INT(INT, INT), lambda builder, a, b: build
 _simple(intrinsics.add_wrapping, INT(INT, INT), lambda builder, a, b: builder.add(a, b))
 _simple(intrinsics.shift_right_logical, INT(INT, INT), lambda builder, a, b: builder.lshr(a, b))
 _simple(intrinsics.leading_zeros, INT(INT), lambda builder, x: builder.ctlz(x, cgutils.false_bit))
+_simple(intrinsics.only_if, INT(types.boolean, INT), _only_if)
 _atomic(intrinsics.atomic_add, "add")
 _atomic(intrinsics.atomic_min, "min")
 _atomic(intrinsics.atomic_max, "max")

@@ -10,7 +10,7 @@ from gpuboost.backends.stages.growing import Features, Growth
 from gpuboost.backends.stages.scores import NO_SPLIT, score_at, weight_of
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Page
 from gpuboost.portable import portable
-from gpuboost.portable.intrinsics import floor
+from gpuboost.portable.intrinsics import floor, only_if
 
 LEAST_GAIN = 2.0**-40  # Of the parent's score: less is rounding error.
 LARGEST_FLOAT = sys.float_info.max
@@ -162,6 +162,6 @@ def child_of(growth: Growth, features: Features, page: Page, node: int, row: int
     low, size = branch.category_start, branch.category_count
     while size > 1:
         half = size >> 1
-        low += half if growth.categories[low + half] < bin else 0
+        low += only_if(growth.categories[low + half] < bin, half)
         size -= half
     return branch.left + int(growth.categories[low] == bin - 1)

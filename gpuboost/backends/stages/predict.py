@@ -18,7 +18,7 @@ import numpy as np
 
 from gpuboost.layout import Array, DenseValues, SparseValues, Values
 from gpuboost.portable import portable
-from gpuboost.portable.intrinsics import bits_float, float_bits, rint
+from gpuboost.portable.intrinsics import bits_float, float_bits, only_if, rint
 
 NAN, INFINITY = math.nan, math.inf
 CODE_LIMIT = 2.0**24  # Values outside [0, CODE_LIMIT) are in no set of categories.
@@ -137,7 +137,7 @@ def find_sorted(items: Array, start: int, stop: int, wanted: int) -> int:
     count = stop - start
     while count > 1:
         half = count >> 1
-        position += half if items[position + half] <= wanted else 0
+        position += only_if(items[position + half] <= wanted, half)
         count -= half
     return position if count == 1 and items[position] == wanted else -1
 
@@ -173,7 +173,7 @@ def rank_of(forest: RankedForest, column: int, value: float) -> int:
     position = start
     while count > 1:
         half = count >> 1
-        position += half if forest.thresholds[position + half] <= value else 0
+        position += only_if(forest.thresholds[position + half] <= value, half)
         count -= half
     return position - start + 1 + int(forest.thresholds[position] <= value)
 
