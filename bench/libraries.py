@@ -132,6 +132,10 @@ class Lightgbm(Library):
         }
         if not recipe.own_defaults:
             params |= {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "lambda_l2": 1}
+            if data.task == "multiclass":  # Its hessian is K / (K - 1) * pq, and XGBoost's 2 * pq.
+                ratio = data.n_classes / (data.n_classes - 1) / 2
+                for name in ("learning_rate", "min_sum_hessian_in_leaf", "lambda_l2"):
+                    params[name] *= ratio
         group = None if rows.queries is None else np.unique(rows.queries, return_counts=True)[1]
         matrix = self.module.Dataset(rows.features, rows.labels, group=group, params=params)
         return self.module.train(params, matrix, recipe.rounds)

@@ -244,13 +244,15 @@ class CpuBinning(Binning):
         n_tasks = min(threads.count, len(features), n_rows * len(features) // THREADED_CELLS + 1)
         shares, run_rows = np.array_split(np.arange(len(features)), n_tasks), min(run_rows, n_rows)
         width = min(max(GROUP_BYTES // (run_rows * data.itemsize), 1), GROUP_COLUMNS)
-        width = 1 if values.row_stride == 1 else width
+        width = 1 if values.row_stride == 1 else min(width, len(shares[0]))
+        # Allocated here, since malloc holds on to what other threads free. The padding keeps the
+        # columns out of one another's cache sets.
+        all_columns = np.empty((n_tasks, width, run_rows + 16), data.dtype)
+        all_keys, all_cells = (np.empty((n_tasks, run_rows), kind) for kind in ("i8", "u4"))
 
         def visit_share(task: int) -> None:
             groups = np.array_split(shares[task], -(-len(shares[task]) // width))
-            # The padding keeps the columns out of one another's cache sets.
-            columns = np.empty((len(groups[0]), run_rows + 16), data.dtype)
-            keys, cells = np.empty(run_rows, np.int64), np.empty(run_rows, np.uint32)
+            columns, keys, cells = all_columns[task], all_keys[task], all_cells[task]
             for group in groups:
                 for start in range(0, n_rows, run_rows):
                     stop = min(start + run_rows, n_rows)
