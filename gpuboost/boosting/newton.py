@@ -8,6 +8,7 @@ from gpuboost.boosting.custom import CustomProblem
 from gpuboost.boosting.step import State, Step
 from gpuboost.layout import Array
 from gpuboost.model.predict import add_tree
+from gpuboost.objectives.softmax import Softmax
 from gpuboost.tree.grower import Grower
 
 
@@ -15,7 +16,11 @@ class NewtonStep(Step):
     """A round is `num_parallel_tree` trees for each output, all grown on the same derivatives."""
 
     def __init__(self, state: State) -> None:
-        super().__init__(state)
+        self.state, problem = state, state.problem
+        self._refits = self._refits_leaves()
+        # Each class's derivatives are written just before its trees, over those of the last.
+        self._softmax = problem if isinstance(problem, Softmax) and not self._refits else None
+        super().__init__(state, by_output=self._softmax is not None)
         backend, params, train = state.backend, state.params, state.train
         self.forest = state.model.forest("Boosting trees")
         self.grower = Grower(
@@ -30,7 +35,6 @@ class NewtonStep(Step):
         self.outputs = np.arange(state.model.n_outputs).repeat(params.num_parallel_tree).tolist()
         self._uncollected_rounds = 0
 
-        self._refits = self._refits_leaves()
         self._round_margins = train.margins  # As they were when the round began.
         if self._refits:
             self._leaves = backend.empty(train.targets.n_rows, np.int32)
@@ -45,6 +49,12 @@ class NewtonStep(Step):
         """Whether each leaf minimises the loss itself, as it must where the hessian is 0."""
         is_custom = isinstance(self.state.problem, CustomProblem)
         return self.state.model.objective.refits_leaves and not is_custom
+
+    def differentiate(self, round: int) -> None:
+        if self._softmax is None:
+            super().differentiate(round)
+        else:
+            self._softmax.begin_round(self.state.train.margins)
 
     def add_learner(self, round: int) -> bool:
         state, grower = self.state, self.grower
@@ -66,6 +76,9 @@ class NewtonStep(Step):
         """Grow and keep one of a round's trees. Parallel trees are averaged."""
         params, grower = self.state.params, self.grower
         output, parallel_index = divmod(index, params.num_parallel_tree)
+        if self._softmax is not None and parallel_index == 0:
+            margins = self.state.train.margins[output]
+            self._softmax.gradients_of(output, margins, self.gradients[0], self.hessians[0])
         grower.grow(round, output, parallel_index, params.eta / params.num_parallel_tree)
         if self._refits:
             grower.sampled_leaves(self._leaves)

@@ -46,11 +46,15 @@ class Step(ABC):
     That is what lets a saved model resume as if it had never stopped.
     """
 
-    def __init__(self, state: State) -> None:
-        """All margins already hold the predictions of `state.model`."""
+    def __init__(self, state: State, by_output: bool = False) -> None:
+        """All margins already hold the predictions of `state.model`.
+
+        With `by_output`, there is room for the derivatives of only one output.
+        """
         self.state = state
-        self.gradients = state.backend.empty(state.train.margins.shape, np.float64)
-        self.hessians = state.backend.empty(state.train.margins.shape, np.float64)
+        shape = state.train.margins[: 1 if by_output else None].shape
+        self.gradients = state.backend.empty(shape, np.float64)
+        self.hessians = state.backend.empty(shape, np.float64)
 
     def differentiate(self, round: int) -> None:
         """Fill `gradients` and `hessians`, which the next learner is fitted to."""

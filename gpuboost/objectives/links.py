@@ -76,8 +76,11 @@ def _step(margin: float) -> float:
 
 
 @portable
-def exponentiate(index: int, tiles: Tiles, margins: Array, out: Array) -> tuple[int, int]:
-    """Write exp(margin - the row's largest), and 1 / their sum to `scratch`. Gives the rows."""
+def normalise(index: int, tiles: Tiles, margins: Array, keep: bool, out: Array) -> None:
+    """Write 1 / the sum of exp(margin - the row's largest) to `scratch`, then that largest margin.
+
+    If `keep`, the terms go to `out`.
+    """
     start, stop = _span(index, tiles)
     n_rows, scratch = tiles.n_rows, tiles.scratch
     for row in range(start, stop):
@@ -89,16 +92,17 @@ def exponentiate(index: int, tiles: Tiles, margins: Array, out: Array) -> tuple[
     for output in range(tiles.n_outputs):
         for row in range(start, stop):
             value = exp(margins[output * n_rows + row] - scratch[n_rows + row])
-            out[output * n_rows + row] = value
             scratch[row] += value
+            if keep:
+                out[output * n_rows + row] = value
     for row in range(start, stop):
         scratch[row] = 1.0 / scratch[row]
-    return start, stop
 
 
 @portable
 def _softmax(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
-    start, stop = exponentiate(index, tiles, margins, out)
+    normalise(index, tiles, margins, True, out)
+    start, stop = _span(index, tiles)
     for output in range(tiles.n_outputs):
         for row in range(start, stop):
             out[output * tiles.n_rows + row] *= tiles.scratch[row]

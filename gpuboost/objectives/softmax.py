@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives.labels import LabelRange, check_labels
-from gpuboost.objectives.links import Tiles, exponentiate, make_tiles
+from gpuboost.objectives.links import Tiles, make_tiles, normalise
 from gpuboost.objectives.losses import LEAST_HESSIAN, LEAST_SHARE
 from gpuboost.objectives.pointwise import Rows
 from gpuboost.objectives.problem import Problem
 from gpuboost.portable import portable
-from gpuboost.portable.elementary import log
+from gpuboost.portable.elementary import exp, log
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -29,19 +29,18 @@ def _class_weight(row: int, labels: Array, weights: Array, weighted: bool) -> tu
 
 
 @portable
+def _write_sums(index: int, tiles: Tiles, margins: Array) -> None:
+    normalise(index, tiles, margins, False, tiles.scratch)
+
+
+@portable
 def _write_gradients(
-    index: int, tiles: Tiles, rows: Rows, margins: Array, gradients: Array, hessians: Array
+    row: int, tiles: Tiles, rows: Rows, label: float, margins: Array, g: Array, h: Array
 ) -> None:
-    start, stop = exponentiate(index, tiles, margins, gradients)
-    for output in range(tiles.n_outputs):
-        first = output * tiles.n_rows
-        for row in range(start, stop):
-            weight = rows.weights[row] if rows.weighted else 1.0
-            probability = gradients[first + row] * tiles.scratch[row]
-            error = probability - (1.0 if rows.labels[row] == float(output) else 0.0)
-            curvature = max(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)
-            gradients[first + row] = weight * error
-            hessians[first + row] = weight * curvature
+    weight = rows.weights[row] if rows.weighted else 1.0
+    probability = exp(margins[row] - tiles.scratch[tiles.n_rows + row]) * tiles.scratch[row]
+    g[row] = weight * (probability - (1.0 if rows.labels[row] == label else 0.0))
+    h[row] = weight * max(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)
 
 
 class Softmax(Problem):
@@ -70,9 +69,19 @@ class Softmax(Problem):
         return np.array(logarithms) - math.fsum(logarithms) / n_classes
 
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
-        tiles, labels = self._tiles, self.targets.labels
-        rows = Rows(
-            labels, labels, self.weights if self.weighted else labels, self.weighted, 1.0, 0.0
-        )
-        arguments = tiles, rows, margins, gradients, hessians
-        self.backend.for_each(_write_gradients, tiles.n_tiles, *arguments, cost=tiles.cost)
+        self.begin_round(margins)
+        for output in range(len(margins)):
+            self.gradients_of(output, margins[output], gradients[output], hessians[output])
+
+    def begin_round(self, margins: Array) -> None:
+        """Note all that one class's derivatives need of the others' margins."""
+        tiles = self._tiles
+        self.backend.for_each(_write_sums, tiles.n_tiles, tiles, margins, cost=tiles.cost)
+
+    def gradients_of(self, output: int, margins: Array, gradients: Array, hessians: Array) -> None:
+        """`gradients` for one class, whose margins must be as `begin_round` saw them."""
+        labels = self.targets.labels
+        weights = self.weights if self.weighted else labels
+        rows = Rows(labels, labels, weights, self.weighted, 1.0, 0.0)
+        arguments = self._tiles, rows, float(output), margins, gradients, hessians
+        self.backend.for_each(_write_gradients, self.n_rows, *arguments, cost=2)

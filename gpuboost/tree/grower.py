@@ -32,7 +32,10 @@ STEPS_PER_CHECK = 8
 
 
 class Grower:
-    """Grows trees on weighted (n_outputs, n_rows) derivatives, which the caller refills."""
+    """Grows trees on weighted derivatives, which the caller refills.
+
+    They are (n_outputs, n_rows), or (1, n_rows) if the caller refills them for each output.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class Grower:
         hessians: Array,
     ) -> None:
         self.backend, self.params, self.schema = backend, params, schema
+        self._n_held = len(gradients)
         self.sample = RowSample(backend, params, targets, gradients, hessians)
         self.permits = Permits(backend, params, schema, dataset.feature_weights)
         self.n_leaves = most_leaves(params, self.sample.n_rows_everywhere)
@@ -67,13 +71,14 @@ class Grower:
 
     def grow(self, round: int, output: int, parallel_index: int, eta: float) -> None:
         number = output * self.params.num_parallel_tree + parallel_index
-        about = as_signed(self.params.seed), round, number, self.sample.first(output), float(eta)
+        held = output % self._n_held
+        about = as_signed(self.params.seed), round, number, self.sample.first(held), float(eta)
         while True:
             growth = self.growth
             self.backend.for_each(begin_tree, self.capacity, growth.nodes, growth.state, *about)
-            self.sample.draw(growth.state, output)
+            self.sample.draw(growth.state, held)
             self.permits.draw_for_tree(growth)
-            self.finder.prepare(output)
+            self.finder.prepare(held)
             self._grow_nodes()
             if self.capacity == 2 * self.n_leaves - 1 or self._read("n_nodes") < self.capacity:
                 return
