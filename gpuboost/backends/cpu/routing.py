@@ -18,7 +18,7 @@ from gpuboost.backends.stages.growing import Features, Growth
 from gpuboost.backends.stages.nodes import child_of
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Page
 
-AHEAD = 24  # Entries to prefetch for. `entries` is that much longer than its lists.
+AHEAD = 64  # Entries to prefetch for. `entries` is that much longer than its lists.
 
 
 class Lists(NamedTuple):
@@ -64,6 +64,12 @@ def list_root(lists: Lists, page: Page, packed: Array, shard: int) -> None:
 
 
 @inline
+def _fetch_head(entries: Array, start: int, stop: int, column: Array) -> None:
+    for at in range(start, min(start + AHEAD, stop)):
+        prefetch(column, load(entries, at) >> 32)
+
+
+@inline
 def _split_by_bin(
     entries: Array, start: int, stop: int, rights: Array, column: Array, shift: int, last: int
 ) -> int:
@@ -72,6 +78,7 @@ def _split_by_bin(
     Subtracting a `shift` of 1 wraps the missing bin around to the far right.
     """
     n_right, limit = 0, np.uint64(last - shift)
+    _fetch_head(entries, start, stop, column)
     for at in range(start, stop):
         prefetch(column, load(entries, at + AHEAD) >> 32)
         entry = load(entries, at)
@@ -86,6 +93,7 @@ def _split_by_table(
     entries: Array, start: int, stop: int, rights: Array, column: Array, sides: Array
 ) -> int:
     n_right = 0
+    _fetch_head(entries, start, stop, column)
     for at in range(start, stop):
         prefetch(column, load(entries, at + AHEAD) >> 32)
         entry = load(entries, at)

@@ -90,13 +90,22 @@ def _add_to_lanes(context: Any, builder: Any, signature: Any, *values: Any) -> A
 
 
 @inline
+def _fetch(rows: Array, entry: int, width: int) -> None:
+    """A row may lie across two cache lines."""
+    prefetch(rows, (entry >> 32) * width)
+    prefetch(rows, (entry >> 32) * width + width - 1)
+
+
+@inline
 def _add_rows(
     entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
 ) -> int:
     """Outliers are left in `held`. Gives their number."""
     n_held = 0
+    for at in range(start, min(start + AHEAD, stop)):
+        _fetch(rows, load(entries, at), width)
     for at in range(start, stop):
-        prefetch(rows, (load(entries, at + AHEAD) >> 32) * width)
+        _fetch(rows, load(entries, at + AHEAD), width)
         entry = load(entries, at)
         if entry & 0xFFFF == OUTLIER:
             store(held, n_held, entry >> 32)
