@@ -75,6 +75,20 @@ def test_a_custom_objective_has_a_column_for_each_class(arrange):
     np.testing.assert_allclose(fit(params, data, obj=softmax).predict(data[0]), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "more",
+    [{"num_parallel_tree": 2, "subsample": 0.7}, {"tree_method": "approx"}, {"booster": "dart"}],
+)
+def test_holding_one_class_of_derivatives_changes_nothing(more, monkeypatch, cuda):
+    params = {"objective": "multi:softprob", "num_class": 3, "max_depth": 2} | more
+    features, labels = classification(3)
+    data = gb.DMatrix(features, labels, weight=np.arange(len(labels)) % 3)
+    expected = gb.train(params, data, 2).save_raw()
+    monkeypatch.setattr("gpuboost.boosting.newton.MOST_HELD_DERIVATIVES", 0)
+    for device in ("cpu", "cuda"):
+        assert gb.train(params | {"device": device}, data, 2).save_raw() == expected
+
+
 def test_a_custom_metric_gets_margins_only_with_a_custom_objective():
     data, params = gb.DMatrix(*classification()), {"objective": "binary:logistic"}
     for obj in (None, squared_error):

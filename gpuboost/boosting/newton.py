@@ -11,6 +11,10 @@ from gpuboost.model.predict import add_tree
 from gpuboost.objectives.softmax import Softmax
 from gpuboost.tree.grower import Grower
 
+# Past so many rows times classes, each class's derivatives are written just before its trees, over
+# those of the last. That takes a third of the memory and one more exp, and changes no result.
+MOST_HELD_DERIVATIVES = 2**20
+
 
 class NewtonStep(Step):
     """A round is `num_parallel_tree` trees for each output, all grown on the same derivatives."""
@@ -18,8 +22,8 @@ class NewtonStep(Step):
     def __init__(self, state: State) -> None:
         self.state, problem = state, state.problem
         self._refits = self._refits_leaves()
-        # Each class's derivatives are written just before its trees, over those of the last.
-        self._softmax = problem if isinstance(problem, Softmax) and not self._refits else None
+        by_class = state.train.margins.size > MOST_HELD_DERIVATIVES and not self._refits
+        self._softmax = problem if by_class and isinstance(problem, Softmax) else None
         super().__init__(state, by_output=self._softmax is not None)
         backend, params, train = state.backend, state.params, state.train
         self.forest = state.model.forest("Boosting trees")

@@ -76,10 +76,10 @@ def _step(margin: float) -> float:
 
 
 @portable
-def normalise(index: int, tiles: Tiles, margins: Array, keep: bool, out: Array) -> None:
+def normalise(index: int, tiles: Tiles, margins: Array, keep: bool, out: Array) -> tuple[int, int]:
     """Write 1 / the sum of exp(margin - the row's largest) to `scratch`, then that largest margin.
 
-    If `keep`, the terms go to `out`.
+    If `keep`, the terms go to `out`. Gives the tile's rows.
     """
     start, stop = _span(index, tiles)
     n_rows, scratch = tiles.n_rows, tiles.scratch
@@ -97,12 +97,12 @@ def normalise(index: int, tiles: Tiles, margins: Array, keep: bool, out: Array) 
                 out[output * n_rows + row] = value
     for row in range(start, stop):
         scratch[row] = 1.0 / scratch[row]
+    return start, stop
 
 
 @portable
 def _softmax(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
-    normalise(index, tiles, margins, True, out)
-    start, stop = _span(index, tiles)
+    start, stop = normalise(index, tiles, margins, True, out)
     for output in range(tiles.n_outputs):
         for row in range(start, stop):
             out[output * tiles.n_rows + row] *= tiles.scratch[row]

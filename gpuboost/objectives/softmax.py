@@ -34,13 +34,34 @@ def _write_sums(index: int, tiles: Tiles, margins: Array) -> None:
 
 
 @portable
-def _write_gradients(
-    row: int, tiles: Tiles, rows: Rows, label: float, margins: Array, g: Array, h: Array
-) -> None:
+def _derivatives(
+    tiles: Tiles, rows: Rows, row: int, output: int, term: float
+) -> tuple[float, float]:
     weight = rows.weights[row] if rows.weighted else 1.0
-    probability = exp(margins[row] - tiles.scratch[tiles.n_rows + row]) * tiles.scratch[row]
-    g[row] = weight * (probability - (1.0 if rows.labels[row] == label else 0.0))
-    h[row] = weight * max(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)
+    probability = term * tiles.scratch[row]
+    error = probability - (1.0 if rows.labels[row] == float(output) else 0.0)
+    return weight * error, weight * max(2.0 * probability * (1.0 - probability), LEAST_HESSIAN)
+
+
+@portable
+def _write_all(index: int, tiles: Tiles, rows: Rows, margins: Array, g: Array, h: Array) -> None:
+    start, stop = normalise(index, tiles, margins, True, g)
+    for output in range(tiles.n_outputs):
+        for row in range(start, stop):
+            place = output * tiles.n_rows + row
+            error, curvature = _derivatives(tiles, rows, row, output, g[place])
+            g[place] = error
+            h[place] = curvature
+
+
+@portable
+def _write_one(
+    row: int, tiles: Tiles, rows: Rows, output: int, margins: Array, g: Array, h: Array
+) -> None:
+    term = exp(margins[row] - tiles.scratch[tiles.n_rows + row])
+    error, curvature = _derivatives(tiles, rows, row, output, term)
+    g[row] = error
+    h[row] = curvature
 
 
 class Softmax(Problem):
@@ -51,6 +72,9 @@ class Softmax(Problem):
         # Friedman's leaf is (K - 1) / K of a Newton step on the hessian p (1 - p).
         self.step_scale = 2.0 * (objective.n_outputs - 1) / objective.n_outputs
         self._tiles = make_tiles(backend, objective.n_outputs, self.n_rows)
+        labels = targets.labels
+        weights = self.weights if self.weighted else labels
+        self._rows = Rows(labels, labels, weights, self.weighted, 1.0, 0.0)
 
     @classmethod
     def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
@@ -69,9 +93,9 @@ class Softmax(Problem):
         return np.array(logarithms) - math.fsum(logarithms) / n_classes
 
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
-        self.begin_round(margins)
-        for output in range(len(margins)):
-            self.gradients_of(output, margins[output], gradients[output], hessians[output])
+        tiles = self._tiles
+        arguments = tiles, self._rows, margins, gradients, hessians
+        self.backend.for_each(_write_all, tiles.n_tiles, *arguments, cost=tiles.cost)
 
     def begin_round(self, margins: Array) -> None:
         """Note all that one class's derivatives need of the others' margins."""
@@ -80,8 +104,5 @@ class Softmax(Problem):
 
     def gradients_of(self, output: int, margins: Array, gradients: Array, hessians: Array) -> None:
         """`gradients` for one class, whose margins must be as `begin_round` saw them."""
-        labels = self.targets.labels
-        weights = self.weights if self.weighted else labels
-        rows = Rows(labels, labels, weights, self.weighted, 1.0, 0.0)
-        arguments = self._tiles, rows, float(output), margins, gradients, hessians
-        self.backend.for_each(_write_gradients, self.n_rows, *arguments, cost=2)
+        arguments = self._tiles, self._rows, output, margins, gradients, hessians
+        self.backend.for_each(_write_one, self.n_rows, *arguments, cost=3)
