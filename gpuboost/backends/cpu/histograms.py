@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuboost.backends.cpu import phases, team
+from gpuboost.backends.cpu.groups import WIDTH, copy_by_row, make_groups
 from gpuboost.backends.cpu.jit import flatten
 from gpuboost.backends.cpu.routing import AHEAD, Lists
 from gpuboost.backends.cpu.streaming import MOVE, route_streamed
-from gpuboost.backends.cpu.summing import STRIDE, WIDTH, Groups, copy_by_row
+from gpuboost.backends.cpu.summing import STRIDE
 from gpuboost.backends.stages.growing import SPLIT, HistogramWork
 from gpuboost.backends.stages.rounding import RUN
 from gpuboost.layout import NARROW_BINS, Page
@@ -23,18 +24,6 @@ ROWS_PER_SHARD = 2048  # At least.
 SHARDS_PER_THREAD = 8  # At most.
 
 
-def _groups(work: HistogramWork) -> Groups:
-    cuts, n_narrow = work.cuts, len(work.cuts.narrow)
-    n_groups = -(-n_narrow // WIDTH)
-    width = 2 * -(-n_narrow // (2 * n_groups)) if n_groups else 1  # Even, as the loops' widths are.
-    starts = np.r_[np.arange(0, n_narrow, width), np.arange(n_narrow, cuts.n_features + 1)]
-    order = np.r_[cuts.narrow, cuts.wide].astype(np.int64)
-    offsets = np.r_[0, np.cumsum(np.diff(cuts.offsets)[order])]
-    n_by_row = 0 if work.resident is None else -(-n_narrow // width)
-    by_row = np.zeros(n_by_row * work.page_rows * width + 4, np.uint8)
-    return Groups(order, starts, offsets, work.features.places[order], n_by_row, width, by_row)
-
-
 class CpuHistograms:
     def __init__(self, backend: CpuBackend, work: HistogramWork) -> None:
         self._threads, self._work = backend.threads, work
@@ -44,11 +33,11 @@ class CpuHistograms:
         n_shards = max(min(self._n_threads, n_rows // ROWS_PER_SHARD), 1)
         if work.resident is not None:  # Smaller shards need less scratch.
             n_shards *= max(min(n_rows // (n_shards * RUN), SHARDS_PER_THREAD), 1)
-        self._groups = groups = _groups(work)
+        self._groups = groups = make_groups(work)
         self._page = Page(0, 0, np.empty(0, np.uint8), np.empty(0, np.int32))
         if work.resident is not None:
             self._page = flatten(work.resident)
-            backend.threads.split(copy_by_row, n_rows, groups, self._page, cost=len(groups.order))
+            self._copy_by_row(self._page)
         # Once the rows are listed, their entries hold the packed gradients.
         packed = work.gradients.packed
         self.leaves = np.empty_like(packed) if work.resident is None else packed
@@ -92,7 +81,9 @@ class CpuHistograms:
     def accumulate(self, number: int, page: Page) -> None:
         self._queue.append(phases.STAGE)
         if self._work.resident is None:
-            self._run(flatten(page))
+            page = flatten(page)
+            self._copy_by_row(page)
+            self._run(page)
 
     def search(self, most_pairs: int) -> None:
         self._queue += (phases.SEARCH, phases.PICK)
@@ -104,6 +95,10 @@ class CpuHistograms:
     def flush(self) -> None:
         if self._queue:
             self._run(self._page)
+
+    def _copy_by_row(self, page: Page) -> None:
+        cost = 2 * self._groups.n_by_row
+        self._threads.split(copy_by_row, page.n_rows, self._groups, page, cost=cost)
 
     def _run(self, page: Page) -> None:
         queue, self._queue = np.array(self._queue, np.int64), []

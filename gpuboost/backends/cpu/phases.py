@@ -10,12 +10,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpuboost.backends.cpu import routing, team
+from gpuboost.backends.cpu.groups import Groups
 from gpuboost.backends.cpu.growing import choose
 from gpuboost.backends.cpu.jit import inline, kernel
 from gpuboost.backends.cpu.primitives import load, store, to_int
 from gpuboost.backends.cpu.routing import Lists
 from gpuboost.backends.cpu.scanning import scan_categories, scan_numbers
-from gpuboost.backends.cpu.summing import Groups, add_node
+from gpuboost.backends.cpu.summing import add_node
 from gpuboost.backends.stages import nodes, scores
 from gpuboost.backends.stages.growing import Features, Gradients, Growth
 from gpuboost.layout import Array, Page

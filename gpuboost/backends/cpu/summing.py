@@ -7,12 +7,13 @@ and moves to the full-width sums before it can overflow. Those are all of a grou
 from __future__ import annotations
 
 import sys
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 
+from gpuboost.backends.cpu.groups import WIDTH, Groups
 from gpuboost.backends.cpu.jit import inline, kernel, prefetch
 from gpuboost.backends.cpu.primitives import INT, address, load, primitive, store, to_int
 from gpuboost.backends.cpu.routing import AHEAD, Lists, range_of
@@ -20,39 +21,11 @@ from gpuboost.backends.stages.growing import Gradients
 from gpuboost.backends.stages.rounding import OUTLIER, RUN, whole_row
 from gpuboost.layout import Array, Page
 
-WIDTH = 16  # The most features in a group.
 STRIDE = 264  # Cells for a feature: not 256, or equal bins would fight for one cache set.
-
-
-class Groups(NamedTuple):
-    """Group i is `order[starts[i]:starts[i + 1]]`. The first `n_by_row` have a row-major copy.
-
-    The others are read from the page's columns; a wide feature is alone in its group.
-    """
-
-    order: Array
-    starts: Array
-    offsets: Array  # Of the bins of each feature in `order`.
-    places: Array  # Of each feature in `order`: see Features.
-    n_by_row: int
-    row_bytes: int  # Even.
-    by_row: Array  # uint8 (n_by_row, n_rows, row_bytes), and a word to spare
 
 
 Source: TypeAlias = tuple[Lists, Page, Groups, Array, Gradients, Array, Array]
 """The rows, state and gradients; then scratch: cells that start and end zero, and RUN ints."""
-
-
-@kernel
-def copy_by_row(start: int, stop: int, groups: Groups, page: Page) -> None:
-    for group in range(groups.n_by_row):
-        first, width = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
-        for tile in range(start, stop, 1024):
-            for lane in range(width):
-                source = to_int(groups.places[first + lane]) * page.n_rows
-                for row in range(tile, min(tile + 1024, stop)):
-                    bin = load(page.narrow, source + row)
-                    store(groups.by_row, (group * page.n_rows + row) * groups.row_bytes + lane, bin)
 
 
 @inline
@@ -128,27 +101,19 @@ def _add_by_row(
 
 
 @inline
-def _add_by_column(
-    entries: Array,
-    start: int,
-    stop: int,
-    columns: Array,
-    n_rows: int,
-    cells: Array,
-    held: Array,
-    width: int,
+def _add_column(
+    entries: Array, start: int, stop: int, column: Array, cells: Array, held: Array
 ) -> int:
     n_held = 0
     for at in range(start, stop):
+        prefetch(column, load(entries, at + AHEAD) >> 32)
         entry = load(entries, at)
         if entry & 0xFFFF == OUTLIER:
             store(held, n_held, entry >> 32)
             n_held += 1
             continue
-        amount = _amount(entry)
-        for lane in range(width):
-            cell = lane * STRIDE + load(columns, lane * n_rows + (entry >> 32))
-            store(cells, cell, load(cells, cell) + amount)
+        cell = load(column, entry >> 32)
+        store(cells, cell, load(cells, cell) + _amount(entry))
     return n_held
 
 
@@ -176,37 +141,22 @@ def add_node(
     offsets, n_rows = groups.offsets[first : first + width + 1], page.n_rows
     span, place, entries = offsets[-1] - offsets[0], to_int(groups.places[first]), lists.entries
     rows = groups.by_row[group * n_rows * groups.row_bytes :]
+    column = page.wide[max(~place, 0) * n_rows :]
     for index in range(2 * span):
         store(sums, index, 0)
     room = RUN
     for shard in range(first_shard, end_shard):
         start, end = range_of(lists, node, shard)
         while start < end:
-            stop, n_held = min(end, start + room), 0
-            if group < groups.n_by_row:
+            stop = min(end, start + room)
+            if place >= 0:
                 n_held = _add_by_row(entries, start, stop, rows, cells, held, groups.row_bytes)
-            elif place < 0:
-                column = page.wide[~place * n_rows :]
-                n_held = _add_by_column(entries, start, stop, column, 0, cells, held, 1)
             else:
-                lane = 0
-                while lane < width:  # Several columns at a time share the work on each entry.
-                    rest, own = page.narrow[(place + lane) * n_rows :], cells[lane * STRIDE :]
-                    if width - lane >= 6:
-                        n_held = _add_by_column(entries, start, stop, rest, n_rows, own, held, 6)
-                        lane += 6
-                    else:
-                        n_held = _add_by_column(entries, start, stop, rest, n_rows, own, held, 1)
-                        lane += 1
+                n_held = _add_column(entries, start, stop, column, cells, held)
             for row in held[:n_held]:
                 g, h = whole_row(state, gradients, page.first_row + row)
                 for lane in range(width):
-                    if group < groups.n_by_row:
-                        bin = load(rows, row * groups.row_bytes + lane)
-                    elif place < 0:
-                        bin = load(page.wide, ~place * n_rows + row)
-                    else:
-                        bin = load(page.narrow, (place + lane) * n_rows + row)
+                    bin = load(rows, row * groups.row_bytes + lane) if place >= 0 else column[row]
                     at = load(offsets, lane) - offsets[0] + bin
                     store(sums, at, load(sums, at) + g)
                     store(sums, span + at, load(sums, span + at) + h)
@@ -215,5 +165,5 @@ def add_node(
                 _spill(cells, offsets, sums)
                 room = RUN
     _spill(cells, offsets, sums)
-    for lane in range(width, WIDTH if group < groups.n_by_row else 0):  # What the padding added.
+    for lane in range(width, WIDTH if place >= 0 else 0):  # What the padding added.
         store(cells, lane * STRIDE, 0)
