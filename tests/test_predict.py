@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 
 from gpuboost.backends import select_backend
-from gpuboost.backends.stages.predict import round_to_float32
+from gpuboost.backends.cpu import tiles
+from gpuboost.backends.stages.predict import MISSING_RANK, WINDOW, round_to_float32
 from gpuboost.data import transfer
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.model import predict
@@ -106,6 +107,16 @@ def test_rounds_one_row_and_one_tree_agree_with_the_whole(backend):
 
     forest.weights[3] = 0.125
     np.testing.assert_array_equal(margins(backend, model, rows), reference.margins(model, rows))
+
+
+@pytest.mark.parametrize("n_thresholds", [1, 15, 16, 17, 33, 300])
+def test_ranks_on_and_between_thresholds(n_thresholds):
+    thresholds = np.arange(n_thresholds) - n_thresholds / 2
+    numbers = np.r_[thresholds, thresholds + 0.5, -np.inf, np.inf, np.nan]
+    ranks = np.empty(len(numbers), np.uint32)
+    tiles._search(np.r_[thresholds, np.full(WINDOW, -np.inf)][:n_thresholds], numbers, ranks)
+    expected = np.searchsorted(thresholds, numbers[:-1], side="right") + 1
+    assert ranks.tolist() == [*expected, MISSING_RANK]
 
 
 def model_with(model, learner):

@@ -16,6 +16,7 @@ from gpuboost.backends.stages.predict import (
     SET_FLAG,
     TREE_HEADER,
     UNKNOWN_RANK,
+    WINDOW,
     JoinedForest,
     RankedForest,
 )
@@ -133,7 +134,7 @@ def _rank(forest: JoinedForest, n_features: int) -> RankedForest | None:
         features=features,
         columns=columns,
         threshold_starts=starts,
-        thresholds=thresholds[is_new],
+        thresholds=np.append(thresholds[is_new], np.zeros(WINDOW)),
         xgboost_rules=forest.xgboost_rules,
     )
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Below these, ranking the values costs more than it saves.
 FEWEST_RANKED_ROWS = 16
-FEWEST_STEPS_PER_COLUMN = 1
+FEWEST_STEPS_PER_COLUMN = 0.5
 
 WALK_NANOSECONDS = 100  # For a group of rows in a tree.
 

@@ -156,7 +156,7 @@ class ColumnFinder:
         if params.tree_method == "approx":
             self._ordered = ordered
         else:
-            self._cuts = ordered.pack(cuts, self._columns)
+            self._cuts = ordered.pack(cuts, self._columns, last=True)
 
     def _cut(self, weights: Array | None) -> Any:
         assert isinstance(self._values, SparseValues)
@@ -197,7 +197,8 @@ class ColumnFinder:
 
     def prepare(self, output: int) -> None:
         if self._params.tree_method == "approx":
-            self._cuts = self._ordered.pack(self._cut(self._hessians[output]), self._columns)
+            cuts = self._cut(self._hessians[output])
+            self._cuts = self._ordered.pack(cuts, self._columns, last=False)
 
     def start(self) -> None:
         self._backend.clear(self.leaves)

@@ -103,14 +103,24 @@ def _describe(feature: int, listing: Listing, cuts: BinLows, columns: Sorted) ->
 
 
 @portable
-def _pack(place: int, listing: Listing, cuts: BinLows, starts: Array, columns: Sorted) -> None:
-    key, feature = listing.keys[place], listing.cells[place] >> 32
+def _pack(place: int, listing: Listing, cuts: BinLows, columns: Sorted, packed: Array) -> None:
+    """`packed` may be the listing's cells. It gets -1 for a value that has no entry."""
+    key, cell, entry = listing.keys[place], listing.cells[place], -1
     if key != ABSENT_KEY:
-        position = rank = place - listing.starts[feature]
-        if cuts.exact and position > 0 and listing.keys[place - 1] == key:
+        feature = cell >> 32
+        rank = place - listing.starts[feature]
+        if cuts.exact and rank > 0 and listing.keys[place - 1] == key:
             rank = _rank(listing, feature, key)
         first = first_entry(columns, feature, _bin(listing, cuts, feature, key, rank))
-        columns.entries[starts[feature] + position] = first | (listing.cells[place] & 0xFFFFFFFF)
+        entry = first | (cell & 0xFFFFFFFF)
+    packed[place] = entry
+
+
+@portable
+def _close_up(place: int, packed: Array, gaps: Array, columns: Sorted) -> None:
+    entry = packed[place]
+    if entry >= 0:
+        columns.entries[place - gaps[entry >> columns.feature_shift]] = entry
 
 
 class SortedValues:
@@ -141,13 +151,20 @@ class SortedValues:
         self._listing = listing._replace(keys=keys, cells=cells)
         backend.for_each(_count_present, n_features, self._listing, lengths, cost=50)
         self.starts = offsets_of(backend.download(lengths))
+        self._gaps = backend.upload(starts - self.starts)  # Earlier features' values with no entry.
 
-    def pack(self, cuts: Cuts | None, columns: Sorted) -> BinLows:
-        """Fill `columns`. Without cuts, each distinct value has a bin."""
+    def pack(self, cuts: Cuts | None, columns: Sorted, last: bool) -> BinLows:
+        """Fill `columns`. Without cuts, each distinct value has a bin.
+
+        The `last` time, the values make way for their entries, and so never need room for both.
+        """
         backend, listing = self._backend, self._listing
         parts = (np.empty(0, np.int64), np.empty(0)) if cuts is None else (cuts.offsets, cuts.lows)
         lows = BinLows(cuts is None, *map(backend.upload, parts))
         backend.for_each(_describe, columns.absent.size, listing, lows, columns, cost=100)
-        starts = backend.upload(self.starts)
-        backend.for_each(_pack, listing.keys.size, listing, lows, starts, columns, cost=10)
+        packed = listing.cells if last else backend.empty(listing.cells.size, np.int64)
+        backend.for_each(_pack, packed.size, listing, lows, columns, packed, cost=10)
+        if last:
+            del listing, self._listing
+        backend.for_each(_close_up, packed.size, packed, self._gaps, columns, cost=2)
         return lows

@@ -1,6 +1,6 @@
 """Prediction on the CPU.
 
-A thread takes a block of rows at a time and writes their ranks to a tile, `[group][slot][lane]`.
+A thread takes a block of rows at a time and writes their ranks to a tile (see `tiles`).
 Each tree then stays in cache while the block's groups walk it. A group's eight rows step together
 with no branch, so the processor overlaps their loads. Indices are unsigned, which spares Numba's
 check for negative ones.
@@ -13,25 +13,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.jit import flatten, inline, kernel, prefetch, specialise
+from gpuboost.backends.cpu.jit import flatten, inline, kernel, specialise
+from gpuboost.backends.cpu.tiles import BLOCK_ROWS, LANES, fill_dense, fill_sparse
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
     SET_FLAG,
     RankedForest,
-    absent_value,
     compared_value,
-    entry_value,
     in_set,
     rank_of,
 )
-from gpuboost.layout import Array, DenseValues, SparseValues, Values
+from gpuboost.layout import Array, SparseValues, Values
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
-LANES = 8
-BLOCK_ROWS = 128
-LOOK_AHEAD = 16  # Features between the one that is read and the one that is fetched.
 SHALLOW = 8  # Below this depth, a group checks whether all its rows have found their leaves.
 
 
@@ -61,88 +57,14 @@ class CpuPrediction:
         leaves: Array,
         first_row: int,
     ) -> None:
-        fill = _fill_sparse if isinstance(values, SparseValues) else _fill_dense
+        fill = fill_sparse if isinstance(values, SparseValues) else fill_dense
         loop = specialise(_predict_rows, FILL=fill)
         forest = forest._replace(trees=forest.trees[trees.start : trees.stop])
         arguments = flatten((forest, values, margins, margins.shape[1], leaves, first_row))
         self._threads.split(loop, values.n_rows, *arguments, cost=5 * len(trees))
 
 
-@inline
-def _store(tile: Array, n_slots: int, row: int, column: int, rank: int) -> None:
-    cell = uint64(((row >> 3) * n_slots + 2 * column) * LANES + (row & 7))
-    tile[cell] = rank
-    tile[cell + uint64(LANES)] = 0 if rank == MISSING_RANK else rank
-
-
-@kernel
-def _fill_dense(
-    forest: RankedForest, values: DenseValues, first: int, count: int, scratch: Any, is_first: bool
-) -> None:
-    """Rank a block column by column. The rows' binary searches advance together."""
-    tile, ranks, numbers = scratch
-    data, stride, missing = values.data, values.row_stride, values.missing
-    rounds = forest.xgboost_rules and data.itemsize == 8
-    n_columns = len(forest.features)
-    for column in range(n_columns):
-        offset = first * stride + forest.features[column] * values.column_stride
-        for row in range(count):
-            numbers[row] = data[uint64(offset + row * stride)]
-            prefetch(data, offset + row * stride + LOOK_AHEAD * values.column_stride)
-        for row in range(count):
-            numbers[row] = compared_value(numbers[row], missing, rounds)
-        start, stop = forest.threshold_starts[column], forest.threshold_starts[column + 1]
-        if start == stop:
-            for row in range(count):
-                ranks[row] = rank_of(forest, column, numbers[row])
-        else:
-            _search(forest.thresholds[start:stop], numbers[:count], ranks)
-        for group in range((count + LANES - 1) // LANES):
-            cell, lanes = uint64((group * n_columns + column) * 2 * LANES), uint64(group * LANES)
-            for lane in range(uint64(LANES)):
-                rank = ranks[lanes + lane]
-                tile[cell + lane] = rank
-                tile[cell + lane + uint64(LANES)] = 0 if rank == MISSING_RANK else rank
-
-
-@kernel
-def _search(thresholds: Array, numbers: Array, ranks: Array) -> None:
-    for row in range(len(numbers)):
-        ranks[row] = 0
-    remaining: Any = len(thresholds)
-    while remaining > 1:
-        half = np.uint32(remaining >> 1)
-        for row in range(len(numbers)):
-            ranks[row] += half * np.uint32(thresholds[ranks[row] + half] <= numbers[row])
-        remaining -= half
-    for row in range(len(numbers)):
-        rank = ranks[row] + 1 + (thresholds[ranks[row]] <= numbers[row])
-        ranks[row] = rank if numbers[row] == numbers[row] else MISSING_RANK
-
-
-@kernel
-def _fill_sparse(
-    forest: RankedForest, values: SparseValues, first: int, count: int, scratch: Any, is_first: bool
-) -> None:
-    """Undo the last block's entries and write this one's, so that work follows stored entries."""
-    tile = scratch[0]
-    n_slots = 2 * len(forest.features)
-    absent = absent_value(values.missing, forest.xgboost_rules)
-    if is_first:
-        for column in range(len(forest.features)):
-            rank = rank_of(forest, column, absent)
-            for row in range(count):
-                _store(tile, n_slots, row, column, rank)
-    for row in range(first if is_first else first - BLOCK_ROWS, first + count):
-        for entry in range(values.indptr[row], values.indptr[row + 1]):
-            column = forest.columns[values.indices[entry]]
-            if column >= 0:
-                value = entry_value(values, entry, forest.xgboost_rules)
-                rank = rank_of(forest, column, value if row >= first else absent)
-                _store(tile, n_slots, (row - first) % BLOCK_ROWS, column, rank)
-
-
-FILL = _fill_dense
+FILL = fill_dense
 
 
 @inline

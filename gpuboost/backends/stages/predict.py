@@ -29,6 +29,7 @@ FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 MISSING_RANK = 65535  # A leaf has this rank too: nothing is above it, so a walk stays there.
 UNKNOWN_RANK = 65534  # A category's rank is its code + 1, up to this.
 SET_FLAG = 1 << 15
+WINDOW = 16  # Thresholds that the CPU compares at once.
 
 RANKED_NODE = np.dtype(
     [
@@ -65,7 +66,7 @@ class RankedForest(NamedTuple):
     features: Array  # int32 for each column
     columns: Array  # int32 for each feature: its column, or -1
     threshold_starts: Array  # int32 (columns + 1,). A categorical column has no thresholds.
-    thresholds: Array  # float64, ascending within a column
+    thresholds: Array  # float64, ascending within a column, and then a WINDOW of padding
     xgboost_rules: bool
 
 
