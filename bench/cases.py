@@ -19,7 +19,7 @@ def _case(race: Any, shape: Shape, rounds: int, target: str, **params: Any) -> C
 
 
 TALL, MEDIUM, HUGE = Shape(1_000_000, 28), Shape(200_000, 28), Shape(10_000_000, 28)
-CLASSES = Shape(500_000, 54, n_classes=7)
+WIDE, CLASSES = Shape(50_000, 500), Shape(500_000, 54, n_classes=7)
 BEST_FIRST = {"max_depth": 0, "max_leaves": 255, "grow_policy": "lossguide"}
 STUMPS = {"booster": "adaboost", "objective": "binary:exponential", "eta": 1, "max_depth": 1}
 
@@ -30,7 +30,8 @@ CPU: dict[str, Case] = {
     "one-row": _case(races.one_row, TALL, 100, "5x", max_depth=8),
     "shap": _case(races.shap, TALL, 100, "1x", max_depth=8),
     "own-loss": _case(races.own_loss, TALL, 50, "0.91x", max_depth=8),
-    "wide": _case(races.training, Shape(50_000, 500), 50, "2x", max_depth=8),
+    "wide": _case(races.training, WIDE, 50, "2x", max_depth=8),
+    "predict-wide": _case(races.prediction, WIDE, 50, "", max_depth=8),
     "classes": _case(races.training, CLASSES, 30, "1.5x", max_depth=6),
     "sparse": _case(races.sparse, Shape(200_000, 100_000, sparse=True), 50, "1x", max_depth=6),
     "exact": _case(races.exact, MEDIUM, 20, "1.5x", max_depth=8, tree_method="exact"),

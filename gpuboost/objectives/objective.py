@@ -115,11 +115,6 @@ class Objective:
         return getattr(self.params, _LEVELS[self.name]) if self.name in _LEVELS else ()
 
     @property
-    def n_predictions(self) -> int:
-        """The number of values predicted for a row."""
-        return 1 if self.kind.link == "argmax" else self.n_outputs
-
-    @property
     def refits_leaves(self) -> bool:
         """Whether the hessians say too little, so that every booster needs `leaf_steps`."""
         return self.kind.problem.refits_leaves if self.traced is None else self.traced.is_flat
