@@ -220,12 +220,28 @@ __device__ __forceinline__ Two warp_sum_below(
            ((const Two*)tiles.within)[tile.first_tile * WARPS + part];
 }
 
+// The nearest set bit of a bitmap, at or before a place, and after it. There must be one.
+__device__ __forceinline__ int last_set(const unsigned* bits, int place) {
+    unsigned word = bits[place >> 5] << (31 - (place & 31));
+    while (word == 0) place = (place & ~31) - 1, word = bits[place >> 5];
+    return place - __clz(word);
+}
+
+__device__ __forceinline__ int next_set(const unsigned* bits, int place) {
+    ++place;
+    unsigned word = bits[place >> 5] >> (place & 31);
+    while (word == 0) place = (place | 31) + 1, word = bits[place >> 5];
+    return place + __ffs(word) - 1;
+}
+
 // A block scans a tile in shared memory and offers its best split. A segment's sums come from the
 // running sums at three marks: its start, the end of its missing bin, and its end. Only the tile's
-// first and last segments can have marks outside it, and a warp finds each of those.
-extern "C" __global__ void __launch_bounds__(THREADS, 1) search_tiles(ColumnWork work, Tiles tiles) {
+// first and last segments can have marks outside it, and a warp finds each of those. The other
+// segments' marks are in bitmaps of where segments and bins start.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(ColumnWork work, Tiles tiles) {
     __shared__ long long padded[TILE + 2];
     __shared__ Two running[TILE + 1], outer[2][3];
+    __shared__ unsigned segment_starts[TILE / 32], bin_starts[TILE / 32];
     const Sorted& columns = work.columns;
     const long long n_tiles = Pass(work, tiles, true).n_tiles();
     const int warp = threadIdx.x >> 5;
@@ -246,6 +262,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) search_tiles(ColumnWork
             const Two mine = place < tile.size ? derivatives(work, entries[place]) : Two{0, 0};
             const Two sum = running[place + 1] = carry + warp_running_two(mine);
             carry = {__shfl_sync(WHOLE_WARP, sum.x, 31), __shfl_sync(WHOLE_WARP, sum.y, 31)};
+            const long long change = place < tile.size ? entries[place] ^ entries[place - 1] : 0;
+            const unsigned heads = __ballot_sync(WHOLE_WARP, change >> columns.feature_shift != 0);
+            const unsigned bins = __ballot_sync(WHOLE_WARP, change >> columns.bin_shift != 0);
+            if (lane_id() == 0) segment_starts[place >> 5] = heads, bin_starts[place >> 5] = bins;
         }
         const long long ends[2] = {entries[0] >> columns.feature_shift,
                                    entries[tile.size - 1] >> columns.feature_shift};
@@ -261,23 +281,28 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) search_tiles(ColumnWork
         const Totals* total = work.growth.totals + tile.node;
         Best best = {no_bid().merit, 0, 0, 0};
         for (int place = threadIdx.x; place < tile.size; place += THREADS) {
-            const long long feature = entries[place] >> columns.feature_shift;
+            const long long entry = entries[place], feature = entry >> columns.feature_shift;
+            const long long change = (entry ^ entries[place - 1]) | (entry ^ entries[place + 1]);
+            if (change >> columns.bin_shift == 0) continue;  // No threshold lies inside a bin.
             if (!may_split(work.growth, columns, tile.node, feature)) continue;
-            Two marks[3];
+            const Two* marks[3];
+            if (feature == ends[0] || feature == ends[1]) {
 #pragma unroll
-            for (int mark = 0; mark < 3; ++mark) {
-                const long long wanted = first_entry(columns, feature + (mark >> 1), mark & 1);
-                marks[mark] = feature == ends[0] || feature == ends[1]
-                    ? outer[feature != ends[0]][mark]
-                    : running[first_at_least(entries, 0, tile.size, wanted)];
+                for (int mark = 0; mark < 3; ++mark) marks[mark] = &outer[feature != ends[0]][mark];
+            } else {
+                const int start = last_set(segment_starts, place);
+                const bool has_missing = entries[start] < first_entry(columns, feature, 1);
+                marks[0] = running + start;
+                marks[1] = running + (has_missing ? next_set(bin_starts, start) : start);
+                marks[2] = running + next_set(segment_starts, place);
             }
-            const Two missing = marks[1] - marks[0], all = marks[2] - marks[0];
-            const Two before = running[place] - marks[0], after = running[place + 1] - marks[0];
+            const Two base = *marks[0], missing = *marks[1] - base, all = *marks[2] - base;
+            const Two before = running[place] - base, after = running[place + 1] - base;
             const auto segment =
                 describe_segment(total, columns.absent[feature], all.x, all.y, missing.x, missing.y);
             best = try_entry(
                 work.growth.state, total, columns, work.growth.signs[feature], segment,
-                {entries[place - 1], entries[place], entries[place + 1]},
+                {entries[place - 1], entry, entries[place + 1]},
                 {(long long)before.x, (long long)before.y, (long long)after.x, (long long)after.y}, best);
         }
         const auto [merit, order, left_g, left_h] = best;
