@@ -1,7 +1,9 @@
 // Adding the listed rows to `staged`, which holds an int64 (g, h) for each bin of each built node.
 //
 // Only 32-bit shared atomics are native, so a block sums at most RUN packed rows in shared memory
-// and then adds the cells that are not zero to `staged`.
+// and then adds the cells that are not zero to `staged`. A block that has summed a whole list needs
+// no atomics and no more bits: it stores int32 pairs in the first half of each feature's room, and
+// says so in `is_short`, which has a flag for each row of `staged` and each group of features.
 
 // The work is a line: each list, once for each group of features, plus FLUSH_COST rows for its
 // flush. Each block takes an equal stretch, and calls `add(list, group, start, stop)` on its parts.
@@ -23,7 +25,7 @@ __device__ __forceinline__ void walk_line(const Plan* plan, int n_lists, int n_g
         const long long to = min(min(size, from + end - at), max(from, 1ll * FLUSH_COST) + RUN);
         if (to > FLUSH_COST) {
             const int start = (int)max(from - FLUSH_COST, 0ll), stop = (int)(to - FLUSH_COST);
-            add(part.staged, (int)group, part.first + start, part.first + stop);
+            add(part, (int)group, part.first + start, part.first + stop);
         }
         at += to - from;
     }
@@ -51,6 +53,43 @@ __device__ __forceinline__ void walk_outliers(
     }
 }
 
+// A warp empties its 32 rows of 32 slots: g and h for 16 bins. It adds up the slots of each feature,
+// which are `width` apart, and skews the rows so that a feature's cells lie in all the banks. Each
+// lane then reads one, and the warp writes neighbouring words. `first` is where the feature in this
+// lane's slot starts in `staged`, or negative for padding.
+__device__ __forceinline__ void flush_tile(
+    int* cells, long long* staged, long long first, int width, bool is_short) {
+    constexpr int BATCH = 8;
+    int* tile = cells + 32 * (threadIdx.x & ~31);
+#pragma unroll 1
+    for (int base = 0; base < 32; base += BATCH) {
+        int held[BATCH];
+#pragma unroll
+        for (int k = 0; k < BATCH; ++k) held[k] = tile[32 * (base + k) + lane_id()];
+#pragma unroll 1
+        for (int flip = width; flip < 32; flip *= 2) {
+#pragma unroll
+            for (int k = 0; k < BATCH; ++k) held[k] += __shfl_xor_sync(WHOLE_WARP, held[k], flip);
+        }
+        __syncwarp();
+#pragma unroll
+        for (int k = 0; k < BATCH; ++k) {
+            tile[32 * (base + k) + (lane_id() ^ (base + k))] = lane_id() < width ? held[k] : 0;
+        }
+    }
+    __syncwarp();
+#pragma unroll 4
+    for (int slot = 0; slot < width; ++slot) {
+        const long long start = __shfl_sync(WHOLE_WARP, first, slot);
+        int& cell = cells[32 * threadIdx.x + (slot ^ lane_id())];
+        const int sum = cell;
+        cell = 0;
+        if (start < 0 || sum == 0) continue;
+        if (is_short) ((int*)(staged + start))[threadIdx.x] = sum;
+        else atomic_add(staged + start + threadIdx.x, sum);
+    }
+}
+
 // Features whose bins fit a byte, 32 to a group. Shared memory is [bin][32 slots of g, 32 of h], so
 // a slot owns a bank. A lane reads four of a row's bytes, and the lanes of a warp that would share
 // slots visit theirs in different orders: no data can cause a bank conflict. With 16 features or
@@ -58,9 +97,10 @@ __device__ __forceinline__ void walk_outliers(
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
     const State* state, Gradients gradients, Page page, Lists lists, const int* leaves,
     const unsigned* __restrict__ by_row, const long long* slot_bins, int n_groups, int lane_bits,
-    long long n_bins, long long* staged) {
+    long long n_bins, long long* staged, bool* is_short) {
     extern __shared__ int cells[];
     constexpr int N_CELLS = 256 * 64, UNROLL = 4;
+    static_assert(N_CELLS == 32 * HISTOGRAM_THREADS, "a thread flushes one row of slots");
     for (int cell = threadIdx.x; cell < N_CELLS; cell += HISTOGRAM_THREADS) cells[cell] = 0;
     __syncthreads();
 
@@ -81,7 +121,9 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
     };
 
     const int n_lists = 2 * (int)state->n_pairs;
-    walk_line(lists.plan, n_lists, n_groups, [&](int row, int group, int start, int stop) {
+    walk_line(lists.plan, n_lists, n_groups, [&](Plan list, int group, int start, int stop) {
+        const bool is_whole = list.may_be_short && stop - start == list.count;
+        if (is_whole && threadIdx.x == 0) is_short[1ll * list.staged * n_groups + group] = true;
         const unsigned* words =
             by_row + (group * page.n_rows << lane_bits) + (threadIdx.x & (lanes - 1));
         int at = start + (threadIdx.x >> lane_bits);
@@ -101,18 +143,9 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
             add_row(words[(long long)entry.x * lanes], entry.y);
         }
         __syncthreads();
-
-        // A lane flushes its own slot, two neighbouring bins at a time: they share a sector.
-        const long long first = slot_bins[32 * group + lane_id()];
-        long long* sums = staged + 2 * (row * n_bins + first);
-        for (int pair = threadIdx.x >> 5; pair < 128; pair += HISTOGRAM_THREADS / 32) {
-#pragma unroll
-            for (int bin = 2 * pair; bin < 2 * pair + 2; ++bin) {
-                int* cell = cells + 64 * bin + lane_id();
-                if (first >= 0) add_to_bin(sums, bin, cell[0], cell[32]);
-                cell[0] = cell[32] = 0;
-            }
-        }
+        const long long bin = slot_bins[32 * group + lane_id()];
+        const long long first = bin < 0 ? -1 : 2 * (list.staged * n_bins + bin);
+        flush_tile(cells, staged, first, 4 * lanes, is_whole);
         __syncthreads();
     });
 
@@ -136,9 +169,9 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) wide_histogram(
     for (int cell = threadIdx.x; cell < 2 * WIDE_BINS; cell += HISTOGRAM_THREADS) cells[cell] = 0;
     __syncthreads();
     const int n_lists = 2 * (int)state->n_pairs;
-    walk_line(lists.plan, n_lists, n_wide, [&](int row, int group, int start, int stop) {
+    walk_line(lists.plan, n_lists, n_wide, [&](Plan list, int group, int start, int stop) {
         const long long first = features.offsets[wide[group]];
-        long long* sums = staged + 2 * (row * n_bins + first);
+        long long* sums = staged + 2 * (list.staged * n_bins + first);
         for (int at = start + threadIdx.x; at < stop; at += HISTOGRAM_THREADS) {
             const int2 entry = ((const int2*)lists.entries)[at];
             const int bin = page.wide[group * page.n_rows + entry.x];
@@ -151,9 +184,10 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) wide_histogram(
         }
         __syncthreads();
         const int size = (int)min(features.offsets[wide[group] + 1] - first, 1ll * WIDE_BINS);
-        for (int bin = threadIdx.x; bin < size; bin += HISTOGRAM_THREADS) {
-            add_to_bin(sums, bin, cells[bin], cells[WIDE_BINS + bin]);
-            cells[bin] = cells[WIDE_BINS + bin] = 0;
+        for (int word = threadIdx.x; word < 2 * size; word += HISTOGRAM_THREADS) {
+            int& cell = cells[(word & 1) * WIDE_BINS + (word >> 1)];
+            if (cell != 0) atomic_add(sums + word, cell);
+            cell = 0;
         }
         __syncthreads();
     });

@@ -52,6 +52,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
         if (!listing) continue;
         const bool is_outlier = gradient[k] == OUTLIER;
         list[k] = gradient[k] != 0 ? list[k] - first_fresh : -1;
+        if (is_outlier) atomicOr(&writable(lists.has_outliers[list[k]]), 1);
         const int key = is_outlier ? -2 : list[k];
         const unsigned peers = __match_any_sync(WHOLE_WARP, key);
         const int leader = __ffs(peers) - 1;
@@ -84,8 +85,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
 // One block, with a thread for each fresh node. It turns the cursors into regions and into the
 // histogram kernels' line of work, and zeroes them. A region has room for the node's outliers and
 // zero gradients only if it is what its sibling left, but no descendant lists those either.
+// `is_alone` says that no other page or worker adds to these histograms.
 extern "C" __global__ void __launch_bounds__(THREADS) plan_lists(
-    Growth growth, Lists lists, int n_rows, int2* regions) {
+    Growth growth, Lists lists, int n_rows, int2* regions, bool is_alone) {
     const int first_fresh = (int)growth.state->first_fresh;
     const int n_fresh = 2 * (int)growth.state->n_pairs;
     int* cursors = &writable(lists.cursors[0]);
@@ -105,11 +107,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) plan_lists(
         region = fresh & 1 ? make_int2(region.y - size, region.y)
                            : make_int2(region.x, region.x + size);
         if (first_fresh + fresh >= 0) regions[first_fresh + fresh] = region;
-        writable(lists.plan[fresh]) = {start, region.x, count, staged};
-        cursors[fresh] = 0;
+        const bool may_be_short = is_alone && !lists.has_outliers[fresh];
+        writable(lists.plan[fresh]) = {start, region.x, count, staged, may_be_short};
+        cursors[fresh] = writable(lists.has_outliers[fresh]) = 0;
     }
     if (threadIdx.x == 0) {  // The end of the line, with the count of outliers.
-        writable(lists.plan[n_fresh]) = {line, 0, cursors[2 * MOST_PAIRS], -1};
+        writable(lists.plan[n_fresh]) = {line, 0, cursors[2 * MOST_PAIRS], -1, false};
         cursors[2 * MOST_PAIRS] = 0;
     }
 }

@@ -3,28 +3,42 @@
 // `candidates` has a row for each fresh node: a Split for each feature, and then one more for each
 // categorical feature, whose categories are tried from both ends.
 
-// One pair's histograms. A bin is (g, h).
-struct Siblings {
-    longlong2* built;   // In `staged`.
-    longlong2* summed;  // The other child's, in `staged`, if it has no source.
-    longlong2* source;  // The parent's slot.
+// One feature's (g, h) bins for one side of a pair. Side 0 is the child that is built. Side 1 is the
+// parent's slot, or else the other child's row of `staged`, or for the root nothing.
+struct Bins {
+    longlong2* words = nullptr;
+    bool is_short = false;  // Two bins to a word: see histogram.cu.
 
-    __device__ Siblings(const Growth& growth, const Sums& sums, int number, long long first) {
+    __device__ Bins(const Growth& growth, const Features& features, const Sums& sums, int number,
+                    int feature, int side) {
         const Pair& pair = growth.pairs[number];
-        longlong2* staged = (longlong2*)sums.staged + first;
-        built = staged + number * sums.n_bins;
-        const bool both = pair.source < 0 && pair.other >= 0;
-        summed = both ? staged + (growth.state->batch + number) * sums.n_bins : nullptr;
-        longlong2* slots = (longlong2*)sums.slots + first;
-        source = pair.source < 0 ? nullptr : slots + pair.source * sums.n_bins;
+        const long long first = features.offsets[feature];
+        if (side && pair.source >= 0) {
+            words = (longlong2*)sums.slots + pair.source * sums.n_bins + first;
+        } else if (!side || pair.other >= 0) {
+            const long long row = side * growth.state->batch + number;
+            const int place = features.places[feature];
+            words = (longlong2*)sums.staged + row * sums.n_bins + first;
+            is_short = place >= 0 && sums.is_short[row * sums.n_groups + (place >> 5)];
+        }
     }
 
-    __device__ longlong2 other(long long bin, longlong2 of_built) const {
-        if (source == nullptr) return summed ? summed[bin] : make_longlong2(0, 0);
-        const longlong2 parent = source[bin];
-        return make_longlong2(parent.x - of_built.x, parent.y - of_built.y);
+    static __device__ longlong2 halves(long long two) { return {(int)two, two >> 32}; }
+
+    __device__ longlong2 operator[](int bin) const {
+        return is_short ? halves(((const long long*)words)[bin]) : words[bin];
     }
 };
+
+__device__ __forceinline__ bool is_empty(longlong2 sum) { return (sum.x | sum.y) == 0; }
+
+__device__ __forceinline__ longlong2 operator+(longlong2 sum, longlong2 more) {
+    return make_longlong2(sum.x + more.x, sum.y + more.y);
+}
+
+__device__ __forceinline__ longlong2 operator-(longlong2 whole, longlong2 part) {
+    return make_longlong2(whole.x - part.x, whole.y - part.y);
+}
 
 // The best split that one thread has seen.
 struct Best {
@@ -36,8 +50,7 @@ struct Best {
     __device__ void consider(
         const State* tree, const Totals* total, int sign, int feature, int rank,
         long long g, long long h, longlong2 missing, double penalty, bool right_too) {
-        for (int default_left = !right_too; default_left < 1 + (missing.x != 0 || missing.y != 0);
-             ++default_left) {
+        for (int default_left = !right_too; default_left < 1 + !is_empty(missing); ++default_left) {
             const long long my_g = default_left ? g : g - missing.x;
             const long long my_h = default_left ? h : h - missing.y;
             const double my_score = split_score(tree, total, sign, my_g, my_h);
@@ -55,87 +68,139 @@ struct Best {
     }
 };
 
-// A warp owns one feature of one pair, and a lane BINS_PER_LANE neighbouring bins of each run. It
-// subtracts, stores the children's histograms if their own children will need them, and zeroes
-// `staged`. For a numeric feature a prefix sum across the warp then scores every threshold.
-// It needs over 128 registers, so blocks are small: more warps then fit a multiprocessor.
-extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 1) search_numbers(
-    Growth growth, Features features, Sums sums, int n_features) {
-    constexpr int BINS_PER_LANE = 2;
-    const int number = blockIdx.y;
-    const int feature = blockIdx.x * (SEARCH_THREADS / 32) + (threadIdx.x >> 5);
-    if (number >= growth.state->n_pairs || feature >= n_features) return;
-    const Pair pair = growth.pairs[number];
-    if (!pair.searched) return;
-    const long long first = features.offsets[feature];
-    const int size = (int)(features.offsets[feature + 1] - first), sign = growth.signs[feature];
-    const Siblings siblings(growth, sums, number, first);
-    const bool keeps_built = pair.kept && pair.spare >= 0;
-    const bool keeps_other = pair.kept && pair.source >= 0;
-    const bool is_numeric = !features.is_categorical[feature];
-    const int nodes[2] = {pair.built, pair.other};
-    const bool scored[2] = {is_numeric && may_split(growth, features, pair.built, feature),
-                            is_numeric && may_split(growth, features, pair.other, feature)};
-    const longlong2 zero = make_longlong2(0, 0);
-    longlong2 missing[2] = {zero, zero}, carry[2] = {zero, zero};
-    Best best[2];
+constexpr int SEARCH_RUN = 256;  // Bins of one feature that are in shared memory at a time.
 
-    for (int run = 0; run < size; run += 32 * BINS_PER_LANE) {
-        const int my_first = run + lane_id() * BINS_PER_LANE;
-        longlong2 bins[2][BINS_PER_LANE];
+// With a gap after every eighth bin, lanes can read 1, 2, 4 or 8 bins apart with no bank conflict.
+using Run = longlong2[SEARCH_RUN + SEARCH_RUN / 8];
+__device__ __forceinline__ int padded(int bin) { return bin + (bin >> 3); }
+
+// A warp copies a run of bins to shared memory, and zeroes them if they are in `staged`.
+__device__ __forceinline__ void load_run(Bins bins, bool zeroes, int start, int length, Run& run) {
+    constexpr int OWN = SEARCH_RUN / 32;
+    const int n_words = bins.words == nullptr ? 0 : bins.is_short ? (length + 1) >> 1 : length;
+    longlong2 *words = bins.words + start + lane_id(), held[OWN] = {};
 #pragma unroll
-        for (int k = 0; k < BINS_PER_LANE; ++k) {
-            const int bin = my_first + k;
-            bins[0][k] = bin < size ? siblings.built[bin] : zero;
-            bins[1][k] = bin < size ? siblings.other(bin, bins[0][k]) : zero;
-        }
+    for (int k = 0; k < OWN; ++k) {  // All the loads first, so that they overlap.
+        if (32 * k < n_words - lane_id()) held[k] = words[32 * k];
+    }
+    longlong2* place = run + padded(lane_id() << bins.is_short);
 #pragma unroll
-        for (int k = 0; k < BINS_PER_LANE; ++k) {
-            const int bin = my_first + k;
-            if (bin >= size) continue;
-            if (bins[0][k].x != 0 || bins[0][k].y != 0) {
-                siblings.built[bin] = zero;
-                if (keeps_other) siblings.source[bin] = bins[1][k];
-            }
-            if (siblings.summed) siblings.summed[bin] = zero;
-            longlong2* slots = (longlong2*)sums.slots + first;
-            if (keeps_built) slots[pair.spare * sums.n_bins + bin] = bins[0][k];
-        }
-#pragma unroll
-        for (int side = 0; side < 2; ++side) {
-            if (!scored[side]) continue;
-            if (run == 0) {
-                missing[side] = make_longlong2(__shfl_sync(WHOLE_WARP, bins[side][0].x, 0),
-                                               __shfl_sync(WHOLE_WARP, bins[side][0].y, 0));
-            }
-            longlong2 mine = zero;
-#pragma unroll
-            for (int k = 0; k < BINS_PER_LANE; ++k) {
-                mine.x += bins[side][k].x;
-                mine.y += bins[side][k].y;
-            }
-            long long g = carry[side].x + warp_running_sum(mine.x);
-            long long h = carry[side].y + warp_running_sum(mine.y);
-            carry[side] = make_longlong2(__shfl_sync(WHOLE_WARP, g, 31),
-                                         __shfl_sync(WHOLE_WARP, h, 31));
-#pragma unroll
-            for (int k = BINS_PER_LANE - 1; k >= 0; --k) {
-                const int bin = my_first + k;
-                if (bin < size - 1) {
-                    best[side].consider(growth.state, growth.totals + nodes[side], sign, feature,
-                                        bin, g, h, missing[side], 0.0, bin > 0);
-                }
-                g -= bins[side][k].x;
-                h -= bins[side][k].y;
-            }
+    for (int k = 0; k < OWN; ++k) {
+        if (zeroes && !is_empty(held[k])) words[32 * k] = make_longlong2(0, 0);
+        if (!bins.is_short) {
+            place[padded(32 * k)] = held[k];
+        } else if (k < OWN / 2) {
+            place[padded(64 * k)] = Bins::halves(held[k].x);
+            place[padded(64 * k) + 1] = Bins::halves(held[k].y);
         }
     }
+}
+
+// A block takes the built child's run from the parent's. It stores each child's in its slot, unless
+// that child will have no children to search. `first` is the run's place among all the bins.
+__device__ __forceinline__ void subtract_run(
+    const Growth& growth, const Sums& sums, Pair pair, long long first, int length, Run* runs) {
+    const auto room = [&](int node, int slot) {
+        const bool keeps =
+            pair.kept && slot >= 0 && growth.totals[node].h >> 1 >= growth.state->least_h;
+        return keeps ? (longlong2*)sums.slots + slot * sums.n_bins + first : nullptr;
+    };
+    longlong2 *spare = room(pair.built, pair.spare), *source = room(pair.other, pair.source);
+#pragma unroll 1
+    for (int at = threadIdx.x; at < length; at += SEARCH_THREADS) {
+        const longlong2 built = runs[0][padded(at)];
+        if (spare) spare[at] = built;
+        if (pair.source < 0 || is_empty(built)) continue;
+        const longlong2 other = runs[1][padded(at)] = runs[1][padded(at)] - built;
+        if (source) source[at] = other;
+    }
+}
+
+// A warp scores the thresholds after a run's first `length` bins, and a lane some neighbouring ones.
+// An empty bin would only tie with the one before it, so it is passed over. `carried` takes the
+// missing bin, and the sum so far, from run to run.
+__device__ __forceinline__ void score_run(
+    const Growth& growth, const Sums& sums, int node, int feature, int start, int length,
+    const Run& run, longlong2* carried) {
+    const int own = (length + 31) >> 5, first = lane_id() * own, stop = min(first + own, length);
+    longlong2 left = {};
+    unsigned filled = 0;
+#pragma unroll 1
+    for (int at = first; at < stop; ++at) {
+        const longlong2 sum = run[padded(at)];
+        left = left + sum;
+        filled |= !is_empty(sum) << (at - first);
+    }
+    const longlong2 missing = start == 0 ? run[0] : carried[0];
+    longlong2 through = make_longlong2(warp_running_sum(left.x), warp_running_sum(left.y));
+    if (start > 0) through = through + carried[1];
+    __syncwarp();
+    if (lane_id() == 31) carried[0] = missing, carried[1] = through;
+    left = through - left;
+
+    double merit = no_bid().merit;
+    int rank = 0;  // The bin, above whether missing values go left.
+    const auto try_bins = [&](const State* tree, const Totals* total, int sign) {
+        for (; filled != 0; filled &= filled - 1) {
+            const int at = first + __ffs(filled) - 1;
+            left = left + run[padded(at)];
+#pragma unroll 1
+            for (int way = start + at == 0; way < 1 + !is_empty(missing); ++way) {
+                const longlong2 sum = way ? left : left - missing;
+                const double score = split_score(tree, total, sign, sum.x, sum.y);
+                if (score > merit) merit = score, rank = 2 * at + way;
+            }
+        }
+    };
+    const State tree = *growth.state;
+    const Totals total = growth.totals[node];
+    if (tree.bounded == 0) try_bins(&tree, &total, 0);  // These few fields stay in registers.
+    else try_bins(growth.state, growth.totals + node, growth.signs[feature]);
+
+    double most = merit;
 #pragma unroll
-    for (int side = 0; side < 2; ++side) {
-        if (!is_numeric || nodes[side] < 0) continue;
-        const long long row = (nodes[side] - growth.state->first_fresh) * sums.n_candidates;
-        Split* split = &writable(sums.candidates[row + feature]);
-        best[side].write(warp_winner(best[side].bid), lane_id() == 0, split, 0.0, 0);
+    for (int flip = 16; flip > 0; flip /= 2) {
+        most = larger(most, __shfl_xor_sync(WHOLE_WARP, most, flip));
+    }
+    // The first of the best lanes goes back to its bin for the sums.
+    if (lane_id() != __ffs(__ballot_sync(WHOLE_WARP, merit == most)) - 1) return;
+    const long long row = (node - growth.state->first_fresh) * sums.n_candidates;
+    const Split* split = sums.candidates + row + feature;
+    if (start > 0 && merit <= split->merit) return;
+#pragma unroll 1
+    for (int at = (rank >> 1) + 1; at < stop; ++at) left = left - run[padded(at)];
+    if (!(rank & 1)) left = left - missing;
+    record_split(split, merit, 0.0, order_of(feature, start, 0) + rank, left.x, left.y, 0);
+}
+
+// Blocks stride over the features of the pairs, and each of a block's two warps takes one child.
+// One loop covers the runs too: out of an inner one, the compiler would hoist addresses and spill.
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 12) search_numbers(
+    Growth growth, Features features, Sums sums, int n_features) {
+    static_assert(SEARCH_THREADS == 64, "a warp for each child");
+    __shared__ Run runs[2];
+    __shared__ longlong2 carried[2][2];
+    const int side = threadIdx.x >> 5;
+    for (unsigned item = blockIdx.x, next = 0; item < growth.state->n_pairs * n_features;) {
+        const int number = item / n_features, feature = item % n_features, start = next;
+        const long long first = features.offsets[feature] + start;
+        const int rest = (int)(features.offsets[feature + 1] - first);
+        const int length = min(rest, SEARCH_RUN);
+        next += SEARCH_RUN;
+        if (rest <= SEARCH_RUN) item += gridDim.x, next = 0;
+        const Pair& pair = growth.pairs[number];
+        if (!pair.searched) continue;
+        const Bins bins(growth, features, sums, number, feature, side);
+        __syncwarp();  // The last run has been scored.
+        load_run(bins, !side || pair.source < 0, start, length, runs[side]);
+        __syncthreads();
+        subtract_run(growth, sums, pair, first, length, runs);
+        __syncthreads();
+        const int node = side ? pair.other : pair.built;
+        if (node < 0 || features.is_categorical[feature]) continue;
+        // The last bin cannot go left.
+        const int n_tried = may_split(growth, features, node, feature) ? min(rest - 1, length) : 0;
+        score_run(growth, sums, node, feature, start, n_tried, runs[side], carried[side]);
     }
 }
 
@@ -179,12 +244,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
         best.write(no_bid(), threadIdx.x == 0, split, 0.0, 0);
         return;
     }
-    const Siblings siblings(growth, sums, fresh >> 1, first);
-    const bool is_built = node == growth.pairs[fresh >> 1].built;
-    const auto read = [&](int bin) {
-        const longlong2 built = siblings.built[bin];
-        return is_built ? built : siblings.other(bin, built);
-    };
+    const Pair& pair = growth.pairs[fresh >> 1];
+    const bool is_other = node != pair.built, subtracts = is_other && pair.source >= 0;
+    const Bins built(growth, features, sums, fresh >> 1, feature, 0);
+    const Bins own(growth, features, sums, fresh >> 1, feature, is_other);
+    const auto read = [&](int bin) { return subtracts ? own[bin] - built[bin] : own[bin]; };
     const Totals* total = growth.totals + node;
     const longlong2 missing = read(0);
 
@@ -239,12 +303,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
 }
 
 // A block owns a fresh node: it finds the best of its candidates, and sorts that one's categories.
+// It also resets the node's flags in `is_short`.
 extern "C" __global__ void __launch_bounds__(THREADS) pick_splits(
     Growth growth, Features features, Sums sums, int n_features, const int* list_of) {
     __shared__ int winning_column;
     const int fresh = blockIdx.x, node = (int)growth.state->first_fresh + fresh;
     if (fresh >= 2 * growth.state->n_pairs || node < 0) return;  // The whole block.
     if (!growth.pairs[fresh >> 1].searched) return;
+    const int staged = staging_row(growth, fresh);
+    for (int group = threadIdx.x; staged >= 0 && group < sums.n_groups; group += THREADS) {
+        writable(sums.is_short[staged * sums.n_groups + group]) = false;
+    }
     const Split* candidates = sums.candidates + fresh * sums.n_candidates;
     Bid best = no_bid();
     int best_column = 0;

@@ -113,6 +113,29 @@ def test_choosing_bins_searches_the_rows_and_does_not_walk_them():
     assert accesses(16 * N_ROWS) < 2 * accesses(N_ROWS)
 
 
+@pytest.mark.parametrize("multiprocessors", [1, 132])
+@pytest.mark.parametrize("budget", [2**29, 2**16])
+def test_short_and_long_histograms_mix(monkeypatch, multiprocessors, budget):
+    """Lists are whole or shared, with or without outliers, and siblings subtracted or summed."""
+    monkeypatch.setattr("gpuboost.tree.histograms.HISTOGRAM_BYTES", budget)
+    random = np.random.default_rng(0)
+    values = random.integers(0, [600, 255, 9, *[6] * 32], (3000, 35)).astype(float)
+    labels = np.sin(values[:, :4] / [90, 40, 1, 1]).sum(axis=1)
+    values[:2, 1], labels[:2] = 255, (300, 400)
+    values[2:][random.random((2998, 35)) < 0.05] = np.nan
+    matrix = gb.DMatrix(values, labels, feature_types=[*"qqc", *"q" * 32])
+    params = {"max_depth": 4, "max_bin": 1000}
+    expected = gb.train(params | {"device": "cpu"}, matrix, 2).save_raw()
+    with emulated_cuda(multiprocessors=multiprocessors):
+        assert gb.train(params | {"device": "cuda"}, matrix, 2).save_raw() == expected
+
+
+def test_histograms_move_in_whole_sectors():
+    kernels = kernel_costs.count_round(kernel_costs.ROWS, 28, 8).kernels
+    for name, most in (("histogram", 1.25), ("search_numbers", 1.75)):
+        assert kernels[name].request_sectors < most * kernels[name].block_sectors
+
+
 def test_a_round_meets_its_targets():
     assert [target for target in kernel_costs.targets() if not target.met] == []
 

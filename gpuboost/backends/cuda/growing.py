@@ -33,7 +33,7 @@ SEARCH_THREADS = 64
 ROWS_PER_THREAD = 8
 
 PLAN = np.dtype(
-    [("start", np.int64), ("first", np.int32), ("count", np.int32), ("staged", np.int32)],
+    [("start", np.int64), *((n, np.int32) for n in ("first", "count", "staged", "may_be_short"))],
     align=True,
 )
 """A fresh node's list: its start in the line of work, its entries, and its row in `staged`."""
@@ -43,6 +43,7 @@ class Lists(NamedTuple):
     entries: Array  # int32 (page_rows, 2)
     outliers: Array  # int32 (page_rows,)
     cursors: Array  # int32: entries so far for each fresh node; at 2 * MOST_PAIRS, outliers
+    has_outliers: Array  # int32 (2 * batch,): for each fresh node
     plan: Array  # PLAN (2 * batch + 1,)
 
 
@@ -50,6 +51,8 @@ class Sums(NamedTuple):
     slots: Array  # int64 (n_slots, n_bins, 2)
     staged: Array
     n_bins: int
+    is_short: Array  # bool (n_staged, n_groups): see histogram.cu
+    n_groups: int
     candidates: Array  # SPLIT (2 * batch, n_candidates)
     n_candidates: int
     listed: Array  # int32 (2 * batch, categorical features, 2, list_size)
@@ -81,7 +84,8 @@ def growing_source() -> str:
     records = {"State": STATE, "Totals": TOTALS, "Split": SPLIT, "Pair": PAIR, "Plan": PLAN}
     for name, dtype in records.items():
         source.record(name, dtype)
-    lists, sums = Lists(ints, ints, ints, Pointer(PLAN)), Sums(longs, longs, 0, split, 0, ints)
+    lists = Lists(ints, ints, ints, ints, Pointer(PLAN))
+    sums = Sums(longs, longs, 0, flags, 0, split, 0, ints)
     for bundle in (growth, gradients, features, page, lists, sums):
         source.bundle(type(bundle).__name__, bundle)
     calls: list[tuple[Any, ...]] = [
@@ -116,7 +120,7 @@ def growing_source() -> str:
 
 class CudaGrowing:
     def __init__(self, backend: CudaBackend) -> None:
-        self.runtime = backend.runtime
+        self.runtime, self.comm = backend.runtime, backend.comm
         # Loaded now, since loading is not allowed while a graph is captured.
         self._count, self._set_scales, self._round, self._choose = (
             self.runtime.kernel(growing_source(), name)

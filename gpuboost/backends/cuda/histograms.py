@@ -21,6 +21,7 @@ from gpuboost.backends.stages.growing import MOST_PAIRS, SPLIT, HistogramWork
 from gpuboost.layout import Cuts, Page
 
 SHARED_BYTES = 256 * 64 * 4
+SEARCH_BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, so that the last one matters little.
 _KERNELS = (
     "route_rows plan_lists histogram wide_histogram copy_by_row "
     "search_categories search_numbers pick_splits"
@@ -63,6 +64,7 @@ class CudaHistograms:
             runtime.empty((n_rows, 2), np.int32),
             runtime.empty(n_rows, np.int32),
             runtime.zeros(2 * MOST_PAIRS + 1, np.int32),
+            runtime.zeros(2 * self._batch, np.int32),
             runtime.empty(2 * self._batch + 1, PLAN),
         )
         self.staged = runtime.zeros((work.n_staged, 2 * n_bins), np.int64)
@@ -70,6 +72,8 @@ class CudaHistograms:
             runtime.empty((work.n_slots, 2 * n_bins), np.int64),
             self.staged,
             n_bins,
+            runtime.zeros((work.n_staged, self._n_groups), bool),
+            self._n_groups,
             runtime.empty(2 * self._batch * n_candidates, SPLIT),
             n_candidates,
             runtime.empty(4 * self._batch * len(categorical) * work.growth.list_size, np.int32),
@@ -99,7 +103,9 @@ class CudaHistograms:
     def accumulate(self, number: int, page: Page) -> None:
         work, kernels, lists, n_bins = self._work, self._kernels, self._lists, self._sums.n_bins
         state, n_multiprocessors = work.growth.state, self._runtime.multiprocessors
-        kernels["plan_lists"](1, THREADS, work.growth, lists, page.n_rows, self._regions[number])
+        is_alone = work.resident is not None and self._growing.comm.size == 1
+        regions = self._regions[number]
+        kernels["plan_lists"](1, THREADS, work.growth, lists, page.n_rows, regions, is_alone)
         if work.resident is None:
             self._copy_by_row(page)
         if self._n_groups:
@@ -109,7 +115,7 @@ class CudaHistograms:
                 HISTOGRAM_THREADS,
                 *(state, work.gradients, page, lists, self.leaves),
                 *(self._by_row, self._slot_bins, self._n_groups, self._lane_bits),
-                *(n_bins, self.staged),
+                *(n_bins, self.staged, self._sums.is_short),
                 shared=SHARED_BYTES,
             )
         if self._wide.size:
@@ -125,8 +131,8 @@ class CudaHistograms:
         shared = work.growth, work.features, self._sums, n_features
         grid = 2 * self._categorical.size, 2 * most_pairs
         kernels["search_categories"](grid, THREADS, *shared, self._categorical)
-        grid = -(-n_features // (SEARCH_THREADS // 32)), most_pairs
-        kernels["search_numbers"](grid, SEARCH_THREADS, *shared)
+        n_blocks = SEARCH_BLOCKS_PER_MULTIPROCESSOR * self._runtime.multiprocessors
+        kernels["search_numbers"](min(n_blocks, n_features * most_pairs), SEARCH_THREADS, *shared)
         kernels["pick_splits"](2 * most_pairs, THREADS, *shared, self._list_of)
 
     def finish(self) -> None:
