@@ -147,6 +147,7 @@ def report_kernels(report: Report, n_rows: int, n_features: int, depth: int = 8)
             "Launches": counts.launches,
             "Registers": built[name].registers,
             "Static shared bytes": f"{built[name].shared_bytes:,}",
+            "Dynamic shared bytes": f"{counts.dynamic_shared_bytes:,}",
             "Bytes": f"{traffic:,}",
             "Share": f"{traffic / total:.1%}",
             "Bytes with no cache": f"{SECTOR_BYTES * counts.request_sectors:,}",
@@ -159,7 +160,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.kernel_costs", description=__doc__)
     parser.add_argument("--rows", type=int, default=ROWS, help="at 28 features")
     parser.add_argument("--wide-rows", type=int, default=4000, help="at 2,000 features; 0 skips")
-    parser.add_argument("--wide-depth", type=int, default=3, help="each level doubles the wait")
+    parser.add_argument(
+        "--wide-depth", type=int, default=8, help="each level doubles the wait and the memory"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args(argv)
     report = Report(args.json)

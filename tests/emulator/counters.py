@@ -22,6 +22,7 @@ class KernelCounts:
 
     def __init__(self, counting):
         self.launches = 0
+        self.dynamic_shared_bytes = 0
         self.counting = counting
         self.values = (ctypes.c_uint64 * len(_FIELDS))()  # Counts in native/state.h
 

@@ -91,6 +91,7 @@ class RawKernel:
     def _run(self, machine, launch):
         counts, site = machine.counts_for(self.name), ctypes.c_uint64()
         counts.launches += 1
+        counts.dynamic_shared_bytes = max(counts.dynamic_shared_bytes, launch.dynamic_shared)
         launch.counts = ctypes.addressof(counts.values)
         seed = machine.random.getrandbits(64)
         fault = native.core().emulator_launch(ctypes.byref(launch), seed, ctypes.byref(site))
