@@ -53,9 +53,9 @@ class Sums(NamedTuple):
     n_bins: int
     is_short: Array  # bool (n_staged, n_groups): see histogram.cu
     n_groups: int
-    candidates: Array  # SPLIT (2 * batch, n_candidates)
+    candidates: Array  # SPLIT (fresh nodes searched, n_candidates)
     n_candidates: int
-    listed: Array  # int32 (2 * batch, categorical features, 2, list_size)
+    listed: Array  # int32 (fresh nodes searched, categorical features, 2, list_size)
 
 
 @functools.cache

@@ -47,8 +47,9 @@ class CudaHistograms:
         n_words = self._n_groups * n_rows << self._lane_bits
         categorical = np.flatnonzero(cuts.is_categorical).astype(np.int32)
         n_candidates = cuts.n_features + len(categorical)
+        n_searched = 2 * min(self._batch, work.n_staged)
         needed = 4 * n_words + 12 * n_rows + 16 * n_bins * (work.n_slots + work.n_staged)
-        needed += 2 * self._batch * n_candidates * SPLIT.itemsize
+        needed += n_searched * n_candidates * SPLIT.itemsize
         if needed > 2**24:  # Asking costs more than a small job does.
             advice = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
             devices.require_memory(runtime.device, needed, advice)
@@ -74,9 +75,9 @@ class CudaHistograms:
             n_bins,
             runtime.zeros((work.n_staged, self._n_groups), bool),
             self._n_groups,
-            runtime.empty(2 * self._batch * n_candidates, SPLIT),
+            runtime.empty(n_searched * n_candidates, SPLIT),
             n_candidates,
-            runtime.empty(4 * self._batch * len(categorical) * work.growth.list_size, np.int32),
+            runtime.empty(2 * n_searched * len(categorical) * work.growth.list_size, np.int32),
         )
         if work.resident is not None:
             self._copy_by_row(work.resident)
