@@ -57,6 +57,12 @@ def test_the_workloads_compile_every_kernel_file():
     assert not unused, "add a run to bench/workloads.py that reaches these"
 
 
+def test_the_workloads_launch_every_kernel():
+    text = "".join(path.read_text() for path in KERNELS.glob("*.cu"))
+    written = set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)\(", text))
+    assert written and not written.difference(*recorded().counts.values())
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_no_kernel_spills(architecture):
     assert [kernel for kernel in compiled(architecture) if kernel.spill_bytes] == []
