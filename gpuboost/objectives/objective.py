@@ -132,7 +132,7 @@ class Objective:
         *,
         probabilities: bool = False,
     ) -> Array:
-        """(n_predictions, n_rows) on the response scale: `margins` itself if they are the same.
+        """(n_outputs or 1, n_rows) on the response scale: `margins` itself if they are the same.
 
         With `probabilities`, multi:softmax gives each class's, as multi:softprob does.
         """
@@ -142,7 +142,7 @@ class Objective:
     def predict_row(
         self, margins: NDArray[np.float64], *, probabilities: bool = False
     ) -> NDArray[np.float64]:
-        """`predictions` for one row on the host, from (n_outputs,) to (n_predictions,)."""
+        """`predictions` for one row on the host, whose margins are (n_outputs,)."""
         link = "softmax" if probabilities and self.kind.link == "argmax" else self.kind.link
         return links.predict_row(link, self.levels, margins)
 
