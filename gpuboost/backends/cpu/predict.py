@@ -193,7 +193,7 @@ def _add_one_row(
     for _ in range(depth):
         progress = uint64(0)
         for tree in range(uint64(len(trees))):
-            node = uint64(ends[tree])
+            node: Any = uint64(ends[tree])
             slot = uint64(nodes[node].slot)
             if slot < SET_FLAG:
                 goes_right = scratch[slot] > nodes[node].rank
