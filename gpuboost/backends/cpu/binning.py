@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 GROUP_COLUMNS = 16  # A cache line of a float32 row.
-GROUP_BYTES = 2**25  # What a thread copies out at a time, unless it needs a longer column whole.
+GROUP_BYTES = 2**24  # What a thread copies out at a time, unless it needs a longer column whole.
 RUN_ROWS = 2**16
 TILE_ROWS = 128
 THREADED_CELLS = 2**15

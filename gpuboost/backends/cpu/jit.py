@@ -16,7 +16,9 @@ from typing import Any, overload
 import numba
 import numpy as np
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.core.imputils import lower_constant
+from numba.core.runtime import rtsys
 from numba.extending import models, register_model, typeof_impl
 
 from gpuboost.backends.cpu.fingerprint import fingerprint
@@ -53,6 +55,18 @@ class _Compiled:
         return _Callee(_njit(self.named(), no_cpython_wrapper=True, **self.options), False)
 
 
+class _Cache(FunctionCache):
+    """Numba's cache, less the import of its whole compiler and of SciPy before the first load.
+
+    Cached code needs only the runtime, and the rest is a third of a small first fit.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 class Kernel(_Compiled):
     """A compiled loop that Python can call."""
 
@@ -70,7 +84,7 @@ class Kernel(_Compiled):
     def dispatcher(self) -> Any:
         dispatcher = _njit(self.named(), nogil=True, **self.options)
         with contextlib.suppress(RuntimeError):  # No folder can be written.
-            dispatcher.enable_caching()
+            dispatcher._cache = _Cache(dispatcher.py_func)
         compiler = dispatcher._compiler
         compile_ = compiler.compile
 
