@@ -119,6 +119,24 @@ def test_ranks_on_and_between_thresholds(n_thresholds):
     assert ranks.tolist() == [*expected, MISSING_RANK]
 
 
+@pytest.mark.parametrize("layout", ["float64", "float32 by column"])
+def test_walks_of_many_rows_on_and_beside_thresholds(backend, layout):
+    rng = np.random.default_rng(8)
+    edges = np.array([-np.inf, -1.0, -0.0, 0.0, 5e-324, 0.5, np.finfo(float).max, np.inf])
+    trees = [random_tree(rng, 60, size) for size in (0, 12, 12, 12)]
+    for tree in trees:
+        tree.nodes["threshold"] = rng.choice(edges, len(tree.nodes))
+    model = model_of(trees, 60, 2, rng.uniform(0.5, 2, len(trees)))
+    with np.errstate(over="ignore"):
+        values = np.r_[edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf), np.nan]
+        rows = LAYOUTS[layout](rng.choice(values, (500, 60)))
+    found, joined = backend.zeros((2, 500), np.float64), model.learner.packed(60).joined
+    for first_row, batch in DMatrix(rows).batches(backend, model.schema):
+        backend.walks.add_margins(upload_bundle(backend, joined), range(4), batch, found, first_row)
+    model.base_margin[:] = 0
+    np.testing.assert_array_equal(backend.download(found), reference.margins(model, rows))
+
+
 def model_with(model, learner):
     return type(model)(model.schema, None, model.base_margin, learner=learner)
 
@@ -133,7 +151,7 @@ def test_base_margin_replaces_the_models(backend):
 
 @pytest.mark.parametrize(("n_features", "categories"), [(3, {1: 100_000}), (300, {}), (3000, {})])
 def test_huge_codes_and_many_columns(backend, monkeypatch, n_features, categories):
-    monkeypatch.setattr(predict, "FEWEST_STEPS_PER_COLUMN", 0)
+    monkeypatch.setattr(type(backend.walks), "break_even", lambda *_: 0)
     rng = np.random.default_rng(4)
     model = model_of([random_tree(rng, n_features, 200, categories) for _ in range(6)], n_features)
     rows = random_rows(rng, 260, n_features)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.stages.predict import Prediction
     from gpuboost.backends.stages.reduce import Reductions
     from gpuboost.backends.stages.shap import Shap
+    from gpuboost.backends.stages.walks import Walks
 
 
 class Communicator(Protocol):
@@ -122,6 +123,9 @@ class Backend(Protocol):
 
     @property
     def prediction(self) -> Prediction: ...
+
+    @property
+    def walks(self) -> Walks: ...
 
     @property
     def shap(self) -> Shap: ...

@@ -12,23 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.predict import RankedForest
+from gpuboost.backends.stages.walks import BREAK_EVEN
 from gpuboost.layout import Array, SparseValues, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
 from gpuboost.model.model import Model, Rounds
 from gpuboost.model.packing import Packed, upload_bundle
-from gpuboost.model.walks import n_groups, walks
 from gpuboost.portable import portable
 
 if TYPE_CHECKING:
     from gpuboost.data.dataset import Dataset
 
-# Below these, ranking the values costs more than it saves.
-FEWEST_RANKED_ROWS = 16
-FEWEST_STEPS_PER_COLUMN = 0.5
-
-WALK_NANOSECONDS = 100  # For a group of rows in a tree.
+FEWEST_RANKED_ROWS = 16  # Below this, ranking the values costs more than it saves.
 
 
 def margins(
@@ -72,15 +67,12 @@ def add_trees(
     """Add a forest's weighted trees in order. `model` gives the schema and the rules."""
     trees = forest.trees_of(rounds)
     packed = forest.packed(model.schema.n_features, model.xgboost_rules)
-    ranked = _ranked(backend, packed, trees, dataset)
-    joined = None if ranked else upload_bundle(backend, packed.joined)
+    stage = None
     for first_row, values in dataset.batches(backend, model.schema):
-        if ranked:
-            backend.prediction.add_margins(ranked, trees, values, margins, first_row)
-            continue
-        program = walks(isinstance(values, SparseValues)).add_margins
-        arguments = (joined, trees.start, trees.stop, values, margins, first_row, margins.shape[1])
-        backend.for_each(program, n_groups(values), *arguments, cost=WALK_NANOSECONDS * len(trees))
+        if stage is None:
+            break_even = backend.walks.break_even(packed.joined, values)
+            stage, form = _quicker(backend, packed, trees, dataset, break_even)
+        stage.add_margins(form, trees, values, margins, first_row)
 
 
 def add_tree(
@@ -88,10 +80,8 @@ def add_tree(
 ) -> None:
     """Add `scale` times the leaves of a tree on the back end to one output's margins (n_rows,)."""
     for first_row, values in dataset.batches(backend, model.schema):
-        program = walks(isinstance(values, SparseValues)).add_tree
         part = margins[first_row : first_row + values.n_rows]
-        arguments = (tree, float(scale), model.xgboost_rules, values, part)
-        backend.for_each(program, n_groups(values), *arguments, cost=WALK_NANOSECONDS)
+        backend.walks.add_tree(tree, float(scale), model.xgboost_rules, values, part)
 
 
 def add_linear(
@@ -111,15 +101,9 @@ def leaves(backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | No
     trees = forest.trees_of(rounds)
     result = backend.empty((dataset.num_row(), len(trees)), np.int32)
     packed = forest.packed(model.schema.n_features, model.xgboost_rules)
-    ranked = _ranked(backend, packed, trees, dataset)
-    joined = None if ranked else upload_bundle(backend, packed.joined)
+    stage, form = _quicker(backend, packed, trees, dataset, BREAK_EVEN)
     for first_row, values in dataset.batches(backend, model.schema):
-        if ranked:
-            backend.prediction.find_leaves(ranked, trees, values, result, first_row)
-            continue
-        program = walks(isinstance(values, SparseValues)).find_leaves
-        arguments = (joined, trees.start, trees.stop, values, result, first_row)
-        backend.for_each(program, n_groups(values), *arguments, cost=WALK_NANOSECONDS * len(trees))
+        stage.find_leaves(form, trees, values, result, first_row)
     return result
 
 
@@ -158,20 +142,17 @@ def by_row(backend: Backend, per_output: Array) -> Array:
     return result
 
 
-def _ranked(
-    backend: Backend, packed: Packed, trees: range, dataset: Dataset
-) -> RankedForest | None:
-    """The ranked forest on the back end, if it is the quicker form for this work."""
-    if dataset.num_row() < FEWEST_RANKED_ROWS:
-        return None
-    ranked = packed.ranked
-    if ranked is None or not backend.prediction.accepts(len(ranked.features)):
-        return None
-    steps = ranked.trees["depth"][trees.start : trees.stop].sum()
-    dense_columns = 1 if dataset.is_sparse else len(ranked.features)
-    if steps < FEWEST_STEPS_PER_COLUMN * dense_columns:
-        return None
-    return upload_bundle(backend, ranked)
+def _quicker(
+    backend: Backend, packed: Packed, trees: range, dataset: Dataset, break_even: float
+) -> tuple[Any, Any]:
+    """The quicker stage for this work, and its form of the forest on the back end."""
+    ranked = packed.ranked if dataset.num_row() >= FEWEST_RANKED_ROWS else None
+    if ranked is not None and backend.prediction.accepts(len(ranked.features)):
+        steps = ranked.trees["depth"][trees.start : trees.stop].sum()
+        dense_columns = 1 if dataset.is_sparse else len(ranked.features)
+        if steps >= break_even * dense_columns:
+            return backend.prediction, upload_bundle(backend, ranked)
+    return backend.walks, upload_bundle(backend, packed.joined)
 
 
 @portable

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.stages.predict import Prediction
     from gpuboost.backends.stages.reduce import Reductions
     from gpuboost.backends.stages.shap import Shap
+    from gpuboost.backends.stages.walks import Walks
 
 
 class LazyStages:
@@ -51,6 +52,10 @@ class LazyStages:
     @cached_property
     def prediction(self) -> Prediction:
         return self._load("predict", "Prediction")
+
+    @cached_property
+    def walks(self) -> Walks:
+        return self._load("walks", "Walks")
 
     @cached_property
     def shap(self) -> Shap:

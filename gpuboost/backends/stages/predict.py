@@ -1,6 +1,6 @@
 """Prediction: the two forms of a forest, and the rules of a split that both back ends share.
 
-A `JoinedForest` holds the trees as they are, and model/walks.py walks it. A `RankedForest` is the
+A `JoinedForest` holds the trees as they are, and walks.py walks it. A `RankedForest` is the
 form for many rows. Each value is first replaced by its rank among its column's thresholds, so a
 node takes 8 bytes and a step compares two small integers, whatever the input's type:
 

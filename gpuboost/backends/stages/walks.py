@@ -7,25 +7,62 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuboost.backends.stages.predict import JoinedForest, child, dense_value, sparse_value
-from gpuboost.layout import LEAF, Array, Tree, Values
+from gpuboost.layout import LEAF, Array, SparseValues, Tree, Values
 from gpuboost.portable import portable
 
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
 GROUP = 4
+NANOSECONDS = 100  # For a group of rows in a tree.
+BREAK_EVEN = 0.5  # With fewer steps than this for each column, walking a row beats ranking it.
 
 
-class Walks(NamedTuple):
-    """Programs over groups of rows, for one layout of the values."""
+class Walks:
+    """As `Prediction`, for a joined forest."""
 
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def break_even(self, forest: JoinedForest, values: Values) -> float:
+        """BREAK_EVEN, for the margins of these values."""
+        return BREAK_EVEN
+
+    def add_margins(
+        self, forest: JoinedForest, trees: range, values: Values, margins: Array, first_row: int
+    ) -> None:
+        arguments = forest, trees.start, trees.stop, values, margins, first_row, margins.shape[1]
+        self._run(_programs_for(values).add_margins, values, len(trees), arguments)
+
+    def find_leaves(
+        self, forest: JoinedForest, trees: range, values: Values, leaves: Array, first_row: int
+    ) -> None:
+        arguments = forest, trees.start, trees.stop, values, leaves, first_row
+        self._run(_programs_for(values).find_leaves, values, len(trees), arguments)
+
+    def add_tree(
+        self, tree: Tree, scale: float, xgboost_rules: bool, values: Values, margins: Array
+    ) -> None:
+        """Add `scale` times each row's leaf to `margins` (values.n_rows,)."""
+        arguments = tree, scale, xgboost_rules, values, margins
+        self._run(_programs_for(values).add_tree, values, 1, arguments)
+
+    def _run(self, program: Any, values: Values, n_trees: int, arguments: tuple[Any, ...]) -> None:
+        n_groups = -(-values.n_rows // GROUP)
+        self._backend.for_each(program, n_groups, *arguments, cost=NANOSECONDS * n_trees)
+
+
+class _Programs(NamedTuple):
     add_margins: Callable[..., None]
     find_leaves: Callable[..., None]
     add_tree: Callable[..., None]
 
 
-def n_groups(values: Values) -> int:
-    return -(-values.n_rows // GROUP)
+def _programs_for(values: Values) -> _Programs:
+    return _programs(isinstance(values, SparseValues))
 
 
 @portable
@@ -34,7 +71,7 @@ def _member(rank: int, a: int, b: int, c: int, d: int) -> int:
 
 
 @functools.cache
-def walks(is_sparse: bool) -> Walks:
+def _programs(is_sparse: bool) -> _Programs:
     read: Any = sparse_value if is_sparse else dense_value
 
     @portable
@@ -111,4 +148,4 @@ def walks(is_sparse: bool) -> Walks:
             value = tree.nodes[_member(rank, a, b, c, d)].value
             margins[row + rank] = margins[row + rank] + scale * value
 
-    return Walks(add_margins, find_leaves, add_tree)
+    return _Programs(add_margins, find_leaves, add_tree)
