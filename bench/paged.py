@@ -194,6 +194,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--no-xgboost", action="store_true", help="time gpuboost alone")
     parser.add_argument("--json", type=Path, help="also save the figures in this file")
     options = parser.parse_args(arguments)
+    if options.folder and not options.folder.is_dir():
+        parser.error(f"--folder {options.folder} is not a folder")
 
     params = {"objective": "binary:logistic", "eta": 0.1, "max_depth": options.depth}
     params |= {"device": options.device, "nthread": options.threads, "verbosity": 0}
