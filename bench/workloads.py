@@ -140,7 +140,7 @@ WORKLOADS: dict[str, Workload] = {
     "own-loss": _on("real", objective=_log_cosh),
     "approx": _on("binary", objective="binary:logistic", tree_method="approx"),
     "exact": _on("real", tree_method="exact"),
-    "pruned": _on("real", tree_method="exact", gamma=5),
+    "pruned": _on("real", tree_method="exact", gamma=200),
     "sparse": _sparse,
     "very-sparse": partial(_sparse, least=1.4),
     "gbdt": _on("binary", objective="binary:logistic", booster="gbdt"),

@@ -32,7 +32,7 @@ def blank_model(params: Params, dataset: Dataset) -> Model:
 def predict_row(
     model: Model, data: Any, missing: float, kind: Kind, rounds: Rounds, strict_shape: bool
 ) -> Any:
-    """The value or margin of one host row of floats, on the calling thread and with no back end.
+    """The value or margin of one host row of floats, on the calling thread.
 
     Gives None for anything that needs `predict_rows`.
     """
@@ -40,8 +40,6 @@ def predict_row(
     if not is_plain or data.dtype.char not in "fd" or model.schema.categorical:
         return None
     result = predict.row_margins(model, data, missing, rounds)
-    if result is None:
-        return None
     if kind == "value":
         result = model.objective.predict_row(result)
     return result if result.size == 1 and not strict_shape else result.reshape(1, -1)

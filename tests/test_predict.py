@@ -1,5 +1,9 @@
 """Margins and leaves against a plain walk, in both forms of a forest and on both back ends."""
 
+import ctypes
+import platform
+import sys
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -135,6 +139,31 @@ def test_walks_of_many_rows_on_and_beside_thresholds(backend, layout):
         backend.walks.add_margins(upload_bundle(backend, joined), range(4), batch, found, first_row)
     model.base_margin[:] = 0
     np.testing.assert_array_equal(backend.download(found), reference.margins(model, rows))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or sys.platform != "linux", reason="sets MXCSR")
+def test_a_split_at_zero_on_a_thread_that_flushes_denormals():
+    tree = random_tree(np.random.default_rng(9), 1, 1)
+    tree.nodes["threshold"], tree.nodes["default_left"] = 0.0, 0
+    model, rows = model_of([tree], 1), np.tile([-1.0, -0.0, 0.0, 1.0, np.nan], 9)[:, None]
+    libm, usual = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+    expected, backend = reference.margins(model, rows), select_backend("cpu", 1)
+    np.testing.assert_array_equal(margins(backend, model, rows), expected)
+    libm.fegetenv(usual)
+    libm.fesetenv((ctypes.c_uint32 * 8)(*usual[:7], usual[7] | 0x8040))
+    try:
+        found = margins(backend, model, rows)
+    finally:
+        libm.fesetenv(usual)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_one_row_of_a_forest_with_no_ranked_form():
+    rng = np.random.default_rng(10)
+    model, row = model_of([random_tree(rng, 3, 0) for _ in range(4)], 3, 2), np.zeros((1, 3))
+    assert model.learner.packed(3).ranked is None
+    found = predict.row_margins(model, row, np.nan)
+    np.testing.assert_array_equal(found, reference.margins(model, row)[:, 0])
 
 
 def model_with(model, learner):

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.walks import BREAK_EVEN
-from gpuboost.layout import Array, SparseValues, Tree
+from gpuboost.layout import Array, DenseValues, SparseValues, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
 from gpuboost.model.model import Model, Rounds
@@ -23,7 +24,7 @@ from gpuboost.portable import portable
 if TYPE_CHECKING:
     from gpuboost.data.dataset import Dataset
 
-FEWEST_RANKED_ROWS = 16  # Below this, ranking the values costs more than it saves.
+FEWEST_RANKED_ROWS = 16  # A smaller batch does not repay a tile of ranks.
 
 
 def margins(
@@ -70,7 +71,7 @@ def add_trees(
     stage = None
     for first_row, values in dataset.batches(backend, model.schema):
         if stage is None:
-            break_even = backend.walks.break_even(packed.joined, values)
+            break_even = backend.walks.break_even(packed.joined, trees, values)
             stage, form = _quicker(backend, packed, trees, dataset, break_even)
         stage.add_margins(form, trees, values, margins, first_row)
 
@@ -109,11 +110,10 @@ def leaves(backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | No
 
 def row_margins(
     model: Model, row: NDArray[Any], missing: float, rounds: Rounds | None = None
-) -> NDArray[np.float64] | None:
-    """The margins (n_outputs,) of one host row, with no back end and no data set.
+) -> NDArray[np.float64]:
+    """The margins (n_outputs,) of one host row, on the calling thread and with no data set.
 
-    `row` holds the schema's `n_features` numbers in any shape, with categories as codes. Gives
-    None for a forest that has no ranked form.
+    `row` holds the schema's `n_features` numbers in any shape, with categories as codes.
     """
     n_features = model.schema.n_features
     if row.size != n_features:
@@ -125,10 +125,12 @@ def row_margins(
     learner = model.learner
     if isinstance(learner, Linear):
         return learner.add_row(values, missing, result)
-    one_row = learner.packed(n_features, model.xgboost_rules).one_row
-    if one_row is None:
-        return None
-    one_row.add(learner.trees_of(rounds), values, missing, result)
+    packed, trees = learner.packed(n_features, model.xgboost_rules), learner.trees_of(rounds)
+    if packed.one_row is not None:
+        packed.one_row.add(trees, values, missing, result)
+    else:
+        dense = DenseValues(values, 1, n_features, n_features, 1, float(missing))
+        select_backend("cpu", 1).walks.add_margins(packed.joined, trees, dense, result[:, None], 0)
     return result
 
 

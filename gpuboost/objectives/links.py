@@ -203,7 +203,7 @@ def predict_row(
         return margins
     margins = np.ascontiguousarray(margins, np.float64)
     out = np.empty(1 if link == "argmax" else len(margins))
-    scratch = np.empty(2) if link == "softmax" else _by_level(levels) if link == "sorted" else out
+    scratch = _by_level(levels) if link == "sorted" else np.empty(2)  # Softmax takes two numbers.
     _row_converter(link)(margins, scratch, out)
     return out
 

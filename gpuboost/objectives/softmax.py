@@ -30,7 +30,7 @@ def _class_weight(row: int, labels: Array, weights: Array, weighted: bool) -> tu
 
 @portable
 def _write_sums(index: int, tiles: Tiles, margins: Array) -> None:
-    normalise(index, tiles, margins, False, tiles.scratch)
+    normalise(index, tiles, margins, False, tiles.scratch)  # With False, the last is not written.
 
 
 @portable

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 BLOCK_ROWS = 64
-NANOSECONDS = 15  # For a row in a tree.
-BREAK_EVEN = 3.0
+ROW_NANOSECONDS = 15  # In each tree.
+FORKS_BREAK_EVEN = 3.0  # See `Walks.break_even`.
 ONE_TREE = np.array([(0, 2**31 - 1, 0, 0)], TREE_HEADER)
 
 # A row goes to `next[sign * value >= threshold]`. A leaf leads to itself, and has its value in
@@ -36,53 +36,70 @@ class CpuWalks(Walks):
         super().__init__(backend)
         self._threads = backend.threads
 
-    def break_even(self, forest: JoinedForest, values: Values) -> float:
-        is_quick = _suits(values, forest) and not forest.trees["has_sets"].any()
-        return BREAK_EVEN if is_quick else super().break_even(forest, values)
+    def break_even(self, forest: JoinedForest, trees: range, values: Values) -> float:
+        has_sets = forest.trees["has_sets"][trees.start : trees.stop].any()
+        is_quick = _suits(values, forest, trees) and not has_sets
+        return FORKS_BREAK_EVEN if is_quick else super().break_even(forest, trees, values)
 
     def add_margins(
         self, forest: JoinedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
-        chosen = forest._replace(trees=forest.trees[trees.start : trees.stop])
-        if not self._add(chosen, 1.0, values, margins.reshape(-1)[first_row:], margins.shape[1]):
+        flat = margins.reshape(-1)[first_row:]
+        if not self._add(forest, trees, 1.0, values, flat, margins.shape[1]):
             super().add_margins(forest, trees, values, margins, first_row)
 
     def add_tree(
         self, tree: Tree, scale: float, xgboost_rules: bool, values: Values, margins: Array
     ) -> None:
-        if not self._add(JoinedForest(*tree, ONE_TREE, xgboost_rules), scale, values, margins, 0):
+        forest = JoinedForest(*tree, ONE_TREE, xgboost_rules)
+        if not self._add(forest, range(1), scale, values, margins, 0):
             super().add_tree(tree, scale, xgboost_rules, values, margins)
 
     def _add(
-        self, forest: JoinedForest, scale: float, values: Values, margins: Array, stride: int
+        self,
+        forest: JoinedForest,
+        trees: range,
+        scale: float,
+        values: Values,
+        margins: Array,
+        stride: int,
     ) -> bool:
         """Does nothing, and gives False, where the portable walk must do the work."""
-        if not _suits(values, forest):
+        if not _suits(values, forest, trees):
             return False
-        forks = np.empty(len(forest.nodes), FORK)
-        if not _make_forks(forest.nodes, scale, int(values.column_stride), forks):
+        start, stop = _nodes_of(forest, trees)
+        forks = np.empty(stop, FORK)
+        if not _make_forks(forest.nodes, start, scale, int(values.column_stride), forks):
             return False
-        arguments = flatten((forest.trees, forks, values, margins, stride))
-        cost = NANOSECONDS * len(forest.trees)
+        headers = forest.trees[trees.start : trees.stop]
+        arguments = flatten((headers, forks, values, margins, stride))
+        cost = ROW_NANOSECONDS * len(trees)
         self._threads.split(_add_blocks, values.n_rows, *arguments, cost=cost)
         return True
 
 
-def _suits(values: Values, forest: JoinedForest) -> TypeGuard[DenseValues]:
+def _nodes_of(forest: JoinedForest, trees: range) -> list[int]:
+    """The trees' first node, and the one past their last."""
+    roots, ends = forest.trees["root"], (trees.start, trees.stop)
+    return [int(roots[tree]) if tree < len(roots) else len(forest.nodes) for tree in ends]
+
+
+def _suits(values: Values, forest: JoinedForest, trees: range) -> TypeGuard[DenseValues]:
     """Whether the values can be compared as they are, and are enough to repay making forks."""
+    start, stop = _nodes_of(forest, trees)
     return (
         isinstance(values, DenseValues)
         and values.n_features > 0
         and math.isnan(values.missing)
         and not (forest.xgboost_rules and values.data.itemsize == 8)
-        and values.n_rows * len(forest.trees) >= len(forest.nodes)
+        and values.n_rows * len(trees) > stop - start
     )
 
 
 @kernel
-def _make_forks(nodes: Array, scale: float, column_stride: int, forks: Array) -> bool:
-    """Gives False at a split on categories."""
-    for index in range(len(nodes)):
+def _make_forks(nodes: Array, start: int, scale: float, column_stride: int, forks: Array) -> bool:
+    """Fill `forks` from `start` on. Gives False at a split on categories."""
+    for index in range(start, len(forks)):
         node, fork = nodes[index], forks[index]
         fork.threshold, fork.sign = node.threshold, 1.0
         fork.offset = max(node.feature, 0) * column_stride
@@ -95,6 +112,8 @@ def _make_forks(nodes: Array, scale: float, column_stride: int, forks: Array) ->
         else:
             fork.threshold, fork.sign = np.nextafter(-node.threshold, np.inf), -1.0
             fork.next[0], fork.next[1] = node.left + 1, node.left
+            if node.threshold == 0.0:  # Scaled up, since a thread may read denormals as zero.
+                fork.threshold, fork.sign = 2.0**-1014, -(2.0**60)
     return True
 
 

@@ -1,8 +1,8 @@
 """Prediction: the two forms of a forest, and the rules of a split that both back ends share.
 
-A `JoinedForest` holds the trees as they are, and walks.py walks it. A `RankedForest` is the
-form for many rows. Each value is first replaced by its rank among its column's thresholds, so a
-node takes 8 bytes and a step compares two small integers, whatever the input's type:
+A `JoinedForest` holds the trees as they are, and walks.py walks it. With a `RankedForest`, each
+value is first replaced by its rank among its column's thresholds, so a node takes 8 bytes and a
+step compares two small integers, whatever the input's type:
 
     thresholds      0.5   2.0        a row goes right if its rank is above the node's
     node's rank      1     2

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 GROUP = 4
 NANOSECONDS = 100  # For a group of rows in a tree.
-BREAK_EVEN = 0.5  # With fewer steps than this for each column, walking a row beats ranking it.
+BREAK_EVEN = 0.5
 
 
 class Walks:
@@ -27,8 +27,8 @@ class Walks:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def break_even(self, forest: JoinedForest, values: Values) -> float:
-        """BREAK_EVEN, for the margins of these values."""
+    def break_even(self, forest: JoinedForest, trees: range, values: Values) -> float:
+        """The steps for each column below which `add_margins` beats ranking the values."""
         return BREAK_EVEN
 
     def add_margins(
