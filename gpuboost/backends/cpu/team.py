@@ -24,7 +24,7 @@ DISMISSAL = -(2**62)  # Posted at the end. It stays negative whatever threads ad
 POST, DONE, LOCKS, N_LOCKS = 0, 16, 32, 64  # Apart, so that they share no cache line.
 _BITS = 28
 _FIELD = (1 << _BITS) - 1
-_PATIENCE = 4000  # Looks before each further one yields the core.
+_PATIENCE = 1000  # Looks before each further one yields the core.
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
@@ -49,6 +49,8 @@ def publish(context: Any, builder: Any, signature: Any, array: Any, index: Any, 
 @primitive(lambda looks: INT(INT))
 def idle(context: Any, builder: Any, signature: Any, looks: Any) -> Any:
     """Count one more fruitless look."""
+    if builder.module.triple.startswith("x86_64"):  # Lets the core's other thread have it.
+        call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
     with builder.if_then(builder.icmp_signed(">", looks, looks.type(_PATIENCE))):
         call_llvm(builder, _YIELD, ir.IntType(32))
     return builder.add(looks, looks.type(1))
