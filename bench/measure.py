@@ -7,13 +7,15 @@ import ctypes
 import gc
 import re
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import gpuboost as gb
+from gpuboost.backends.cuda import devices
 
 
 @dataclass
@@ -75,11 +77,9 @@ def _device_peak(peaks: list[int], device: str) -> Iterator[None]:
         return
     import pynvml
 
-    from gpuboost.backends.cuda.runtime import visible_bus_ids
-
-    sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
-    pynvml.nvmlInit()
-    card = pynvml.nvmlDeviceGetHandleByPciBusId(visible_bus_ids()[int(device[5:] or 0)])
+    gb.release_gpu_memory()  # The rivals' uploads share CuPy's pool.
+    bus_id = devices.usable_bus_ids()[int(device[5:] or 0)]  # This has started NVML.
+    card = pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)
     free, stop = [pynvml.nvmlDeviceGetMemoryInfo(card).free], threading.Event()
 
     def sample() -> None:
@@ -93,5 +93,4 @@ def _device_peak(peaks: list[int], device: str) -> Iterator[None]:
     finally:
         stop.set()
         sampler.join()
-        pynvml.nvmlShutdown()
     peaks.append(free[0] - min(free))

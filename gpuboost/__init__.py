@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuboost import callback, math
+    from gpuboost.backends.cuda.backend import release_gpu_memory
     from gpuboost.booster import Booster
     from gpuboost.cross_validation import cv
     from gpuboost.data.dmatrix import DMatrix, QuantileDMatrix
@@ -42,6 +43,7 @@ __all__ = [
     "plot_importance",
     "plot_learning_curves",
     "plot_tree",
+    "release_gpu_memory",
     "train",
 ]
 
@@ -63,6 +65,7 @@ _HOMES = {
     "plot_importance": "plotting",
     "plot_learning_curves": "plotting",
     "plot_tree": "plotting",
+    "release_gpu_memory": "backends.cuda.backend",
     "train": "training",
 }
 

@@ -70,7 +70,11 @@ def predict_rows(
         result = result.reshape(n_rows, *rest)
     if backend.name == "cpu":
         return result
-    return backend.export(result) if dataset.on_device else backend.download(result)
+    if not dataset.on_device:
+        return backend.download(result)
+    exported = backend.export(result)
+    backend.synchronize()  # Or deleting the input would not free it until our next call.
+    return exported
 
 
 def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]:

@@ -2,25 +2,28 @@
 
 import contextlib
 import functools
+import importlib
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.devices import why_unusable
 from tests.emulator import emulated_cuda
+from tests.optional import IN_CI
 
-with contextlib.suppress(ImportError):  # A GPU machine may have pytest alone.
-    from hypothesis import HealthCheck, settings
+if IN_CI:  # A package that is missing there must not go unnoticed.
+    pytest.importorskip = importlib.import_module
 
-    settings.register_profile(
-        "quick",
-        derandomize=True,
-        database=None,
-        deadline=None,
-        max_examples=25,
-        suppress_health_check=list(HealthCheck),
-    )
-    settings.load_profile("quick")
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
 
 
 @functools.cache

@@ -13,7 +13,7 @@ import subprocess
 
 from gpuboost.backends.cuda.runtime import COMPILE_OPTIONS
 from tests.build_cache import cached_file
-from tests.emulator import skip_or_fail
+from tests.optional import skip_or_fail
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # CuPy adds these to ours

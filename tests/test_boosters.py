@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import pytest
-import xgboost
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
 
 import gpuboost as gb
@@ -101,6 +100,7 @@ def test_parallel_trees_are_averaged():
     features, labels = regression(seed=1)
     grown = {"eta": 1, "max_depth": 8, "subsample": 0.6, "colsample_bynode": 0.8}
     tree, forest = (fit(grown | {"num_parallel_tree": n}, data, 1) for n in (1, 30))
+    xgboost = pytest.importorskip("xgboost")
     peer = xgboost.train(grown | {"num_parallel_tree": 30}, xgboost.DMatrix(*data), 1)
     error = rmse(forest.predict(features), labels)
     assert error == pytest.approx(rmse(peer.inplace_predict(features), labels), rel=0.05)
@@ -170,6 +170,7 @@ def test_dropping_everything_matches_xgboost(normalize_type):
     features, labels = regression()
     features = np.round(features, 1)
     params = {"booster": "dart", "rate_drop": 1, "normalize_type": normalize_type, "max_depth": 2}
+    xgboost = pytest.importorskip("xgboost")
     peer = xgboost.train(params | {"verbosity": 0}, xgboost.DMatrix(features, labels), 5)
     got = fit(params, (features, labels)).predict(features)
     np.testing.assert_allclose(got, peer.inplace_predict(features), atol=1e-3)
@@ -206,6 +207,7 @@ def test_approx_is_as_good_as_xgboosts():
     features, labels = classification(2, 24_000)
     train, test = (features[:8000], labels[:8000]), features[8000:]
     params = {"objective": "binary:logistic", "tree_method": "approx", "max_depth": 3, "eta": 0.2}
+    xgboost = pytest.importorskip("xgboost")
     peer = xgboost.train(params | {"nthread": 1}, xgboost.DMatrix(*train), 30)
     wanted = log_loss(peer.inplace_predict(test), labels[8000:])
     got = log_loss(fit(params, train, 30).predict(test), labels[8000:])

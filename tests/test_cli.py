@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+pytest.importorskip("duckdb")
+
 import gpuboost as gb
 from gpuboost.cli import inputs, main
 

@@ -6,9 +6,12 @@ import datetime
 import gzip
 import io
 
-import duckdb
 import numpy as np
 import pytest
+
+pytest.importorskip("duckdb")
+
+import duckdb
 
 from gpuboost.cli.arguments import parse
 from gpuboost.cli.inputs import file_options, open_input

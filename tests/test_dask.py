@@ -8,22 +8,28 @@ import pickle
 import signal
 import tempfile
 import time
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+pytest.importorskip("distributed")
 
 import dask
 import dask.array as da
 import dask.dataframe as dd
-import numpy as np
-import pandas as pd
 import psutil
-import pytest
-import scipy.sparse
 from distributed import Client, LocalCluster, get_worker
 
 import gpuboost as gb
 from gpuboost import dask as gbd
+from gpuboost.backends.cuda import nccl
 from gpuboost.dask.cards import Offer, assign
 from gpuboost.dask.packing import add_packed, most_words, pack
 from tests.emulator import emulated_cuda
+from tests.emulator.standins.nccl import BROKEN
 
 N = 900
 RANDOM = np.random.default_rng(0)
@@ -281,14 +287,45 @@ def two_cards(client, tmp_path):
 def test_gpu_workers_take_a_card_each(client, two_cards):
     params = PARAMS | {"device": "cuda", "eval_metric": ["auc", "logloss"]}
     assert_same_fit(client, params, matrices(client, 2, data=FRAME, label=Y, weight=WEIGHTS))
-    used = client.run(
-        lambda dask_worker: tuple(
-            index for index, card in enumerate(dask_worker.machine.cards) if card.pooled_bytes
-        )
-    )
-    assert sorted(used.values()) == [(), (0,), (1,)]
+    opened = client.run(lambda dask_worker: dask_worker.machine.open_cards)
+    assert sorted(opened.values()) == [[], [0], [1]]
     with pytest.raises(RuntimeError, match="without a GPU of its own"):
         gbd.train(client, params, matrices(client, 3, data=X, label=Y)[1])
+
+
+def wait_until_idle(client):
+    deadline = time.monotonic() + 30
+    while any(client.run(lambda dask_worker: len(dask_worker.active_keys)).values()):
+        assert time.monotonic() < deadline, "a survivor hangs"
+        time.sleep(0.05)
+
+
+def test_a_worker_that_fails_before_joining_nccl_frees_the_other(client, two_cards):
+    training = matrices(client, 2, data=X, label=Y)[1]
+
+    def spoil(dask_worker):
+        def refuse(*arguments):
+            time.sleep(1)  # The other is by then waiting in NCCL.
+            raise MemoryError("no room for NCCL")
+
+        dask_worker.cards.enter_context(mock.patch.object(nccl.Clique, "join", refuse))
+
+    client.run(spoil, workers=[max(training._locate(client))])
+    with pytest.raises(MemoryError, match="no room for NCCL"):
+        gbd.train(client, PARAMS | {"device": "cuda"}, training)
+    wait_until_idle(client)
+
+
+def test_a_failure_of_nccls_own_network_ends_the_fit(client, two_cards, tmp_path):
+    class Cut(gb.callback.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            for folder in tmp_path.glob("nccl-*") if epoch == 2 else ():
+                (folder / BROKEN).touch()
+
+    training = matrices(client, 2, data=X, label=Y)[1]
+    with pytest.raises(gbd.WorkerLostError, match=r"NCCL failed.*network error"):
+        gbd.train(client, PARAMS | {"device": "cuda"}, training, callbacks=[Cut()])
+    wait_until_idle(client)
 
 
 @pytest.mark.parametrize("device", ["cuda", "cpu"])
@@ -311,9 +348,7 @@ def test_a_killed_worker_is_an_error_and_the_checkpoint_resumes(client, device, 
     assert time.time() - (tmp_path / "killed").stat().st_mtime < 30
 
     client.wait_for_workers(3)
-    while any(client.run(lambda dask_worker: len(dask_worker.active_keys)).values()):
-        assert time.time() - (tmp_path / "killed").stat().st_mtime < 60, "a survivor hangs"
-        time.sleep(0.05)
+    wait_until_idle(client)
     last = max(tmp_path.glob("model_*.json"))
     training = matrices(client, 3, data=FRAME, label=Y, weight=WEIGHTS)[1]
     rest = 6 - gb.Booster(model_file=last).num_boosted_rounds()

@@ -154,7 +154,7 @@ def run(name, seed=0):
         runtime = Runtime(0)
         data, fresh = runtime.upload(np.arange(128, dtype=np.int32)), runtime.empty(128, np.int32)
         runtime.kernel(SOURCE, name)(2, 64, data, fresh, None, shared=256)
-        runtime.download(fresh)
+        runtime.synchronize()
 
 
 @pytest.mark.parametrize("name", CASES)

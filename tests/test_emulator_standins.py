@@ -9,16 +9,17 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from tests.emulator import EmulatorError, emulated_cuda, skip_or_fail
+from tests.emulator import EmulatorError, emulated_cuda
 from tests.emulator.standins.packages import build_modules
+from tests.optional import skip_or_fail
 
 MODULES = build_modules()
 
 
 def real_module(name):
     try:
-        if name == "cupy.cuda.nvrtc":  # An attribute that loads on demand, not a submodule.
-            return importlib.import_module("cupy.cuda").nvrtc
+        if name in ("cupy.cuda.driver", "cupy.cuda.nvrtc"):  # Attributes, not submodules.
+            return getattr(importlib.import_module("cupy.cuda"), name.rpartition(".")[2])
         return importlib.import_module(name)
     except ImportError as error:
         return skip_or_fail(f"comparing with the real package needs it installed ({error})")
@@ -54,12 +55,9 @@ def assert_same_call(fake, real):
         assert ours == theirs[: len(ours)], fake
 
 
-@pytest.mark.filterwarnings(r"ignore:\s*nccl library")
 @pytest.mark.parametrize("name", MODULES)
 def test_names_constants_and_parameters_are_the_real_ones(name):
     real = real_module(name)
-    if not getattr(real, "available", True):
-        pytest.skip("CuPy shows NCCL's names only where the NCCL library is installed")
     for member, fake in public(MODULES[name]).items():
         if inspect.ismodule(fake):
             continue
@@ -80,7 +78,8 @@ def test_real_cupy_has_what_the_runtime_takes_from_its_objects():
     cuda = real_module("cupy").cuda
     assert issubclass(cuda.memory.OutOfMemoryError, MemoryError)
     assert issubclass(cuda.runtime.CUDARuntimeError, RuntimeError)
-    assert hasattr(cuda.runtime.PointerAttributes, "type")
+    assert {"type", "device"} <= set(dir(cuda.runtime.PointerAttributes))
+    assert "abs_path" in real_module("cuda.pathfinder").LoadedDL.__dataclass_fields__
     assert hasattr(cuda.MemoryPointer, "ptr")
 
 
@@ -104,6 +103,31 @@ def test_arrays_compute_on_the_device_and_hide_from_numpy():
         for misuse in (lambda: np.asarray(x), lambda: x + host):
             with pytest.raises(TypeError):
                 misuse()
+
+
+def test_leaving_a_device_opens_the_one_before():
+    with emulated_cuda(devices=3) as gpu:
+        import cupy
+
+        assert (cupy.cuda.runtime.getDeviceCount(), gpu.open_cards) == (3, [])
+        with cupy.cuda.Device(2):
+            x = cupy.ones(3)
+            assert gpu.open_cards == [2]
+        assert gpu.open_cards == [0, 2]
+        assert cupy.asarray(x).device.id == 0
+        with pytest.raises(ValueError, match="not the current device"):
+            x.astype(np.int8)
+
+
+def test_bytes_that_were_never_written_cannot_be_downloaded():
+    with emulated_cuda():
+        import cupy
+
+        api, memory, host = cupy.cuda.runtime, cupy.cuda.alloc(8), np.empty(8, np.uint8)
+        api.memsetAsync(memory.ptr, 0, 7, 0)
+        api.memcpyAsync(host.ctypes.data, memory.ptr, 7, api.memcpyDefault, 0)
+        with pytest.raises(EmulatorError, match="never written"):
+            api.memcpyAsync(host.ctypes.data, memory.ptr, 8, api.memcpyDefault, 0)
 
 
 def test_sparse_matrices_hold_device_arrays():

@@ -24,6 +24,7 @@ def test_script(name, low, high, capsys):
 
 
 def test_the_demo_prints_a_held_out_score(tmp_path, capsys):
+    pytest.importorskip("duckdb")
     words = [EXAMPLES / "penguins.csv", "--config", EXAMPLES / "penguins.toml"]
     assert main(["train", *map(str, words), "--output", str(tmp_path / "model.json")]) == 0
     error_rate, log_loss = last_numbers(capsys.readouterr().out)[-2:]

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-import xgboost
 from scipy import special, stats
 from sklearn import metrics as sk
 
@@ -51,6 +50,7 @@ def score(cuda):
 
 def by_xgboost(name, params, margins, **rows):
     margins = np.atleast_2d(margins)
+    xgboost = pytest.importorskip("xgboost")
     data = xgboost.DMatrix(np.zeros((margins.shape[1], 1)), base_margin=margins.T, **rows)
     booster = xgboost.Booster(params | {"eval_metric": name}, [data])
     return pytest.approx(float(booster.eval(data).rpartition(":")[2]), rel=2e-5)

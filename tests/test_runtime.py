@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpuboost.backends.cuda.runtime import Runtime, device_of, is_device_array
+from gpuboost.backends.cuda.arrays import is_device_array
+from gpuboost.backends.cuda.process import device_of
+from gpuboost.backends.cuda.runtime import Runtime
 from tests.emulator import emulated_cuda
 
 SOURCE = """
@@ -117,7 +119,7 @@ def test_sorts(runtime, dtype, size):
 
 
 def test_arguments_become_the_declared_types(runtime):
-    out = runtime.empty(1, NODE)
+    out = runtime.zeros(1, NODE)  # The kernel leaves its padding unwritten.
     runtime.kernel(SOURCE, "mixed")(1, 1, np.int64(255), np.True_, 2, RECORD, out, None)
     assert runtime.download(out).tolist() == [(276, 2.25)]
 
@@ -196,6 +198,7 @@ def test_any_thread_and_any_current_device(gpu, cupy):
     runtime = Runtime(1)
 
     def work():
+        cupy.cuda.Device(0).use()
         x = runtime.sort(runtime.upload(np.array([2, 1])))
         add = runtime.kernel(SOURCE, "add")
         add(1, 2, x, x, shared=60_000)
@@ -284,7 +287,7 @@ def test_an_export_is_ordered_for_the_users_stream(gpu, runtime, cupy):
 
 def test_recognising_host_arrays_does_not_import_cupy():
     program = (
-        "import sys, numpy; from gpuboost.backends.cuda.runtime import is_device_array;"
+        "import sys, numpy; from gpuboost.backends.cuda.backend import is_device_array;"
         "sys.exit(is_device_array(numpy.ones(2)) or is_device_array([1]) or 'cupy' in sys.modules)"
     )
     assert subprocess.call([sys.executable, "-c", program]) == 0

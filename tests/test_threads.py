@@ -80,7 +80,7 @@ def test_a_card_is_used_unless_the_cpu_is_asked_for():
 
 
 def test_only_auto_falls_back_to_the_cpu(monkeypatch):
-    monkeypatch.setattr(devices, "why_unusable", lambda: "there is no driver")
+    monkeypatch.setattr(devices, "why_unusable", lambda device: "there is no driver")
     assert select_backend("auto").name == "cpu"
     for name in ("cuda", "cuda:0"):
         with pytest.raises(RuntimeError, match=f"'{name}'.*there is no driver"):

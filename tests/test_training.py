@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import xgboost
 
 import gpuboost as gb
 from gpuboost import monitoring
@@ -196,6 +195,7 @@ def test_a_best_round_on_other_data_is_forgotten():
 def test_a_schedule_is_xgboosts_and_survives_a_resume():
     features, labels = regression()
     data, rates = (np.round(features, 1), labels), [0.9, 0.1, 0.5, 0.2]
+    xgboost = pytest.importorskip("xgboost")
     callbacks = [xgboost.callback.LearningRateScheduler(rates)]
     peer = xgboost.train({"max_depth": 3}, xgboost.DMatrix(*data), 4, callbacks=callbacks)
     callbacks = [LearningRateScheduler(rates)]
@@ -231,6 +231,7 @@ def test_a_continued_model_brings_its_booster_and_objective():
 
 def test_an_xgboost_model_can_be_continued():
     features, labels = regression()
+    xgboost = pytest.importorskip("xgboost")
     peer = xgboost.train({"max_depth": 3}, xgboost.DMatrix(features, labels), 3)
     dtrain, log = gb.DMatrix(features, labels), {}
     booster = fit({}, dtrain, 3, xgb_model=peer.save_raw(), evals=[(dtrain, "a")], evals_result=log)

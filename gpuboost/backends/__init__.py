@@ -18,10 +18,11 @@ def select_backend(
         named = re.fullmatch(r"auto|cuda(?::(\d+))?", device)
         if named is None:
             raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}")
-        if (reason := devices.why_unusable()) is None:
+        number = int(named[1]) if named[1] else None
+        if (reason := devices.why_unusable(number)) is None:
             from gpuboost.backends.cuda.backend import CudaBackend
 
-            return CudaBackend(int(named[1]) if named[1] else devices.choose_device(), comm)
+            return CudaBackend(devices.choose_device() if number is None else number, comm)
         if device != "auto":
             raise RuntimeError(f"device={device!r} was asked for, but {reason}")
     from gpuboost.backends.cpu.backend import CpuBackend

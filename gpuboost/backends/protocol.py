@@ -47,7 +47,7 @@ class Alone:
 
 
 class Backend(Protocol):
-    """Memory and work on one device. Work is queued in order; only `download` waits for it."""
+    """Memory and work on one device. Work is queued in order; the host does not wait for it."""
 
     name: str  # "cpu" or "cuda:N"
     comm: Communicator
@@ -68,7 +68,7 @@ class Backend(Protocol):
         """Copy a host array of the same dtype and size."""
 
     def download(self, array: Array) -> NDArray[Any]:
-        """A host copy that the caller owns."""
+        """A host copy that the caller owns, once all queued work has finished."""
 
     def copy_into(self, destination: Array, source: Array) -> None:
         """Copy between arrays of one dtype and size."""
@@ -81,6 +81,9 @@ class Backend(Protocol):
 
     def export(self, array: Array) -> Any:
         """A copy for the user: a NumPy array from the CPU, a CuPy array from a GPU."""
+
+    def synchronize(self) -> None:
+        """Wait for all queued work, after which borrowed arrays are no longer kept for it."""
 
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         """Raise MemoryError, with the advice, if the device cannot hold that much more."""

@@ -126,9 +126,9 @@ class Fit:
 
 
 def device_for(params: Params, dtrain: Dataset) -> str:
-    """`device`, where "auto" means the card that already holds the data, if one does."""
+    """`device`, where "auto" and "cuda" mean the card that already holds the data, if one does."""
     _check_dataset("dtrain", dtrain)
-    return (dtrain.device or "auto") if params.device == "auto" else params.device
+    return (dtrain.device or params.device) if params.device in ("auto", "cuda") else params.device
 
 
 def _check_dataset(argument: str, data: Any) -> None:

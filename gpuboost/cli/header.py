@@ -13,7 +13,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from gpuboost.cli.output import note
 
 MAX_TITLE_ROWS = 50
 SEPARATORS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
@@ -31,6 +33,14 @@ def fold(text: str) -> str:
     """The same for texts that differ only in how they were typed: case, spaces, a full stop."""
     plain = unicodedata.normalize("NFKC", text).casefold().replace("_", " ")
     return " ".join(plain.split()).removesuffix(".")
+
+
+def warn_of_twins(name: str, values: Iterable[Any]) -> None:
+    seen: dict[str, Any] = {}
+    for value in values:
+        if (twin := seen.setdefault(fold(str(value)), value)) != value:
+            note(f"Warning: {name!r} holds both {twin!a} and {value!a}, which are kept apart.")
+            return
 
 
 def find_header(path: Path, separators: str, expected: Iterable[str]) -> Header | None:

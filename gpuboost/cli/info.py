@@ -31,6 +31,8 @@ def info(args: Namespace, stack: contextlib.ExitStack) -> None:
             f"cuda:{card['index']}: {card['name']}, compute capability {major}.{minor}, "
             f"{card['free_bytes'] / 2**30:.1f} of {card['total_bytes'] / 2**30:.1f} GiB free"
         )
+        if card["why_unusable"]:
+            print(f"  not usable: {card['why_unusable']}")
 
 
 def _machine_facts() -> dict[str, Any]:

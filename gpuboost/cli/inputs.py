@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.cli.cells import Cells, Reading
+from gpuboost.cli.header import warn_of_twins
 from gpuboost.cli.libsvm import read_libsvm
 from gpuboost.cli.output import listed, note
-from gpuboost.cli.sheet import FileOptions, Sheet, file_format, warn_of_twins
+from gpuboost.cli.sheet import FileOptions, Sheet, file_format
 from gpuboost.cli.task import Target, stored_list
 from gpuboost.data.columns import Coded, ColumnTable
 from gpuboost.data.schema import CATEGORICAL, Schema

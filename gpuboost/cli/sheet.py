@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -198,14 +198,6 @@ class Sheet:
         if self.options.paged:  # DuckDB holds 122,880 rows of every column while it writes.
             self.query("SET threads = 2")
             self.query(f"SET memory_limit = '{max(400, 8 * n_columns)}MB'")
-
-
-def warn_of_twins(name: str, values: Iterable[Any]) -> None:
-    seen: dict[str, Any] = {}
-    for value in values:
-        if (twin := seen.setdefault(fold(str(value)), value)) != value:
-            note(f"Warning: {name!r} holds both {twin!a} and {value!a}, which are kept apart.")
-            return
 
 
 def _parquet_files(path: Path) -> list[Path]:

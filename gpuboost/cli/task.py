@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.header import fold
+from gpuboost.cli.header import fold, warn_of_twins
 from gpuboost.cli.output import listed, note
-from gpuboost.cli.sheet import warn_of_twins
 from gpuboost.data.columns import Coded, Column
 from gpuboost.model.model import Model
 

@@ -6,7 +6,7 @@ import socket
 import warnings
 from typing import NamedTuple
 
-from gpuboost.backends.cuda import devices, nccl, runtime
+from gpuboost.backends.cuda import devices, nccl
 from gpuboost.backends.protocol import Communicator
 
 
@@ -35,7 +35,7 @@ def choose_device(comm: Communicator, device: str) -> str:
 
 def _offer(device: str) -> Offer:
     obstacle = devices.why_unusable() or nccl.why_unusable()
-    cards = {} if obstacle else dict(enumerate(runtime.visible_bus_ids()))
+    cards = {} if obstacle else devices.usable_bus_ids()
     if ":" in device:
         cards = {index: bus for index, bus in cards.items() if device == f"cuda:{index}"}
     return Offer(socket.gethostname(), cards, obstacle)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,9 +35,22 @@ class DaskCommunicator:
 
     def connect_gpus(self, runtime: Runtime) -> None:
         token = self.allgather(nccl.new_id() if self.rank == 0 else None)[0]
-        clique = nccl.Clique(runtime, token, self.rank, self.size)
+        clique = nccl.Clique(runtime)
+        self._links.at_end.append(clique.close)  # First, since a peer may die before it joins.
+        self._links.probes.append(clique.fault)
+        with self._while_linked():
+            clique.join(token, self.rank, self.size)
         self._gpu = runtime, clique
-        self._links.at_end.append(clique.close)
+
+    @contextlib.contextmanager
+    def _while_linked(self) -> Iterator[None]:
+        """Report a failure of NCCL as the loss that caused it, where that is known."""
+        self._links.check()
+        try:
+            yield
+        except ConnectionError as error:
+            self._links.check()
+            raise PeerLost(str(error)) from None
 
     def check(self) -> None:
         """Raise PeerLost unless every sum so far has had every worker's share."""
@@ -63,8 +76,8 @@ class DaskCommunicator:
             return
         if not isinstance(array, np.ndarray):
             assert self._gpu is not None
-            self._links.check()
-            self._gpu[1].allreduce(array)
+            with self._while_linked():
+                self._gpu[1].allreduce(array)
             return
         values = array.reshape(-1) if array.flags.c_contiguous else array.flatten()
         if self.size == 2 or values.size <= SMALL:

@@ -51,6 +51,7 @@ class Links:
     def __init__(self, worker: Worker, fit: str, task: Any, addresses: Sequence[str]) -> None:
         self.rank, self.size = addresses.index(worker.address), len(addresses)
         self.at_end: list[Callable[[], None]] = []  # Called once: on a loss, or else on exit.
+        self.probes: list[Callable[[], str | None]] = []  # Each may name a loss. None may block.
         self._worker, self._fit, self._task, self._addresses = worker, fit, task, addresses
         self._loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
         self._channels: dict[int, Channel] = {}
@@ -133,6 +134,8 @@ class Links:
                 self._trouble = "the fit was cancelled"
             elif gone:
                 self._trouble = f"the connection to {self._addresses[gone[0]]} closed"
+            else:
+                self._trouble = next(filter(None, (probe() for probe in self.probes)), None)
         threading.Thread(target=self._end, daemon=True).start()
         while True:
             await asyncio.sleep(WATCH_SECONDS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuboost.backends import select_backend
-from gpuboost.backends.cuda.runtime import device_of
+from gpuboost.backends.cuda.process import device_of, on_card_of
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.rows import matrix_shape
 from gpuboost.layout import Array, DenseValues
@@ -69,7 +70,13 @@ def borrow_floats(backend: Backend, array: Any) -> tuple[Array, tuple[int, ...],
 
 def converted(backend: Backend, flat: Array, dtype: DTypeLike) -> Array:
     """A back-end vector in the given dtype."""
-    return flat if flat.dtype == dtype else backend.borrow(backend.export(flat).astype(dtype))[0]
+    return flat if flat.dtype == dtype else backend.borrow(cast(backend.export(flat), dtype))[0]
+
+
+def cast(array: Any, dtype: DTypeLike) -> Any:
+    """A contiguous copy of a NumPy or CuPy array in another dtype, made where the array is."""
+    with contextlib.nullcontext() if isinstance(array, np.ndarray) else on_card_of(array):
+        return array.astype(dtype)
 
 
 def gather(
@@ -109,7 +116,7 @@ def find_runs(ids: Any) -> tuple[tuple[int, ...], NDArray[np.int64], NDArray[Any
     if not shape or 0 in shape:
         return shape, np.empty(0, np.int64), np.empty(0)
     dtype = np.float64 if flat.dtype.kind == "f" else np.int64
-    vector = backend.export(flat)[:: strides[0] or 1][: shape[0]].astype(dtype)
+    vector = cast(backend.export(flat)[:: strides[0] or 1][: shape[0]], dtype)
     starts, keys = find_key_runs(backend, backend.borrow(vector)[0].view(np.int64))
     return shape, starts, keys.copy().view(dtype)
 

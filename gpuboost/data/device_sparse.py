@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.cuda.process import on_card_of
 from gpuboost.backends.protocol import Backend
 from gpuboost.data import transfer
 from gpuboost.data.device_arrays import DeviceTable
@@ -73,7 +74,8 @@ class DeviceSparseTable(Table):
     @classmethod
     def read(cls, matrix: Any) -> DeviceSparseTable:
         check_sparse_shape(matrix)
-        matrix = canonical(matrix)
+        with on_card_of(matrix.data):
+            matrix = canonical(matrix)
         table = cls(matrix.data, matrix.indices, matrix.indptr, int(matrix.shape[1]))
         backend = backend_of(matrix.indptr)
         source, damaged = table._borrow(backend), backend.zeros(1, np.int64)

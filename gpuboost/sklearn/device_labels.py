@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.device_arrays import DeviceTable
-from gpuboost.data.device_rows import backend_of
+from gpuboost.data.device_rows import backend_of, cast
 from gpuboost.data.rows import read_numbers, rows_on
 from gpuboost.layout import Array
 from gpuboost.portable import portable
@@ -88,4 +88,4 @@ def decode(probabilities: Any, classes: NDArray[Any]) -> Any:
     out = backend.empty(len(probabilities), np.int64)
     flat = backend.borrow(probabilities)[0]
     backend.for_each(pick_class, out.size, flat, len(classes), values, out)
-    return backend.export(out).astype(classes.dtype) if numeric else classes[backend.download(out)]
+    return cast(backend.export(out), classes.dtype) if numeric else classes[backend.download(out)]

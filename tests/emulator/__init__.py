@@ -5,7 +5,6 @@ Inside `with emulated_cuda() as gpu:`, `device="cuda"` works. See docs/emulator.
 
 import contextlib
 import dataclasses
-import os
 import shutil
 import sys
 
@@ -14,17 +13,9 @@ from tests.emulator.machine import PROFILES, Machine, machines
 from tests.emulator.memory import arena
 from tests.emulator.native import LOCK
 from tests.emulator.standins.packages import build_modules
+from tests.optional import skip_or_fail
 
-__all__ = ["PROFILES", "EmulatorError", "KernelError", "emulated_cuda", "skip_or_fail"]
-
-
-def skip_or_fail(reason):
-    """Skip a test whose tool is missing, except in CI, where that must not go unnoticed."""
-    import pytest
-
-    if os.environ.get("CI", "").lower() == "true":
-        pytest.fail(f"{reason}, and CI=true forbids skipping")
-    pytest.skip(reason)
+__all__ = ["PROFILES", "EmulatorError", "KernelError", "emulated_cuda"]
 
 
 @contextlib.contextmanager
@@ -32,8 +23,8 @@ def emulated_cuda(profile="H100", seed=0, *, devices=1, count=False, **overrides
     """Replace cupy and pynvml with an emulated machine, and yield it.
 
     `profile` is a name in PROFILES or a Profile, or a list of them for unlike cards. `overrides`
-    replace its fields: `memory_bytes`, `multiprocessors`, `max_shared_bytes`. `seed` fixes the
-    order of blocks and threads. `count` turns on the costly counters.
+    replace its fields: `memory_bytes`, `multiprocessors`, `max_shared_bytes`, `context_bytes`.
+    `seed` fixes the order of blocks and threads. `count` turns on the costly counters.
     """
     if sys.platform != "linux" or shutil.which("g++") is None:
         skip_or_fail("the CUDA emulator needs g++ on Linux")
@@ -47,6 +38,8 @@ def emulated_cuda(profile="H100", seed=0, *, devices=1, count=False, **overrides
     try:
         yield machine
         machine.finish()
+        for fault in machine.faults:
+            raise fault
     finally:
         with LOCK:
             machine.discard_work()
@@ -56,7 +49,9 @@ def emulated_cuda(profile="H100", seed=0, *, devices=1, count=False, **overrides
 
 def _swap_modules(modules):
     names = [name for name in list(sys.modules) if name.startswith(("cupy.", "cupyx."))]
-    names += [name for name in ("cupy", "cupyx", "pynvml") if name in sys.modules]
+    names += [
+        name for name in ("cupy", "cupyx", "cuda.pathfinder", "pynvml") if name in sys.modules
+    ]
     removed = {name: sys.modules.pop(name) for name in names}
     sys.modules.update(modules)
     return removed

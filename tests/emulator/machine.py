@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import gc
 import itertools
+import os
 import random
 import threading
 import weakref
@@ -28,6 +29,7 @@ class Profile:
     max_shared_bytes: int
     memory_bytes: int
     multiprocessors: int
+    context_bytes: int = 0  # What opening it costs.
 
 
 PROFILES = {
@@ -52,13 +54,15 @@ class Card:
     def __init__(self, profile, index):
         self.profile = profile
         self.bus_id = f"0000:{0xB0 - index:02X}:00.0"  # NVML's order is the reverse of CUDA's
+        self.is_open = False  # Whether the process has a context on it.
         self.live_bytes = 0
         self.pooled_bytes = 0
         self.blocks = {}  # sizes by address
 
     @property
     def free_bytes(self):
-        return self.profile.memory_bytes - self.live_bytes - self.pooled_bytes
+        used = self.is_open * self.profile.context_bytes + self.live_bytes + self.pooled_bytes
+        return self.profile.memory_bytes - used
 
 
 class Release:
@@ -145,10 +149,10 @@ def collect():
     """Account for the allocations that have died since the last call."""
     with LOCK:
         while abandoned:
-            card, queue, address, nbytes = abandoned.popleft()
+            card, queue, address, nbytes, is_pooled = abandoned.popleft()
             del card.blocks[address]
             card.live_bytes -= _rounded(nbytes)
-            card.pooled_bytes += _rounded(nbytes)
+            card.pooled_bytes += is_pooled * _rounded(nbytes)
             queue.pending.append(Release(address, nbytes))
             queue.release_idle()
 
@@ -160,6 +164,7 @@ def _rounded(nbytes):
 class ThreadState(threading.local):
     def __init__(self):
         self.device = 0
+        self.has_context = False
         self.streams = collections.defaultdict(list)
 
 
@@ -177,6 +182,10 @@ class Machine:
         self.pinned = weakref.WeakSet()
         self.sources = set()
         self.nvml_users = 0
+        self.nvml_starts = 0
+        self.cuda_process = None  # The id of the process in which CUDA started.
+        self.has_pool = True
+        self.faults = []  # Errors that could not be raised where they happened.
         self.reset()
 
     def reset(self):
@@ -203,6 +212,27 @@ class Machine:
         collect()
         return sum(card.live_bytes for card in self.cards)
 
+    @property
+    def open_cards(self):
+        return [device for device, card in enumerate(self.cards) if card.is_open]
+
+    def start_cuda(self):
+        """As in CUDA, every call fails in the forked child of a process that had made one."""
+        self.cuda_process = self.cuda_process or os.getpid()
+        if self.cuda_process != os.getpid():
+            raise CUDARuntimeError("cudaErrorInitializationError: initialization error")
+
+    def use_card(self, device=None):
+        """Open a card and make it current. Most of CUDA's calls do so to the current one."""
+        self.start_cuda()
+        device = self.thread.device if device is None else device
+        card = self._card(device)
+        if not card.is_open and card.free_bytes < card.profile.context_bytes:
+            raise CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
+        card.is_open = self.thread.has_context = True
+        self.thread.device = device
+        return device
+
     def finish(self):
         """Run all queued work, without counting a host sync."""
         for queue in self._all_queues():
@@ -222,10 +252,12 @@ class Machine:
         return self._kernels[name]
 
     def card(self, device=None):
-        device = self.thread.device if device is None else device
+        collect()
+        return self._card(self.thread.device if device is None else device)
+
+    def _card(self, device):
         if not 0 <= device < len(self.cards):
             raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-        collect()
         return self.cards[device]
 
     def queue(self, handle):
@@ -234,7 +266,7 @@ class Machine:
 
     def allocate(self, nbytes):
         with LOCK:
-            card, rounded = self.card(), _rounded(nbytes)
+            card, rounded = self.card(self.use_card()), _rounded(nbytes)
             if rounded > card.free_bytes + card.pooled_bytes:
                 card.pooled_bytes = 0
                 raise OutOfMemoryError(f"Out of memory allocating {rounded:,} bytes")
@@ -253,6 +285,7 @@ class Machine:
         raise CUDARuntimeError("cudaErrorInvalidValue: not a device pointer")
 
     def host_wait(self, queue, position=None):
+        self.use_card()
         with LOCK:
             if position is None:
                 queue.refuse_in_capture()

@@ -74,10 +74,12 @@ class Arena:
         self.states[span] = WRITTEN
 
     def copy(self, destination, source, nbytes):
-        """Copy in any direction. Bytes that were never written stay so in a device copy."""
+        """Copy in any direction. Unwritten bytes stay so in a device copy, and fail a download."""
         states = self.states[self.span(source, nbytes)] if self.holds(source) else WRITTEN
         if self.holds(destination):
             self.states[self.span(destination, nbytes)] = states
+        elif np.any(states != WRITTEN):
+            raise EmulatorError(f"a download of {nbytes} bytes read some that were never written")
         ctypes.memmove(destination, source, nbytes)
 
 

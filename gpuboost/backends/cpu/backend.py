@@ -56,7 +56,8 @@ class CpuBackend(LazyStages):
 
     def borrow(self, foreign: Any) -> tuple[NDArray[Any], tuple[int, ...], tuple[int, ...]]:
         if is_device_array(foreign):
-            from gpuboost.backends.cuda.runtime import Runtime, device_of
+            from gpuboost.backends.cuda.process import device_of
+            from gpuboost.backends.cuda.runtime import Runtime
 
             runtime = Runtime(device_of(foreign))
             flat, shape, strides = runtime.borrow(foreign)
@@ -65,6 +66,9 @@ class CpuBackend(LazyStages):
 
     def export(self, array: NDArray[Any]) -> NDArray[Any]:
         return array.copy()
+
+    def synchronize(self) -> None:
+        """Every call has finished its work when it returns."""
 
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         """The operating system decides."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuboost.backends.cuda import devices
+from gpuboost.backends.cuda import devices, process
 from gpuboost.backends.cuda.arrays import DeviceArray, is_device_array
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Arguments, Source
@@ -30,6 +30,17 @@ def _thread_runtime(device: int) -> Runtime:
         _local.runtimes[device] = Runtime(device)
         _local.cupy = sys.modules["cupy"]
     return _local.runtimes[device]
+
+
+def release_gpu_memory() -> None:
+    """Give the GPU memory that finished fits and predictions left idle back to the driver.
+
+    CuPy's pool keeps it to make the next fit quicker, and PyTorch, JAX and other processes cannot
+    use it meanwhile. Models and data are not affected. If no GPU was used, this does nothing.
+    """
+    state = process.so_far()
+    for device in () if state.is_forked else sorted(state.opened):
+        _thread_runtime(device).release()
 
 
 class CudaBackend(LazyStages):
@@ -72,8 +83,11 @@ class CudaBackend(LazyStages):
     def export(self, array: DeviceArray) -> Any:
         return self.runtime.export(array)
 
+    def synchronize(self) -> None:
+        self.runtime.synchronize()
+
     def require_memory(self, needed_bytes: int, advice: str) -> None:
-        devices.require_memory(self.runtime.device, needed_bytes, advice)
+        devices.require_memory(self.runtime, needed_bytes, advice)
 
     def for_each(self, program: Any, count: int, *arguments: Any, cost: int = 1) -> None:
         spread = Arguments(arguments)

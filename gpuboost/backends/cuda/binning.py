@@ -219,7 +219,7 @@ class CudaBinning(Binning):
     ) -> list[Found]:
         backend, weighted = self._backend, False
         starts = offsets_of(net.expected + net.expected // 8)  # Only a random catch can overflow.
-        arrays = [backend.empty(starts[-1], np.int64) for _ in range(2)]
+        arrays = [backend.zeros(starts[-1], np.int64) for _ in range(2)]  # Downloaded whole.
         catch = Catch(backend.upload(starts[:-1]), backend.upload(starts[1:]), *arrays)
         edges, strides = Edges(*map(backend.upload, net.edges)), backend.upload(net.strides)
         for seed, (values, weights) in enumerate(batches, net.seed):

@@ -31,12 +31,14 @@ class Event:
     def synchronize(self) -> None:
         """Block the host until the stream has reached this point."""
         self._runtime._refuse_in_capture("waiting for an event")
-        self._raw.synchronize()
+        with self._runtime._on_card():
+            self._raw.synchronize()
 
     def seconds_since(self, start: Event) -> float:
         """Device time between two events from `record(timing=True)`. Waits for this one."""
         self.synchronize()
-        return float(self._runtime._cuda.get_elapsed_time(start._raw, self._raw)) / 1000
+        with self._runtime._on_card():
+            return float(self._runtime._cuda.get_elapsed_time(start._raw, self._raw)) / 1000
 
 
 class Kernel:
@@ -64,14 +66,14 @@ class Kernel:
             return
         runtime._use(*arguments)
         self.allow(shared)
-        with runtime._cuda.Device(runtime.device):
+        with runtime._on_card():
             function.raw(grid, block, values, shared_mem=shared, stream=runtime._stream)
 
     def allow(self, shared: int) -> None:
         """Raise the limit on dynamic shared memory, which is best done before a capture."""
         runtime, function = self._runtime, self._function
         if shared > function.shared_bytes:
-            with runtime._process.lock, runtime._cuda.Device(runtime.device):
+            with runtime._process.lock, runtime._on_card():
                 allowed = max(shared, function.shared_bytes)
                 function.raw.max_dynamic_shared_size_bytes = allowed
                 function.shared_bytes = allowed
@@ -88,5 +90,6 @@ class Graph:
     def launch(self) -> None:
         """Queue the captured work again."""
         self._runtime._refuse_in_capture("launching a graph")
+        self._runtime._use()
         with self._runtime._current():
             self._raw.launch(self._runtime._stream)

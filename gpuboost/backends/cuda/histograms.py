@@ -52,7 +52,7 @@ class CudaHistograms:
         needed += n_searched * n_candidates * SPLIT.itemsize
         if needed > 2**24:  # Asking costs more than a small job does.
             advice = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
-            devices.require_memory(runtime.device, needed, advice)
+            devices.require_memory(runtime, needed, advice)
 
         self.leaves = runtime.empty(work.gradients.n_rows, np.int32)
         self._by_row = runtime.empty(n_words, np.uint32)

@@ -7,113 +7,20 @@ array to another runtime, synchronize the one that wrote it.
 from __future__ import annotations
 
 import contextlib
-import importlib
 import math
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuboost.backends.cuda.arrays import (
-    DeviceArray,
-    Shape,
-    as_shape,
-    dlpack_cuda_device,
-    is_device_array,
-)
+from gpuboost.backends.cuda import process
+from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape, dlpack_cuda_device
 from gpuboost.backends.cuda.handles import Event, Function, Graph, Kernel
+from gpuboost.backends.cuda.loans import Loans
 from gpuboost.backends.cuda.signature import parse_signature
 
-__all__ = [
-    "COMPILE_OPTIONS",
-    "Event",
-    "Graph",
-    "Kernel",
-    "Runtime",
-    "device_of",
-    "is_device_array",
-    "memory_info",
-    "nvrtc_version",
-    "pooled_bytes",
-    "visible_bus_ids",
-]
-
 COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
-
-
-@dataclass
-class _Process:
-    """What runtimes share. CuPy's pool keeps freed memory per stream, so streams are reused."""
-
-    cupy: Any
-    modules: dict[str, Any] = field(default_factory=dict)
-    functions: dict[tuple[int, str, str], Function] = field(default_factory=dict)
-    idle_streams: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-_process = _Process(None)
-
-
-def _current_process() -> _Process:
-    global _process
-    cupy = importlib.import_module("cupy")
-    if _process.cupy is not cupy:
-        _process = _Process(cupy)
-    return _process
-
-
-def visible_bus_ids() -> list[str]:
-    """The PCI bus id of each device that CUDA shows this process, in CUDA's order."""
-    api = _current_process().cupy.cuda.runtime
-    return [api.deviceGetPCIBusId(device) for device in range(api.getDeviceCount())]
-
-
-def nvrtc_version() -> tuple[int, int]:
-    """The version of the run-time compiler. Raises if its library does not load."""
-    major, minor = _current_process().cupy.cuda.nvrtc.getVersion()
-    return major, minor
-
-
-def pooled_bytes(device: int) -> int:
-    """Bytes that CuPy's pool holds for reuse. Creates no context on a device we have not used."""
-    process = _current_process()
-    cupy = process.cupy
-    if device == cupy.cuda.runtime.getDevice():
-        return int(cupy.get_default_memory_pool().free_bytes())
-    if device not in process.idle_streams:
-        return 0
-    with cupy.cuda.Device(device):
-        return int(cupy.get_default_memory_pool().free_bytes())
-
-
-def memory_info(device: int) -> tuple[int, int]:
-    """Free and total bytes as CUDA sees them, counting the pool's idle memory as free."""
-    cuda = _current_process().cupy.cuda
-    with cuda.Device(device):
-        free, total = cuda.runtime.memGetInfo()
-        return free + pooled_bytes(device), total
-
-
-def device_of(obj: Any) -> int:
-    """The device that holds an object for which `is_device_array` is true."""
-    device = dlpack_cuda_device(obj)
-    return int(_current_process().cupy.asarray(obj).device.id) if device is None else device
-
-
-class _Loan:
-    """Owns a user's array, and on release parks it until our queued work has finished with it."""
-
-    def __init__(self, array: Any, parked: list[Any]) -> None:
-        self.array = array
-        self.parked = parked
-
-    def __del__(self) -> None:
-        self.parked.append(self.array)
 
 
 class Runtime:
@@ -121,11 +28,11 @@ class Runtime:
 
     def __init__(self, device: int) -> None:
         self._stream: Any = None
-        self._process = _current_process()
+        self._process = process.current()
         self._cupy = self._process.cupy
         self._cuda = self._cupy.cuda
         self._api = api = self._cuda.runtime
-        if not 0 <= device < (count := api.getDeviceCount()):
+        if not 0 <= device < (count := self._process.count_devices()):
             raise ValueError(f"device cuda:{device} does not exist: CUDA shows {count} device(s)")
         self.device = device
         self.multiprocessors: int = api.deviceGetAttribute(
@@ -135,19 +42,18 @@ class Runtime:
             api.cudaDevAttrMaxSharedMemoryPerBlockOptin, device
         )
         self._captured: list[DeviceArray] | None = None
-        self._parked: list[Any] = []
+        self._loans = Loans()
         self._copy_stream: Any = None
         self._copies: list[tuple[Any, DeviceArray, NDArray[Any]]] = []
         self._allocated_since_copy = False
         try:
             self._stream = self._process.idle_streams[device].pop()
         except IndexError:
-            with self._cuda.Device(device):
-                self._stream = self._cuda.Stream(non_blocking=True)
+            self._stream = self._open_stream()
 
     def __del__(self) -> None:
-        if self._stream is not None:
-            if self._parked or self._copies:
+        if self._stream is not None and self._process.is_live:
+            if self._loans.holds_arrays or self._copies:
                 self.synchronize()
             self._process.idle_streams[self.device].append(self._stream)
 
@@ -159,8 +65,8 @@ class Runtime:
         if min(shape, default=0) < 0 or dtype.hasobject:
             raise ValueError(f"cannot make a device array of shape {shape} and dtype {dtype}")
         nbytes = math.prod(shape) * dtype.itemsize
-        with self._current(), self._allocating(nbytes):
-            memory = self._cuda.alloc(nbytes)
+        with self._current():
+            memory = self._allocate(nbytes, lambda: self._cuda.alloc(nbytes))
         return DeviceArray(memory.ptr, shape, dtype, self.device, memory)
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
@@ -173,15 +79,15 @@ class Runtime:
         """Queue setting every byte to zero. May be captured."""
         self._use(array)
         if array.nbytes:
-            with self._cuda.Device(self.device):
+            with self._on_card():
                 self._api.memsetAsync(array.ptr, 0, array.nbytes, self._stream.ptr)
 
     def free_bytes(self) -> int:
         """Bytes that can still be allocated."""
-        return memory_info(self.device)[0]
+        return process.memory_info(self.device)[0]
 
     def release(self) -> None:
-        """Give the pool's idle memory back to the driver."""
+        """Finish queued work, then give back the users' arrays and the pool's idle memory."""
         self.synchronize()
         with self._current():
             self._cupy.get_default_memory_pool().free_all_blocks()
@@ -205,10 +111,10 @@ class Runtime:
             address = host.ctypes.data
             self._copy(destination.ptr, address, host.nbytes, self._stream)
             # CUDA stages pageable memory before it returns, but reads pinned memory later.
-            with self._cuda.Device(self.device):
+            with self._on_card():
                 kind = self._api.pointerGetAttributes(address).type
             if kind != self._api.memoryTypeUnregistered:
-                self._stream.synchronize()
+                self._wait_for_stream()
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """A host copy, once all queued work has finished."""
@@ -231,7 +137,8 @@ class Runtime:
         """Block until everything queued has finished, background uploads included."""
         self._refuse_in_capture("synchronizing")
         if self._copies:
-            self._copy_stream.synchronize()
+            with self._on_card():
+                self._copy_stream.synchronize()
             self._copies.clear()
         self._wait_for_stream()
 
@@ -248,21 +155,20 @@ class Runtime:
     def kernel(self, source: str, name: str) -> Kernel:
         """The `extern "C" __global__` function `name`. A source is compiled once per process."""
         signature = parse_signature(source, name)
-        process, key = self._process, (self.device, source, name)
-        if key not in process.functions:
-            with process.lock, self._cuda.Device(self.device):
-                if source not in process.modules:
-                    module = self._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
-                    process.modules[source] = module
-                function = Function(process.modules[source].get_function(name))
-                process.functions.setdefault(key, function)
-        return Kernel(self, process.functions[key], signature)
+        modules, functions = self._process.modules, self._process.functions
+        key = self.device, source, name
+        if key not in functions:
+            with self._process.lock, self._on_card():
+                if source not in modules:
+                    modules[source] = self._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+                functions.setdefault(key, Function(modules[source].get_function(name)))
+        return Kernel(self, functions[key], signature)
 
     def capture(self, function: Callable[[], object]) -> Graph:
         """Record the launches, clears and device copies of `function()` without running them."""
         self._refuse_in_capture("starting another capture")
         arrays: list[DeviceArray] = []
-        with self._cuda.Device(self.device):
+        with self._on_card():
             self._stream.begin_capture()
             self._captured = arrays
             try:
@@ -285,9 +191,10 @@ class Runtime:
         """
         self._refuse_in_capture("borrowing an array")
         cupy = self._cupy
-        with self._cuda.Device(self.device):
+        with self._on_card():
+            self._loans.drop_finished(self._mark)
             foreign = not isinstance(obj, cupy.ndarray) and dlpack_cuda_device(obj) is not None
-            if (device := device_of(obj)) != self.device:
+            if (device := process.device_of(obj)) != self.device:
                 raise ValueError(
                     f"the array is on cuda:{device} but the work runs on cuda:{self.device}; "
                     f"move the array, or set device='cuda:{device}'"
@@ -295,13 +202,12 @@ class Runtime:
             array = cupy.from_dlpack(obj) if foreign else cupy.asarray(obj)
             itemsize = array.dtype.itemsize
             if any(stride < 0 or stride % itemsize for stride in array.strides):
-                with self._allocating(array.nbytes):
-                    array = array.copy()
+                array = self._allocate(array.nbytes, array.copy)
             self._stream.wait_event(self._cuda.get_current_stream().record())
         shape, strides = array.shape, tuple(stride // itemsize for stride in array.strides)
         last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
         span = last + 1 if array.size else 0
-        owner = _Loan(array, self._parked)
+        owner = self._loans.lend(array)
         return DeviceArray(array.data.ptr, (span,), array.dtype, self.device, owner), shape, strides
 
     def export(self, array: DeviceArray) -> Any:
@@ -310,10 +216,11 @@ class Runtime:
         It is a copy because the pool would hand a freed view straight back to our stream, while
         the user's stream might still be reading it.
         """
-        self._use(array)
-        with self._cuda.Device(self.device), self._allocating(array.nbytes):
+        layout = array.shape, array.dtype
+        with self._on_card():
             stream = self._cuda.get_current_stream()
-            result = self._cupy.empty(array.shape, array.dtype)
+            result = self._allocate(array.nbytes, lambda: self._cupy.empty(*layout))
+            self._use(array)
             stream.wait_event(self._stream.record())
             self._copy(result.data.ptr, array.ptr, array.nbytes, stream)
             self._stream.wait_event(stream.record())
@@ -324,19 +231,19 @@ class Runtime:
     def record(self, timing: bool = False) -> Event:
         """An event that follows all the work queued so far, background uploads aside."""
         self._refuse_in_capture("recording an event")
-        with self._cuda.Device(self.device):
+        with self._on_card():
             return Event(self, self._stream.record(self._cuda.Event(disable_timing=not timing)))
 
     def wait(self, event: Event) -> None:
         """Make work queued from now on wait for `event`. The host does not wait."""
         self._refuse_in_capture("waiting for an event")
-        with self._cuda.Device(self.device):
+        with self._on_card():
             self._stream.wait_event(event._raw)
 
     def pinned(self, nbytes: int) -> NDArray[np.uint8]:
         """Page-locked host bytes, for `upload_async`."""
         self._refuse_in_capture("allocating")
-        with self._cuda.Device(self.device):
+        with self._on_card():
             try:
                 memory = self._cuda.PinnedMemory(max(nbytes, 1))
             except self._api.CUDARuntimeError as error:
@@ -355,7 +262,7 @@ class Runtime:
         if pinned.nbytes != destination.nbytes or not pinned.flags.c_contiguous:
             raise ValueError(f"pinned must be {destination.nbytes} contiguous bytes")
         self._use(destination)
-        with self._cuda.Device(self.device):
+        with self._on_card():
             if self._copy_stream is None:
                 self._copy_stream = self._cuda.Stream(non_blocking=True)
             if self._allocated_since_copy:  # Queued kernels may still use recycled memory.
@@ -369,17 +276,40 @@ class Runtime:
         self._copies.append((done, destination, pinned))
         return Event(self, done)
 
-    @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
-        with self._cuda.Device(self.device), self._stream:
-            yield
+    def _on_card(self) -> process.OnCard:
+        return process.OnCard(self._cuda, self.device)
 
     @contextlib.contextmanager
-    def _allocating(self, nbytes: int) -> Iterator[None]:
+    def _current(self) -> Iterator[None]:
+        with self._on_card(), self._stream:
+            yield
+
+    def _open_stream(self) -> Any:
+        try:
+            with self._on_card():
+                stream = self._cuda.Stream(non_blocking=True)
+        except self._api.CUDARuntimeError as error:
+            raise RuntimeError(
+                f"cuda:{self.device} cannot be opened ({error}). If nvidia-smi shows it full or "
+                "taken by another process, use another card or device='cpu'."
+            ) from error
+        self._process.opened.add(self.device)
+        self._process.settle_default(self.device)
+        return stream
+
+    def _mark(self) -> Any:
+        """One of CuPy's events, behind all the work queued so far."""
+        return self._stream.record(self._cuda.Event(disable_timing=True))
+
+    def _allocate(self, nbytes: int, make: Callable[[], Any]) -> Any:
+        """`make()`, which takes about `nbytes`. If memory is short, all that can be is freed."""
         self._refuse_in_capture("allocating")
         self._allocated_since_copy = True
+        with contextlib.suppress(MemoryError):
+            return make()
+        self.release()
         try:
-            yield
+            return make()
         except MemoryError as error:
             raise MemoryError(
                 f"cuda:{self.device} is out of memory: {nbytes:,} bytes needed, "
@@ -391,6 +321,8 @@ class Runtime:
             raise RuntimeError(f"{action} is not possible while a graph is being captured")
 
     def _use(self, *arguments: object) -> None:
+        """Announce work on these arrays, just before it is queued."""
+        self._loans.has_queued_work = True
         for array in arguments:
             if isinstance(array, tuple):
                 self._use(*array)
@@ -402,13 +334,14 @@ class Runtime:
 
     def _copy(self, destination: int, source: int, nbytes: int, stream: Any) -> None:
         if nbytes:
-            with self._cuda.Device(self.device):
+            with self._on_card():
                 kind = self._api.memcpyDefault
                 self._api.memcpyAsync(destination, source, nbytes, kind, stream.ptr)
 
     def _wait_for_stream(self) -> None:
-        self._stream.synchronize()
-        self._parked.clear()
+        with self._on_card():
+            self._stream.synchronize()
+        self._loans.drop_all()
 
     def _sorted(self, sort: Any, keys: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
         if keys.ndim != 1 or keys.dtype.kind not in "iu":
@@ -418,10 +351,12 @@ class Runtime:
             return self.empty(0, dtype)
         # The result, and as much again for the radix sort's second buffer.
         needed = 2 * keys.nbytes + (16 * keys.size if sort is self._cupy.argsort else 0)
-        with self._current(), self._allocating(needed):
+        with self._current():
             memory = self._cuda.UnownedMemory(keys.ptr, keys.nbytes, keys, self.device)
             pointer = self._cuda.MemoryPointer(memory, 0)
-            result = sort(self._cupy.ndarray(keys.shape, keys.dtype, pointer))
+            unsorted = self._cupy.ndarray(keys.shape, keys.dtype, pointer)
+            result = self._allocate(needed, lambda: sort(unsorted))
+        self._use()  # Allocating may have waited for the stream.
         return DeviceArray(result.data.ptr, keys.shape, dtype, self.device, result)
 
 

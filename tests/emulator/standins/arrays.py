@@ -98,7 +98,8 @@ class ndarray(NDArrayOperatorsMixin):
         return self.astype(self.dtype, order)
 
     def get(self, stream=None):
-        (stream or cuda.get_current_stream()).synchronize()
+        with self.device:
+            (stream or cuda.get_current_stream()).synchronize()
         active().bytes_to_host += self.nbytes
         _check_written(self._view)
         return self._view.copy()
@@ -143,6 +144,9 @@ def _check_written(view):
 
 def _compute(result, function, *inputs):
     """Queue `result[...] = function(*inputs)` on the current stream."""
+    for array in (result, *inputs):
+        if isinstance(array, ndarray) and array.data.device_id != runtime.getDevice():
+            raise ValueError("The device where the array resides is not the current device")
     target, views = result._view, [x._view for x in inputs if isinstance(x, ndarray)]
     values = [x._view if isinstance(x, ndarray) else x for x in inputs]
 
@@ -201,6 +205,8 @@ def where(condition, x=None, y=None):
 def asarray(a, dtype=None, order=None):
     if not isinstance(a, ndarray) and hasattr(a, "__cuda_array_interface__"):
         a = _from_interface(a)
+    if isinstance(a, ndarray) and a.data.device_id != runtime.getDevice():
+        a = a.get()  # CuPy copies it to the current device.
     if isinstance(a, ndarray):
         return a.astype(dtype or a.dtype, order or "K", copy=False)
     host = np.array(a, dtype, order=order or "K")
@@ -230,13 +236,15 @@ def _from_interface(owner):
     if interface.get("stream") is not None:
         active().host_wait(active().queue(interface["stream"]))
     address = interface["data"][0]
+    active().use_card()
     device = active().device_at(address) if address else runtime.getDevice()
     pointer = cuda.MemoryPointer(cuda.UnownedMemory(address, 0, owner, device), 0)
     return ndarray(interface["shape"], interface["typestr"], pointer, interface.get("strides"))
 
 
 def from_dlpack(array):
-    return array.__dlpack__(stream=cuda.get_current_stream().ptr or 1)
+    with cuda.Device(array.__dlpack_device__()[1]):
+        return array.__dlpack__(stream=cuda.get_current_stream().ptr or 1)
 
 
 def sort(a):

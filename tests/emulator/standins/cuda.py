@@ -20,6 +20,7 @@ __all__ = [
     "alloc",
     "get_current_stream",
     "get_elapsed_time",
+    "set_allocator",
 ]
 
 
@@ -34,7 +35,8 @@ class Device:
         return self
 
     def __exit__(self, *exception):
-        active().thread.device = self._previous
+        """As in CuPy, this opens the previous card, whether or not it was ever used."""
+        runtime.setDevice(self._previous)
 
     def use(self):
         runtime.setDevice(self.id)
@@ -51,7 +53,7 @@ class Stream:
         machine = active()
         self.ptr = 0 if null else next(machine.handles)
         if not null:
-            machine.queues[self.ptr] = Queue(machine, runtime.getDevice())
+            machine.queues[self.ptr] = Queue(machine, machine.use_card())
         self._queue = machine.queue(self.ptr)
 
     def __enter__(self):
@@ -71,6 +73,7 @@ class Stream:
         return event
 
     def wait_event(self, event):
+        active().use_card()
         if event._queue is not None:
             self._queue.wait_for(event._queue, event._position)
 
@@ -95,7 +98,7 @@ def get_current_stream():
 class Event:
     def __init__(self, block=False, disable_timing=False):
         self._timed = not disable_timing
-        self._device = runtime.getDevice()
+        self._device = active().use_card()
         self._queue = None
 
     def record(self, stream=None):
@@ -108,6 +111,7 @@ class Event:
 
     @property
     def done(self):
+        active().use_card()
         return self._queue is None or self._queue.finished >= self._position
 
     def synchronize(self):
@@ -146,7 +150,13 @@ class _Allocation:
     """Pool memory. When it dies it returns to the stream that allocated it."""
 
     def __init__(self, address, size):
-        self._note = (active().card(), get_current_stream()._queue, address, size)
+        self._note = (
+            active().card(),
+            get_current_stream()._queue,
+            address,
+            size,
+            active().has_pool,
+        )
 
     def __del__(self, leave_note=abandoned.append):
         leave_note(self._note)
@@ -161,6 +171,11 @@ def alloc(size):
     address = active().allocate(size) if size else 0
     owner = _Allocation(address, size) if size else None
     return MemoryPointer(UnownedMemory(address, size, owner), 0)
+
+
+def set_allocator(allocator=None):
+    assert allocator is None, "the stand-in can only turn the pool off"
+    active().has_pool = False
 
 
 class MemoryPool:
@@ -179,6 +194,7 @@ class MemoryPool:
 
 class PinnedMemory:
     def __init__(self, size, flags=0):
+        active().use_card()
         self._bytes = ctypes.create_string_buffer(b"\xcd" * size, size)
         self.ptr, self.size = ctypes.addressof(self._bytes), size
         active().pinned.add(self)

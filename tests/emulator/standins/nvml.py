@@ -30,6 +30,7 @@ def _cards():
 
 def nvmlInit():
     active().nvml_users += 1
+    active().nvml_starts += 1
 
 
 def nvmlShutdown():

@@ -5,7 +5,8 @@ import types
 
 import numpy as np
 
-from tests.emulator.standins import arrays, cuda, kernels, nccl, nvml, runtime, sparse
+from tests.emulator.machine import active
+from tests.emulator.standins import arrays, cuda, kernels, nvml, pathfinder, runtime, sparse
 
 # NumPy's own objects serve: its ufuncs hand stand-in arrays to their __array_ufunc__.
 _FROM_NUMPY = (
@@ -24,12 +25,13 @@ def build_modules():
             "RawKernel": kernels.RawKernel,
             "RawModule": kernels.RawModule,
             "get_default_memory_pool": lambda: cuda.MemoryPool(),
-            "__version__": "14.0.0+emulated",
+            "__version__": "14.1.0+emulated",
         },
         "cupy.cuda": _exported(cuda),
         "cupy.cuda.runtime": _exported(runtime),
-        "cupy.cuda.nccl": _exported(nccl),
-        "cupy.cuda.nvrtc": {"getVersion": lambda: (13, 0)},
+        "cupy.cuda.driver": {"ctxGetCurrent": lambda: int(active().thread.has_context)},
+        "cupy.cuda.nvrtc": {"getSupportedArchs": lambda: (75, 80, 86, 89, 90, 100, 120)},
+        "cuda.pathfinder": _exported(pathfinder),
         "cupyx": {},
         "cupyx.scipy": {},
         "cupyx.scipy.sparse": _exported(sparse),
@@ -42,7 +44,7 @@ def build_modules():
             members, __path__=[], __spec__=importlib.machinery.ModuleSpec(name, None)
         )
         parent, _, child = name.rpartition(".")
-        if parent:
+        if parent in modules:
             setattr(modules[parent], child, module)
     return modules
 

@@ -32,18 +32,20 @@ memoryTypeUnregistered, memoryTypeHost, memoryTypeDevice = 0, 1, 2
 
 
 def getDeviceCount():
+    active().start_cuda()
     if not active().cards:
         raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
     return len(active().cards)
 
 
 def getDevice():
+    active().start_cuda()
     return active().thread.device
 
 
 def setDevice(device):
-    active().card(device)
-    active().thread.device = device
+    """Since CUDA 12, this opens the card."""
+    active().use_card(device)
 
 
 def deviceGetAttribute(attrib, device):
@@ -59,18 +61,19 @@ def deviceGetPCIBusId(device):
 
 
 def deviceSynchronize():
+    active().use_card()
     active().host_syncs += 1
     active().finish()
 
 
 def memGetInfo():
-    card = active().card()
+    card = active().card(active().use_card())
     return card.free_bytes, card.profile.memory_bytes
 
 
 def pointerGetAttributes(ptr):
     if arena().holds(ptr):
-        return types.SimpleNamespace(type=memoryTypeDevice)
+        return types.SimpleNamespace(type=memoryTypeDevice, device=active().device_at(ptr))
     pinned = _pinned_block(ptr) is not None
     return types.SimpleNamespace(type=memoryTypeHost if pinned else memoryTypeUnregistered)
 
@@ -112,7 +115,7 @@ def memcpyAsync(dst, src, size, kind, stream):
 def own_queue(stream):
     """The queue of a stream handle, which must belong to the current device."""
     queue = active().queue(stream)
-    if queue.device != getDevice():
+    if queue.device != active().use_card():
         raise CUDARuntimeError("cudaErrorInvalidResourceHandle: the stream is another device's")
     return queue
 

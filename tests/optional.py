@@ -1,0 +1,14 @@
+"""A test whose tool or package is missing is skipped, except in CI, where it fails."""
+
+import os
+
+import pytest
+
+IN_CI = os.environ.get("CI", "").lower() == "true"
+
+
+def skip_or_fail(reason):
+    """For a tool. For a package, use `pytest.importorskip`, which conftest.py makes as strict."""
+    if IN_CI:
+        pytest.fail(f"{reason}, and CI=true forbids skipping")
+    pytest.skip(reason)
