@@ -1,0 +1,69 @@
+"""Plausible results for the few programs whose output steers the host, for the recording device.
+
+Each takes its program's count and arguments. They describe the costliest ordinary fit: every
+feature fills its bins, and every tree fills its arrays, lists of categories included. Any other
+result reads as it was uploaded, or as zero.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cuda.arrays import DeviceArray
+from gpuboost.backends.stages.binning import keys_of
+from gpuboost.backends.stages.quantiles import choose_bins
+from gpuboost.backends.stages.reduce import round_sum
+from gpuboost.data import cuts
+from gpuboost.layout import LEAF
+from gpuboost.tree import entries, log
+
+
+def _view(array: DeviceArray) -> np.ndarray:
+    """The recording device's memory is the host's."""
+    return np.frombuffer((ctypes.c_char * array.nbytes).from_address(array.ptr), array.dtype)
+
+
+def _full_bins(n_columns: int, columns: Any, n_bins: int, choice: Any) -> None:
+    _view(choice.counts)[:] = np.diff(_view(choice.slots))
+    _view(choice.lows)[:] = keys_of(np.arange(choice.lows.size, dtype=np.float64))
+
+
+def _unequal_sums(count: int, sums: DeviceArray, rounded: DeviceArray) -> None:
+    """None is zero, and a mean that divides the first by a later one lies between 0 and 1."""
+    _view(rounded)[:count] = np.arange(1, count + 1)
+
+
+def _full_tree(
+    capacity: int, growth: Any, tree: int, counts: DeviceArray, nodes: DeviceArray, listed: Any
+) -> None:
+    start = _view(counts)[log._STARTS + tree]
+    _view(counts)[[log._STARTS + tree + 1, log._FAILED]] = start + capacity, -1
+    own, numbers = _view(nodes)[start : start + capacity], np.arange(capacity)
+    is_leaf = numbers >= capacity // 2
+    own["feature"], own["left"] = np.where(is_leaf, LEAF, 0), np.where(is_leaf, 0, 2 * numbers + 1)
+    own["parent"], own["cover"] = (numbers - 1) // 2, 1.0
+    sizes = own["category_count"] = np.where(is_leaf, 0, growth.list_size)
+    own["category_start"] = np.where(sizes, _view(counts)[log._LISTED] + numbers * sizes, 0)
+    _view(counts)[log._LISTED] += sizes.sum()
+
+
+def _spread_evenly(n_entries: int, lengths: DeviceArray) -> None:
+    _view(lengths)[:] = np.diff(np.arange(lengths.size + 1) * n_entries // lengths.size)
+
+
+def _all_present(n_features: int, listing: Any, lengths: DeviceArray) -> None:
+    _view(lengths)[:] = np.diff(_view(listing.starts))
+
+
+RESULTS: dict[Any, Callable[..., None]] = {
+    choose_bins: _full_bins,
+    round_sum: _unequal_sums,
+    log._log_node: _full_tree,
+    cuts._count_row: lambda _, values, weights, lengths: _spread_evenly(values.data.size, lengths),
+    entries._count_sparse: lambda n_entries, indices, lengths: _spread_evenly(n_entries, lengths),
+    entries._count_present: _all_present,
+}

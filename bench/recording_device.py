@@ -1,0 +1,239 @@
+"""A card that only records what it is asked to do, so the real Python can be timed at full size.
+
+It stands in for CuPy and NVML. No kernel runs, and so a fit on it learns nothing. Device memory is
+host memory whose pages are never touched: only small copies and fills are carried out, and
+`made_up_results` writes the few values that steer the host.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from bench.made_up_results import RESULTS
+from gpuboost.backends.cuda.backend import CudaBackend
+
+MEMORY_BYTES, MULTIPROCESSORS, SHARED_BYTES = 80 << 30, 132, 227 << 10  # An H100's.
+SMALL_BYTES = 1 << 20  # Larger uploads, fills and device copies are counted and left undone.
+
+
+@dataclasses.dataclass
+class Costs:
+    """What the host has asked of the card, and the CPU time that it spent meanwhile."""
+
+    launches: int = 0  # Kernels launched one by one
+    graph_launches: int = 0
+    graph_kernels: int = 0  # Kernels inside the launched graphs
+    sorts: int = 0  # Each is several of CuPy's own kernels.
+    syncs: int = 0
+    uploads: int = 0
+    uploaded_bytes: int = 0
+    downloads: int = 0
+    downloaded_bytes: int = 0
+    host_seconds: float = 0.0
+
+    def __sub__(self, earlier: Costs) -> Costs:
+        pairs = zip(dataclasses.astuple(self), dataclasses.astuple(earlier), strict=True)
+        return Costs(*(now - then for now, then in pairs))
+
+
+class Recorder:
+    """What `recording_device()` yields."""
+
+    def __init__(self) -> None:
+        self.counts = Costs()
+        self.live_bytes = self.peak_bytes = 0
+        self.capture: _Graph | None = None
+        self._blocks: dict[int, int] = {}  # Sizes by address
+        self._own_seconds = 0.0
+
+    def costs(self) -> Costs:
+        """The totals so far. The time leaves out this device's own work on memory."""
+        seconds = time.process_time() - self._own_seconds
+        return dataclasses.replace(self.counts, host_seconds=seconds)
+
+    def perform(self, effect: Callable[[], Any]) -> Any:
+        """Do something to memory, off the clock. During a capture it becomes part of the graph."""
+        if self.capture is not None:
+            return self.capture.effects.append(effect)
+        start = time.process_time()
+        result = effect()
+        self._own_seconds += time.process_time() - start
+        return result
+
+    def launch(self, grid: Any, block: Any, arguments: Any, **options: Any) -> None:
+        if self.capture is None:
+            self.counts.launches += 1
+        else:
+            self.capture.kernels += 1
+
+    def synchronize(self) -> None:
+        self.counts.syncs += 1
+
+    def allocate(self, nbytes: int) -> _Memory:
+        memory = self.perform(lambda: _Memory(self, nbytes))
+        self._blocks[memory.ptr] = nbytes
+        self.live_bytes += nbytes
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        return memory
+
+    def free(self, address: int) -> None:
+        self.live_bytes -= self._blocks.pop(address)
+
+    def fill(self, address: int, value: int, nbytes: int, stream: int) -> None:
+        if nbytes <= SMALL_BYTES:
+            self.perform(lambda: ctypes.memset(address, value, nbytes))
+
+    def copy(self, destination: int, source: int, nbytes: int, kind: int, stream: int) -> None:
+        def count_and_copy() -> None:
+            is_download = not self._holds(destination)
+            if is_download:
+                self.counts.downloads += 1
+                self.counts.downloaded_bytes += nbytes
+            elif not self._holds(source):
+                self.counts.uploads += 1
+                self.counts.uploaded_bytes += nbytes
+            if is_download or nbytes <= SMALL_BYTES:
+                ctypes.memmove(destination, source, nbytes)
+
+        self.perform(count_and_copy)
+
+    def sort(self, keys: Any, itemsize: int | None = None) -> Any:
+        self.counts.sorts += 1
+        return SimpleNamespace(data=self.allocate(keys.size * (itemsize or keys.itemsize)))
+
+    def _holds(self, address: int) -> bool:
+        return any(0 <= address - start < size for start, size in self._blocks.copy().items())
+
+
+class _Memory:
+    def __init__(self, recorder: Recorder, nbytes: int) -> None:
+        self._recorder, self._bytes = recorder, np.zeros(max(nbytes, 1), np.uint8)
+        self.ptr = self._bytes.ctypes.data
+
+    def __del__(self) -> None:
+        self._recorder.free(self.ptr)
+
+
+class _Graph:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self.kernels = recorder, 0
+        self.effects: list[Callable[[], Any]] = []
+
+    def launch(self, stream: _Stream) -> None:
+        self._recorder.counts.graph_launches += 1
+        self._recorder.counts.graph_kernels += self.kernels
+        self._recorder.perform(lambda: [effect() for effect in self.effects])
+
+
+class _Stream(contextlib.nullcontext):
+    ptr = 0
+
+    def __init__(self, recorder: Recorder, non_blocking: bool = False) -> None:
+        super().__init__()
+        self._recorder, self.synchronize = recorder, recorder.synchronize
+
+    def record(self, event: Any) -> Any:
+        return event
+
+    def wait_event(self, event: Any) -> None:
+        """Only the card would wait."""
+
+    def begin_capture(self) -> None:
+        self._recorder.capture = _Graph(self._recorder)
+
+    def end_capture(self) -> _Graph | None:
+        graph, self._recorder.capture = self._recorder.capture, None
+        return graph
+
+
+def _modules(recorder: Recorder) -> dict[str, dict[str, Any]]:
+    """The names that a fit from host arrays takes from each package."""
+    runtime = SimpleNamespace(
+        CUDARuntimeError=type("CUDARuntimeError", (RuntimeError,), {}),
+        cudaDevAttrMultiProcessorCount=MULTIPROCESSORS,
+        cudaDevAttrMaxSharedMemoryPerBlockOptin=SHARED_BYTES,
+        deviceGetAttribute=lambda attribute, device: attribute,  # Each is its own answer.
+        deviceGetPCIBusId=lambda device: "0",
+        getDeviceCount=lambda: 1,
+        getDevice=lambda: 0,
+        setDevice=lambda device: None,
+        memGetInfo=lambda: (MEMORY_BYTES - recorder.live_bytes, MEMORY_BYTES),
+        memcpyAsync=recorder.copy,
+        memcpyDefault=0,
+        memsetAsync=recorder.fill,
+        memoryTypeUnregistered=0,
+        pointerGetAttributes=lambda address: SimpleNamespace(type=0),
+    )
+    cuda = SimpleNamespace(
+        runtime=runtime,
+        driver=SimpleNamespace(ctxGetCurrent=lambda: 1),
+        nvrtc=SimpleNamespace(getSupportedArchs=lambda: (90,)),
+        alloc=recorder.allocate,
+        Stream=functools.partial(_Stream, recorder),
+        Event=lambda **options: SimpleNamespace(done=True, synchronize=recorder.synchronize),
+        UnownedMemory=lambda *arguments: None,
+        MemoryPointer=lambda *arguments: None,
+    )
+    module = SimpleNamespace(get_function=lambda name: functools.partial(recorder.launch))
+    pool = SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+    return {
+        "cupy": {
+            "__version__": "14.1.0",
+            "cuda": cuda,
+            "RawModule": lambda **options: module,
+            "get_default_memory_pool": lambda: pool,
+            "ndarray": lambda shape, dtype, pointer: SimpleNamespace(
+                size=math.prod(shape), itemsize=dtype.itemsize
+            ),
+            "sort": recorder.sort,
+            "argsort": functools.partial(recorder.sort, itemsize=8),
+        },
+        "cuda.pathfinder": {"find_nvidia_header_directory": lambda name: ""},
+        "pynvml": {
+            "NVMLError": type("NVMLError", (Exception,), {}),
+            "nvmlInit": lambda: None,
+            "nvmlDeviceGetCount": lambda: 1,
+            "nvmlSystemGetCudaDriverVersion": lambda: 13000,
+            "nvmlDeviceGetHandleByPciBusId": lambda bus_id: bus_id,
+            "nvmlDeviceGetName": lambda handle: "Recording device",
+            "nvmlDeviceGetCudaComputeCapability": lambda handle: (9, 0),
+            "nvmlDeviceGetMemoryInfo": lambda handle: SimpleNamespace(
+                free=MEMORY_BYTES - recorder.live_bytes, total=MEMORY_BYTES
+            ),
+        },
+    }
+
+
+@contextlib.contextmanager
+def recording_device() -> Iterator[Recorder]:
+    """Inside it, `device="cuda"` trains on a card that only records."""
+    recorder, for_each = Recorder(), CudaBackend.for_each
+
+    def for_each_with_results(
+        backend: CudaBackend, program: Any, count: int, *arguments: Any, cost: int = 1
+    ) -> None:
+        for_each(backend, program, count, *arguments)
+        if make_up := RESULTS.get(program):
+            recorder.perform(lambda: make_up(count, *arguments))
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(CudaBackend, "for_each", for_each_with_results))
+        for name, members in _modules(recorder).items():
+            if name in sys.modules:
+                stack.callback(sys.modules.__setitem__, name, sys.modules[name])
+            stack.callback(sys.modules.pop, name)
+            sys.modules[name] = ModuleType(name)
+            vars(sys.modules[name]).update(members)
+        yield recorder
