@@ -22,6 +22,10 @@ TALL, MEDIUM, HUGE = Shape(1_000_000, 28), Shape(200_000, 28), Shape(10_000_000,
 WIDE, CLASSES = Shape(50_000, 500), Shape(500_000, 54, n_classes=7)
 BEST_FIRST = {"max_depth": 0, "max_leaves": 255, "grow_policy": "lossguide"}
 STUMPS = {"booster": "adaboost", "objective": "binary:exponential", "eta": 1, "max_depth": 1}
+THREAD_WORKS = (  # Long steps, and steps so short that waiting for each other could outweigh them.
+    (TALL, Recipe(20, {"max_depth": 8})),
+    (Shape(50_000, 28), Recipe(100, {"max_depth": 6})),
+)
 
 CPU: dict[str, Case] = {
     "tall": _case(races.training, TALL, 100, "2x", max_depth=8),
@@ -40,6 +44,7 @@ CPU: dict[str, Case] = {
     "adaboost": _case(races.against_sklearn, MEDIUM, 20, "20x", **STUMPS),
     "real": races.real_tables,
     "scaling": _case(races.scaling, HUGE, 20, "at most 11", max_depth=8),
+    "threads": partial(races.thread_counts, works=THREAD_WORKS, counts=(1, 4, 16)),
     "start-up": start_up,
 }
 
@@ -49,5 +54,6 @@ CUDA: dict[str, Case] = {
     "shap": _case(races.shap, HUGE, 500, "1.5x", max_depth=8),
     "wide": _case(races.training, Shape(400_000, 2000), 500, "3x", max_depth=8),
     "classes": _case(races.training, CLASSES, 500, "3x", max_depth=8),
+    "real": races.real_tables,
     "start-up": start_up,
 }

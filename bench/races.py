@@ -231,6 +231,24 @@ def scaling(session: Session, shape: Shape, recipe: Recipe, target: str) -> None
         session.report.row(cells, rows=n_rows, seconds=own.seconds, host_bytes=peaks)
 
 
+def thread_counts(
+    session: Session, works: Sequence[tuple[Shape, Recipe]], counts: Sequence[int]
+) -> None:
+    """Race XGBoost on each number of threads. Raises unless all give gpuboost the same bytes."""
+    for work in works:
+        shape, recipe = session.sized(*work)
+        data, results = session.data(shape), set()
+        for count in counts:
+            libraries = dataclasses.replace(session, threads=count).libraries([Xgboost])
+            runs = session.fits(data, {own.name: (own, recipe) for own in libraries})
+            session.write(f"{shape}, {recipe}, nthread={count}", "", runs)
+            booster = runs[Gpuboost.name].result
+            results.add((bytes(booster.save_raw()), booster.predict(data.test.features).tobytes()))
+        if len(results) > 1:
+            raise AssertionError(f"{shape}: the bytes depend on the number of threads")
+    session.report.text(f"Models and predictions have the same bytes with nthread in {counts}.")
+
+
 def real_tables(session: Session) -> None:
     """Every set in --data, from data frames with their categories, at each library's defaults."""
     if session.folder is None:
@@ -260,9 +278,9 @@ def real_tables(session: Session) -> None:
         session.report.row(cells, set=name, losses=losses, seconds=seconds)
     if speeds:
         speed = statistics.geometric_mean(speeds)
+        targets = " The targets are 1.3x and 0.9x." * (session.device == "cpu")
         session.report.text(
-            f"Speed: geometric mean {speed:.2f}x (target 1.3x), least {min(speeds):.2f}x (0.9x).",
-            speed=speed,
+            f"Speed: geometric mean {speed:.2f}x, least {min(speeds):.2f}x.{targets}", speed=speed
         )
     if ratios:
         ratio = statistics.geometric_mean(ratios)

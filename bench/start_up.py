@@ -25,12 +25,13 @@ print(json.dumps([imported - start, time.perf_counter() - start]))
 """
 
 
-def start_up(session: Session) -> None:
+def start_up(session: Session, prelude: str = "") -> None:
+    """Each process first runs `prelude`. A toy run keeps Numba's cache, to be quick."""
     with tempfile.TemporaryDirectory() as caches:
-        names = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+        names = ["CUPY_CACHE_DIR", "CUDA_CACHE_PATH"] + ["NUMBA_CACHE_DIR"] * (not session.toy)
         environment = os.environ | {name: os.path.join(caches, name) for name in names}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Bytecode is one of the caches.
-        command = [sys.executable, "-c", PROGRAM, session.device, str(session.threads)]
+        command = [sys.executable, "-c", prelude + PROGRAM, session.device, str(session.threads)]
         cold, *warm = (
             json.loads(subprocess.check_output(command, env=environment))
             for _ in range(1 + session.repeats)

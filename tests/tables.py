@@ -1,6 +1,7 @@
 """Reads back what a data set hands to a model, as a plain matrix."""
 
 import numpy as np
+import pandas as pd
 
 from gpuboost.backends import select_backend
 from gpuboost.layout import DenseValues
@@ -24,3 +25,13 @@ def cells(data, schema=None, backend=None):
     backend = backend or select_backend("cpu")
     [(_, values)] = data.batches(backend, schema or data.schema)
     return as_matrix(backend, values)
+
+
+def write_data_folder(folder):
+    """A folder for the benchmarks' --data, with one small set."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=200), "c": pd.Categorical([*"abcd"] * 50)})
+    frame = frame.assign(target=frame.x > 0, is_test=frame.index >= 150)
+    frame.to_parquet(folder / "made_up.parquet")
+    (folder / "datasets.json").write_text('{"made_up": {"task": "binary"}}')
+    return folder

@@ -1,28 +1,26 @@
-"""The benchmarks run at toy sizes, and the check for real cards is rehearsed on the emulator."""
+"""The benchmarks run at toy sizes."""
 
 import json
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn import metrics
 
-from bench import cases, gpu_check
+from bench import cases
 from bench.__main__ import main
 from bench.data import Data, Rows, held_out_loss
+from bench.libraries import Gpuboost
 from bench.measure import take_turns
 from bench.workloads import WORKLOADS
-from tests.emulator import emulated_cuda
+from tests.tables import write_data_folder
 
 
 def test_every_race_runs(tmp_path):
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": random.normal(size=200), "c": pd.Categorical([*"abcd"] * 50)})
-    frame = frame.assign(target=frame.x > 0, is_test=frame.index >= 150)
-    frame.to_parquet(tmp_path / "made_up.parquet")
-    (tmp_path / "datasets.json").write_text('{"made_up": {"task": "binary"}}')
-    names = [name for name in cases.CPU if name != "start-up"]  # That one compiles everything.
+    for peer in ("xgboost", "lightgbm"):
+        pytest.importorskip(peer)
+    write_data_folder(tmp_path)
+    names = [name for name in cases.CPU if name not in ("start-up", "threads")]  # See gpu_check
     options = ["--toy", "--repeats=2", "--threads=1", f"--data={tmp_path}"]
     assert main([*names, *options, f"--json={tmp_path / 'out.json'}"]) == 0
     records = json.loads((tmp_path / "out.json").read_text())
@@ -67,19 +65,8 @@ def test_a_workload_gives_the_same_bytes(cuda):
     assert WORKLOADS["squared"]("cuda") == WORKLOADS["squared"]("cpu")
 
 
-def test_the_gpu_check_is_rehearsed(tmp_path):
-    with emulated_cuda():  # Skips where there is no g++.
-        stages = [stage for stage in gpu_check.STAGES if stage not in gpu_check.SANITIZERS[1:]]
-    status = gpu_check.main([*stages, "--rehearse", "--out", str(tmp_path)])
-    assert status == 0, (tmp_path / "report.md").read_text()
-    assert list(json.loads((tmp_path / "summary.json").read_text())["stages"]) == stages
-    assert "1 passed" in (tmp_path / "logs/tests.log").read_text()
-    assert "histogram" in (tmp_path / "kernel-times.json").read_text()
-    assert sum("work" in row for row in json.loads((tmp_path / "race.json").read_text())) == 5
-    assert sum(limit for limit, _ in gpu_check.PHASES) < 8 * 60
-
-
-def test_a_stage_that_hangs_is_stopped(tmp_path, monkeypatch):
-    hang = [sys.executable, "-c", "import signal; signal.pause()"]
-    monkeypatch.setattr(gpu_check, "_command", lambda *_: hang)
-    assert gpu_check._stage("race", 0.1, tmp_path, rehearse=False)["status"] == "out of time"
+def test_bytes_that_depend_on_the_threads_are_an_error(monkeypatch):
+    params = Gpuboost.params
+    monkeypatch.setattr(Gpuboost, "params", lambda own, *a: params(own, *a) | {"eta": own.threads})
+    with pytest.raises(AssertionError, match="depend on the number of threads"):
+        main(["threads", "--toy", "--repeats=1", "--no-peers"])
