@@ -120,6 +120,49 @@ def test_ties_go_to_the_lowest_feature_and_bin(device):
     assert (root["feature"], root["threshold"], root["default_left"]) == (0, 1, 0)
 
 
+@pytest.mark.parametrize("option", [{}, {"max_delta_step": 8}], ids=["free", "bounded"])
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(9, 11), (9, 150), (100, 400), (255, 256), (297, 299)],
+    ids=["one lane", "two lanes", "two runs", "ends of two runs", "one lane of the second run"],
+)
+def test_tied_thresholds_go_to_the_lower(device, option, low, high):
+    """The rows below `low` mirror those from `high` on, so the two splits score exactly the same.
+
+    Each value has a bin. A warp scores runs of 256 bins, and each of its lanes 8 neighbours.
+    """
+    n_outer = 600
+    below, above = np.resize(np.arange(low), n_outer), np.resize(np.arange(high, 600), n_outer)
+    column = np.r_[below, np.arange(low, high), above]
+    g = np.where((low <= column) & (column < high), -1.0, 0.0)
+    params = {"device": device, "max_depth": 1, "max_bin": 1024, "lambda": 0} | option
+
+    def root(column):
+        return grow(params, gb.DMatrix(column[:, None], g), g, np.ones(len(g)))[0].nodes[0]
+
+    upwards, downwards = root(column), root(-column)  # Each finds one of the two splits.
+    assert upwards["gain"] == downwards["gain"]
+    assert (upwards["threshold"], downwards["threshold"]) == (low, 1 - high)
+
+
+@pytest.mark.parametrize(
+    ("gradients", "default_left"),
+    [([1, -1, 0], 0), ([1, -3, 1, 1], 1)],
+    ids=["at one threshold", "left at a lower threshold"],
+)
+def test_tied_missing_values_go_right_unless_left_has_the_lower_bin(
+    device, gradients, default_left
+):
+    """The last row is missing. The best split's mirror image sends it the other way."""
+    g = np.array(gradients, float)
+    column = np.r_[np.arange(len(g) - 1), np.nan]
+    column = np.r_[column, np.arange(10, 74)]  # These rows only add bins, so a lane owns several.
+    g, h = np.pad(g, (0, 64)), np.pad(np.ones(len(g)), (0, 64))
+    [tree] = grow({"device": device, "max_depth": 1}, gb.DMatrix(column[:, None], g), g, h)
+    [root] = splits_of(tree)
+    assert (root["threshold"], root["default_left"]) == (1, default_left)
+
+
 def test_lossguide_takes_the_highest_gain_next_and_depthwise_the_oldest_node():
     dtrain = gb.DMatrix(*regression())
     [whole] = trees_of(fit({"max_depth": 0}, dtrain, 1))
