@@ -161,8 +161,9 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
 }
 
 // Features with more bins, one to a group, a thread to a row. The first WIDE_BINS bins of a feature
-// are summed in shared memory, and rows in any further ones go straight to `staged`.
-extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS) wide_histogram(
+// are summed in shared memory, and rows in any further ones go straight to `staged`. The grid has
+// two blocks to a multiprocessor. Unless told so, a compiler may aim for four, and spill.
+extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogram(
     const State* state, Gradients gradients, Page page, Lists lists, const int* leaves,
     Features features, const int* wide, int n_wide, long long n_bins, long long* staged) {
     __shared__ int cells[2 * WIDE_BINS];
