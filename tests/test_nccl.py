@@ -1,6 +1,9 @@
 """A clique can be left at any moment, within NCCL's rules. tests/test_dask.py has whole fits."""
 
+import ctypes
+import importlib.metadata
 import os
+import re
 import sys
 import tempfile
 import time
@@ -13,6 +16,7 @@ import pytest
 from gpuboost.backends.cuda import nccl
 from gpuboost.backends.cuda.runtime import Runtime
 from tests.emulator import emulated_cuda
+from tests.emulator.native import gxx
 from tests.emulator.standins.nccl import BROKEN
 
 
@@ -111,3 +115,28 @@ def test_a_missing_library_names_the_extra(gpu):
 
     sys.modules["cuda.pathfinder"].load_nvidia_dynamic_lib = fail
     assert "nccl13 extra" in nccl.why_unusable()
+
+
+def test_the_bindings_match_the_real_library_and_its_header():
+    """Run by .ci/lowest, which installs NCCL. The dev extra leaves it out for its size."""
+    try:
+        files = importlib.metadata.files("nvidia-nccl-cu13")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("NCCL is not installed")
+    assert nccl.why_unusable() is None
+    assert "invalid argument" in nccl._describe(4)
+    header = next(file.read_text() for file in files if file.name == "nccl.h")
+    facts = [
+        f"ncclInProgress == {nccl._IN_PROGRESS}",
+        f"ncclInt64 == {nccl._INT64} && ncclSum == {nccl._SUM}",
+        f"sizeof(ncclUniqueId) == {ctypes.sizeof(nccl._UniqueId)}",
+        f"ncclConfig_t(NCCL_CONFIG_INITIALIZER).magic == {nccl._CONFIG_MAGIC}",
+        *(
+            f"offsetof(ncclConfig_t, {name}) == {getattr(nccl._Config, name).offset}"
+            for name, _ in nccl._Config._fields_
+        ),
+    ]
+    source = "#include <cstddef>\n#include <cstdint>\ntypedef void* cudaStream_t;\n"
+    source += re.sub(r"#include <cuda.*", "", header)
+    source += "".join(f"static_assert({fact});\n" for fact in facts)
+    gxx("-std=c++17", "-fsyntax-only", "-xc++", "-", text=source)  # Raises if one is false.
