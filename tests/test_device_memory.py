@@ -1,5 +1,6 @@
 """Device memory comes back: users' arrays when their work is done, and the pool when asked."""
 
+import gc
 import subprocess
 import sys
 import weakref
@@ -50,6 +51,24 @@ def test_an_estimators_input_is_freed_when_the_user_deletes_it(gpu, cupy, method
     assert len(set(live)) == 1
 
 
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda X, y: fit({"device": "cuda"}, (X, y), 1),
+        lambda X, y: gb.GPUBoostRegressor(n_estimators=1).fit(X, y),
+        lambda X, y: gb.cv({}, gb.DMatrix(X, y), 1, nfold=2),
+    ],
+    ids=["train", "estimator", "cv"],
+)
+def test_training_data_is_freed_when_the_user_deletes_it(train):
+    with emulated_cuda() as gpu:
+        cupy = sys.modules["cupy"]
+        result = train(cupy.asarray(X), cupy.asarray(Y))
+        gc.collect()
+        assert gpu.live_bytes == 0
+        del result
+
+
 def test_a_users_gradients_do_not_pile_up_in_a_long_fit():
     live = []
 
@@ -81,6 +100,26 @@ def test_a_borrowed_array_goes_when_its_event_is_done_and_not_before(gpu, cupy):
     runtime.borrow(other)
     assert (reference(), gpu.host_syncs) == (None, 0)
     assert runtime.download(ours).tolist() == Y.tolist()
+
+
+def test_a_runtime_that_ends_waits_for_its_work_on_a_borrowed_array(gpu, cupy):
+    runtime = Runtime(0)
+    reference, ours = lend_for_a_copy(runtime, cupy.asarray(Y))
+    del runtime
+    assert reference() is None
+    assert Runtime(0).download(ours).tolist() == Y.tolist()
+
+
+def test_a_sort_that_had_to_free_memory_still_keeps_its_borrowed_keys(gpu, cupy):
+    runtime = Runtime(0)
+    keys = runtime.borrow(cupy.asarray(np.arange(HALF // 32)[::-1]))[0]
+    hoard = cupy.zeros(HALF + HALF // 2, np.uint8)
+    runtime.clear(runtime.borrow(hoard)[0])
+    del hoard
+    ordered = runtime.sort(keys)
+    assert gpu.host_syncs == 1
+    del keys
+    assert runtime.download(ordered).tolist() == list(range(HALF // 32))
 
 
 def test_a_graph_counts_as_work_on_a_borrowed_array(gpu, cupy):

@@ -68,17 +68,17 @@ def test_live_memory_counts_as_used_and_pooled_memory_as_free(device, nvml_knows
         devices.require_memory(runtime, 4096, "Use less.")
 
 
-@pytest.mark.parametrize("device", ["auto", "cuda", "cuda:2"])
-def test_a_fit_and_its_predictions_open_one_card_and_start_nvml_once(device):
+@pytest.mark.parametrize("asked", ["auto", "cuda", "cuda:2"])
+def test_a_fit_and_its_predictions_open_one_card_and_start_nvml_once(asked):
     with emulated_cuda(devices=4, context_bytes=CONTEXT) as gpu:
-        booster = fit({"device": device}, (X, Y), 2)
+        booster = fit({"device": asked}, (X, Y), 2)
         loaded = gb.Booster(model_file=booster.save_raw())
         for model in (booster, booster, loaded):
             model.predict(X)
         with ThreadPoolExecutor(1) as pool:  # A new thread starts on card 0.
             pool.submit(loaded.predict, X, pred_contribs=True).result()
         gb.release_gpu_memory()
-        assert gpu.open_cards == [2 if device == "cuda:2" else 0]
+        assert gpu.open_cards == [2 if asked == "cuda:2" else 0]
         assert gpu.nvml_starts == 1
 
 
@@ -111,9 +111,9 @@ class OnlyInterface:
         self._array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
 
 
-@pytest.mark.parametrize("device", ["auto", "cuda"])
+@pytest.mark.parametrize("asked", ["auto", "cuda"])
 @pytest.mark.parametrize("form", ["integers", "interface", "coo"])
-def test_work_follows_the_data_and_leaves_the_users_card_current(device, form):
+def test_work_follows_the_data_and_leaves_the_users_card_current(asked, form):
     import scipy.sparse
 
     features, labels, qid = np.nan_to_num(3 * X).astype(np.int16), Y > 0, np.arange(len(X)) // 10
@@ -131,7 +131,7 @@ def test_work_follows_the_data_and_leaves_the_users_card_current(device, form):
             data = sparse.coo_matrix(host) if form == "coo" else cupy.asarray(host)
             given = OnlyInterface(data) if form == "interface" else data
             fields = cupy.asarray(labels), cupy.asarray(qid.astype(np.int32))
-        predicted, ranker = results(given, *fields, device)
+        predicted, ranker = results(given, *fields, asked)
         assert cupy.cuda.runtime.getDevice() == 0
         assert [card.live_bytes + card.pooled_bytes for card in gpu.cards[:2]] == [0, 0]
         assert (predicted.get().tolist(), ranker) == (expected[0].tolist(), expected[1])

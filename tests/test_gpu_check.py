@@ -77,13 +77,22 @@ def test_a_missing_package_skips_a_test_except_in_ci(bare_python, in_ci, outcome
 def stand_in(monkeypatch, **programs):
     """Replace some stages with short programs, whose argument is the file for their figures."""
     monkeypatch.setattr(gpu_check.devices, "why_unusable", lambda: None)
+    monkeypatch.setattr(gpu_check, "LAST_WORDS_SECONDS", 1)
     monkeypatch.setattr(stages, "STAGES", dict.fromkeys(programs))
     monkeypatch.setattr(
         stages, "command", lambda stage, file, *_: [sys.executable, "-c", programs[stage], file]
     )
 
 
-HANG = "import signal, sys; open(sys.argv[1], 'w').write('[7]'); print('so far'); signal.pause()"
+HANG = """
+import signal, sys
+open(sys.argv[1], "w").write("[7]")
+print("so far")
+def deaf_as_a_driver_call():
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pause()
+deaf_as_a_driver_call()
+"""
 
 
 def test_a_stage_that_fails_crashes_or_hangs_does_not_stop_the_rest(tmp_path, monkeypatch):
@@ -92,7 +101,7 @@ def test_a_stage_that_fails_crashes_or_hangs_does_not_stop_the_rest(tmp_path, mo
     stand_in(monkeypatch, fails="1 / 0", crashes=crash, hangs=HANG, last=reader)
     phases = [stages.Phase(3, dict.fromkeys(["fails", "crashes", "hangs"]))]
     monkeypatch.setattr(stages, "PHASES", [*phases, stages.Phase(60, {"last": None})])
-    assert gpu_check.main(["--out", str(tmp_path)]) == 1
+    assert gpu_check.main(["fails", "crashes", "hangs", "last", "--out", str(tmp_path)]) == 1
     assert list(statuses(tmp_path).values()) == [
         "failed",
         "failed: Killed",
@@ -102,15 +111,26 @@ def test_a_stage_that_fails_crashes_or_hangs_does_not_stop_the_rest(tmp_path, mo
     assert summary(tmp_path)["hangs"]["records"] == [7]
     report = (tmp_path / "report.md").read_text()
     assert "ZeroDivisionError" in report and "so far" in report
+    assert "in deaf_as_a_driver_call" in report
     assert "'hangs': {'status': 'out of time'" in report  # Saved before the last stage began.
-    assert "bench.gpu_check fails crashes hangs`" in report
+    assert "bench.gpu_check compile fails crashes hangs`" in report
 
 
 def test_the_whole_check_keeps_to_its_minutes(tmp_path, monkeypatch):
     stand_in(monkeypatch, devices=HANG, race="")
     assert gpu_check.main(["--out", str(tmp_path), "--minutes=0.01"]) == 1
     assert statuses(tmp_path) == {"devices": "out of time", "race": "not run"}
+    assert (
+        "the rest: `python -m bench.gpu_check compile race`" in (tmp_path / "report.md").read_text()
+    )
     assert gpu_check.MINUTES < 10
+
+
+def test_a_checkout_that_is_not_installed_is_refused_at_once(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "gpuboost.kernels", None)
+    with pytest.raises(SystemExit):
+        gpu_check.main(["--rehearse"])
+    assert "pip install --no-index" in capsys.readouterr().err
 
 
 def test_the_workloads_are_compiled_before_anything_else_runs_them():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib.util
 import json
 import math
 import os
@@ -25,8 +26,10 @@ from bench.gpu_check.results import Result, report, save
 from gpuboost.backends.cuda import devices
 
 ROOT = Path(__file__).resolve().parents[2]
+INSTALL = "pip install --no-index --no-deps --no-build-isolation -e ."
 MINUTES = 9
 POLL_SECONDS = 0.05
+LAST_WORDS_SECONDS = 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,12 +39,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     args.out.mkdir(parents=True, exist_ok=True)
     save(results, args.out, args.rehearse)
     with tempfile.TemporaryDirectory() as scratch:
-        for phase in stages.PHASES:
+        phases = [phase for phase in stages.PHASES if phase.stages.keys() & results]
+        for phase in phases:
             if (left := deadline - time.monotonic()) <= 0:
                 break
             chosen = [stage for stage in phase.stages if stage in results]
-            # A stage that is named, or emulated, is bound by --minutes alone.
-            limit = left if args.stages or args.rehearse else min(phase.seconds, left)
+            # A phase's limit keeps time for the later ones. The emulator is slower than a card.
+            limit = left if phase is phases[-1] or args.rehearse else min(phase.seconds, left)
             with contextlib.closing(_run_together(chosen, limit, Path(scratch), args)) as ends:
                 for stage, result in ends:
                     results[stage] = result
@@ -68,6 +72,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         args.minutes = math.inf if args.rehearse else MINUTES
     if not args.minutes > 0:
         parser.error("--minutes must be positive")
+    if importlib.util.find_spec("gpuboost.kernels") is None:
+        parser.error(f"gpuboost is not installed; with no network, run: {INSTALL}")
     if not args.rehearse and (reason := devices.why_unusable()):
         parser.error(f"{reason}. --rehearse needs no card")
     args.data = args.data and args.data.resolve()
@@ -95,6 +101,10 @@ class _Running:
     def stop(self) -> Result:
         """End it if it still runs, and keep all that it has written."""
         code = self.process.poll()
+        for number in (signal.SIGINT, signal.SIGABRT):  # Each makes Python say where it is stuck.
+            self.process.send_signal(number)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(LAST_WORDS_SECONDS)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()

@@ -6,7 +6,6 @@ import contextlib
 import importlib
 import multiprocessing
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
@@ -18,7 +17,7 @@ import gpuboost as gb
 from bench import data as sets
 from bench.gpu_check.job import Job, Skipped
 from bench.libraries import Gpuboost, Recipe
-from bench.report import Report, duration
+from bench.report import Report
 from bench.workloads import WORKLOADS
 from gpuboost.backends.cpu.threads import usable_cores
 from gpuboost.backends.cuda import devices, nccl
@@ -173,9 +172,10 @@ def _check_input(
             print(f"{name}: same bytes")
     with job.attempt("queued work"):
         booster = _fit("cpu", features, labels)
-        with written_late(to_card(features)) as late:
-            predictions = read_back(booster.predict(late).astype(np.float32))
-        _require_same(predictions.tobytes(), booster.predict(features).astype(np.float32).tobytes())
+        for own in (features, -features):  # The first time, compiling may outlast the other work.
+            with written_late(to_card(own)) as late:
+                predictions = read_back(booster.predict(late).astype(np.float32))
+            _require_same(predictions.tobytes(), booster.predict(own).astype(np.float32).tobytes())
         print("an array that is still being written: same bytes")
     with job.attempt("classifier"):
         model, classes = gb.GPUBoostClassifier(n_estimators=2, max_depth=3), labels.astype(np.int32)
@@ -243,14 +243,11 @@ def nccl_calls(job: Job) -> None:
     with job.attempt("sum"), contextlib.closing(nccl.Clique(runtime)) as clique:
         clique.join(nccl.new_id(), 0, 1)
         values = np.arange(-(2**15), 2**15) * (2**47 + 1)
-        array, start = runtime.upload(values), time.perf_counter()
-        for _ in range(100):
-            clique.allreduce(array)
+        array = runtime.upload(values)
+        clique.allreduce(array)
         _require(np.array_equal(runtime.download(array), values), "one rank's sum is not its own")
         _require(clique.fault() is None, "NCCL reports a fault")
-        job.report.text(
-            f"A sum over one rank takes {duration((time.perf_counter() - start) / 100)}."
-        )
+        print("One rank joined, and NCCL accepted its sum.")
     with job.attempt("abort"):
         clique = nccl.Clique(runtime)
         closer = threading.Timer(0.1 if job.rehearse else 5, clique.close)

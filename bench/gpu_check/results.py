@@ -47,6 +47,10 @@ def report(results: dict[str, Result], rehearse: bool) -> str:
         parts += [f"## {stage}", "", *shown, ""] * bool(shown)
     parts += ["| Stage | Status | Seconds |", "| --- | --- | --- |"]
     parts += [f"| {stage} | {own.status} | {own.seconds} |" for stage, own in results.items()]
-    if left := [stage for stage, own in results.items() if not own.is_good]:
-        parts += ["", f"Still to pass: `python -m bench.gpu_check {' '.join(left)}`"]
+    not_run = [stage for stage, own in results.items() if own.status == Result.status]
+    bad = [stage for stage, own in results.items() if not own.is_good and stage not in not_run]
+    for title, left in (("To run the rest", not_run), ("To try again", bad)):
+        if left:  # The next machine's caches may be empty.
+            names = " ".join(dict.fromkeys(["compile", *left]))
+            parts += ["", f"{title}: `python -m bench.gpu_check {names}`"]
     return "\n".join(parts) + "\n"

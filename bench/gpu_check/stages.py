@@ -58,7 +58,7 @@ def command(stage: str, records: Path, data: Path | None, rehearse: bool) -> lis
         parallel = ["-n", "auto", "--maxprocesses=8"] if importlib.util.find_spec("xdist") else []
         options = ["-k", REHEARSED_TEST] if rehearse else parallel
         plugin = ["-p", "bench.gpu_check.card_tests", "--continue-on-collection-errors"]
-        return [sys.executable, "-m", "pytest", "-q", "-ra", "--tb=short", *plugin, *options]
+        return [sys.executable, "-m", "pytest", "-v", "-ra", "--tb=short", *plugin, *options]
     own = [sys.executable, "-m", "bench.gpu_check.stages", stage, str(records)]
     own += ["--rehearse"] * rehearse + [f"--data={data}"] * bool(data)
     if stage not in SANITIZERS or rehearse:  # The emulator makes these checks itself.
@@ -67,7 +67,9 @@ def command(stage: str, records: Path, data: Path | None, rehearse: bool) -> lis
     if (tool := shutil.which("compute-sanitizer", path=places)) is None:
         raise Skipped("compute-sanitizer is not installed")
     # CUDA's libraries probe the driver with calls that are meant to fail.
-    return [tool, "--tool", stage, "--error-exitcode", "1", "--report-api-errors", "no", *own]
+    options = ["--error-exitcode", "1", "--report-api-errors", "no"]
+    options += ["--launch-timeout", "120"]  # On a busy machine, Python may be slow to reach CUDA.
+    return [tool, "--tool", stage, *options, *own]
 
 
 def environment() -> dict[str, str]:
@@ -77,7 +79,7 @@ def environment() -> dict[str, str]:
         **os.environ,
     }
     inherited.pop("CI", None)  # It would fail the tests that need an optional package.
-    return inherited | {"PYTHONUNBUFFERED": "1"}
+    return inherited | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 
 
 def _run_stage() -> int:

@@ -111,6 +111,7 @@ class Fit:
     def finish(self) -> Model:
         """The model, with a warning if `min_child_weight` kept it from learning."""
         model, params = self.collect(), self.state.params
+        self.state.backend.synchronize()  # So that deleting the training data frees it.
         if isinstance(model.learner, Forest) and params.verbosity > 0:
             trees = model.learner.trees[model.learner.round_starts[self.first_round] :]
             if trees and all(len(tree.nodes) == 1 for tree in trees):

@@ -89,7 +89,7 @@ class Clique:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._nccl = runtime, _library()
         self._raw = c_void_p()
-        self._lock = threading.Lock()  # Held for each call into NCCL, none of which blocks.
+        self._lock = threading.Lock()  # Held for each call into NCCL. Only an abort blocks.
         self._is_closed = False
 
     def join(self, token: bytes, rank: int, size: int) -> None:
@@ -108,7 +108,7 @@ class Clique:
 
     def fault(self) -> str | None:
         """A failure, as of the network, that would keep a queued sum from ever finishing."""
-        if not self._lock.acquire(blocking=False):  # The caller inside will see it for itself.
+        if not self._lock.acquire(blocking=False):  # Its holder is polling, or closing.
             return None
         try:
             status = self._status() if self._raw else _SUCCESS
