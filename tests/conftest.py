@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, settings
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.devices import why_unusable
 from tests.emulator import emulated_cuda
-from tests.optional import IN_CI
+from tests.optional import in_ci
 
-if IN_CI:  # A package that is missing there must not go unnoticed.
+if in_ci():  # A package that is missing there must not go unnoticed.
     pytest.importorskip = importlib.import_module
 
 settings.register_profile(

@@ -4,11 +4,13 @@ import os
 
 import pytest
 
-IN_CI = os.environ.get("CI", "").lower() == "true"
+
+def in_ci():
+    return os.environ.get("CI", "").lower() == "true"
 
 
 def skip_or_fail(reason):
     """For a tool. For a package, use `pytest.importorskip`, which conftest.py makes as strict."""
-    if IN_CI:
+    if in_ci():
         pytest.fail(f"{reason}, and CI=true forbids skipping")
     pytest.skip(reason)
