@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpuboost import formats, inference
+from gpuboost.data.adapters import as_row
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix, as_dataset
 from gpuboost.files import write_atomically
@@ -119,6 +120,7 @@ class Booster:
                 raise TypeError("Give missing and base_margin to the DMatrix, or pass raw data.")
             missing = self._model.missing if missing is None else missing
             if base_margin is not None or not isinstance(missing, float):
+                data = as_row(data, self._model.schema)
                 data = DMatrix(data, missing=missing, base_margin=base_margin)
         kind: inference.Kind = "value" if predict_type == "value" else "margin"
         return self._predict(data, kind, iteration_range, validate_features, strict_shape, missing)
@@ -140,7 +142,7 @@ class Booster:
             result = inference.predict_row(model, data, missing, kind, rounds, strict_shape)
             if result is not None:
                 return result
-        dataset = as_dataset(data, missing)
+        dataset = as_dataset(as_row(data, model.schema), missing)
         if not by_name and isinstance(dataset, DMatrix) and dataset.feature_names is not None:
             dataset = copy.copy(dataset)
             dataset.feature_names = None

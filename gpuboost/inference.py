@@ -11,6 +11,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.model import predict
 from gpuboost.model.model import Model, Rounds
+from gpuboost.notices import warn
 from gpuboost.params import Params
 
 Kind: TypeAlias = Literal["value", "margin", "leaf", "contributions", "interactions"]
@@ -26,7 +27,7 @@ def blank_model(params: Params, dataset: Dataset) -> Model:
     """The model of no rounds that a user's own gradients are added to."""
     from gpuboost.boosting.start import begin
 
-    return begin(backend_for(params, dataset), params, dataset, None, None, is_custom=True)[0]
+    return begin(backend_for(params, dataset), params, dataset, None, is_custom=True)[0]
 
 
 def predict_row(
@@ -37,7 +38,9 @@ def predict_row(
     Gives None for anything that needs `predict_rows`.
     """
     is_plain = type(data) is np.ndarray and data.shape == (1, model.schema.n_features)
-    if not is_plain or data.dtype.char not in "fd" or model.schema.categorical:
+    if not is_plain or data.dtype.char not in "fd":
+        return None
+    if model.schema.categorical or model.schema.times or model.has_offset:
         return None
     result = predict.row_margins(model, data, missing, rounds)
     if kind == "value":
@@ -50,6 +53,9 @@ def predict_rows(
 ) -> Any:
     """A NumPy array for data on the host, and a CuPy array for data on a GPU."""
     backend = backend_for(params, dataset)
+    dataset = dataset.needing(model.used_features, model.schema)
+    if kind != "leaf":
+        _check_offset(backend, model, dataset)
     if kind == "leaf":
         result = predict.leaves(backend, model, dataset, rounds)
     elif kind in ("contributions", "interactions"):
@@ -82,12 +88,26 @@ def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]
     from gpuboost import metrics
 
     backend = backend_for(params, dataset)
+    dataset = dataset.needing(model.used_features, model.schema)
+    _check_offset(backend, model, dataset)
     names = params.eval_metric
     if not names and not params.disable_default_eval_metric:
         names = (model.objective.default_metric,)
     evaluator = metrics.Evaluator(backend, names, model.objective, dataset.targets(backend), params)
     evaluator.queue(predict.margins(backend, model, dataset, model.resolve_rounds(None)))
     return metrics.read([evaluator])[0]
+
+
+def warn_of_no_offset() -> None:
+    warn(
+        "This model was trained with a base_margin (an offset), but these rows have none, so they "
+        "start from base_score. Pass their offsets as base_margin."
+    )
+
+
+def _check_offset(backend: Backend, model: Model, dataset: Dataset) -> None:
+    if model.has_offset and dataset.num_row() and dataset.targets(backend).base_margin is None:
+        warn_of_no_offset()
 
 
 def _tree_grid(model: Model, rounds: Rounds) -> tuple[int, int, int]:

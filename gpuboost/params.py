@@ -62,6 +62,7 @@ class Params:
     max_cat_threshold: int = _field(64, read.integer(1))
     cat_smooth: float = _field(10.0, _NON_NEGATIVE)
     cat_penalty: float = _field(1.0, _NON_NEGATIVE)
+    min_cat_rows: int | None = _field(None, read.integer(1))  # None: see data/census.py
 
     # Dropout
     rate_drop: float = _field(0.0, _PROBABILITY)

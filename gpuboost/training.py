@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
     from gpuboost.boosting.custom import CustomMetric, CustomObjective
     from gpuboost.data.dataset import Dataset
-    from gpuboost.data.schema import Schema
     from gpuboost.model.model import Model
 
 ModelSource = Booster | str | os.PathLike[str] | bytes | bytearray
@@ -78,7 +77,6 @@ def train_together(
     dtrain: Dataset,
     num_boost_round: int = 10,
     *,
-    schema: Schema | None = None,
     evals: Sequence[tuple[Dataset, str]] | None = None,
     obj: CustomObjective | None = None,
     maximize: bool | None = None,
@@ -91,7 +89,7 @@ def train_together(
 ) -> Booster:
     """`train` on one worker's rows, joined to the others' by `backend.comm`.
 
-    Every worker calls it with the same arguments and the `schema` of all the rows.
+    Every worker calls it with the same arguments.
     """
     n_rounds = param_values.integer(0)("num_boost_round", num_boost_round)
     callbacks = gather_callbacks(callbacks, early_stopping_rounds, maximize, verbose_eval)
@@ -108,7 +106,7 @@ def train_together(
     if backend is None:
         backend = select_backend(device_for(params, dtrain), params.nthread)
     try:
-        fit = Fit(backend, params, dtrain, evals=evals, model=earlier, obj=obj, schema=schema)
+        fit = Fit(backend, params, dtrain, evals=evals, model=earlier, obj=obj)
     except KeyboardInterrupt as interrupt:
         interrupt.booster = None  # type: ignore[attr-defined]
         raise

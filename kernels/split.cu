@@ -46,15 +46,20 @@ struct Best {
     double score = 0.0;
     long long left_g = 0, left_h = 0;
 
-    // Tries missing values on each side. (g, h) is what goes left, the missing ones included.
+    // Tries a set of categories, whose sums are `chosen`, with missing values on each side. If the
+    // node has none they go with the bulk, and so does `other` if it `follows`.
     __device__ void consider(
-        const State* tree, const Totals* total, int sign, int feature, int rank,
-        long long g, long long h, longlong2 missing, double penalty, bool right_too) {
-        for (int default_left = !right_too; default_left < 1 + !is_empty(missing); ++default_left) {
-            const long long my_g = default_left ? g : g - missing.x;
-            const long long my_h = default_left ? h : h - missing.y;
-            const double my_score = split_score(tree, total, sign, my_g, my_h);
-            const Bid mine = {my_score - penalty, order_of(feature, rank, default_left)};
+        const State* tree, const Totals* total, int feature, int rank, longlong2 chosen,
+        longlong2 missing, longlong2 other, bool follows, double penalty) {
+        const bool is_heavier = is_bulk(chosen.y, total->h - missing.y);
+        const bool joins = is_heavier && follows;
+        const longlong2 right = joins ? chosen + other : chosen;
+        for (int default_left = 0; default_left < 2; ++default_left) {
+            if (is_empty(missing) && default_left == is_heavier) continue;
+            const long long my_g = total->g - right.x - (default_left ? 0 : missing.x);
+            const long long my_h = total->h - right.y - (default_left ? 0 : missing.y);
+            const double my_score = split_score(tree, total, 0, my_g, my_h);
+            const Bid mine = {my_score - penalty, order_of(feature, 2 * rank + joins, default_left)};
             if (mine.beats(bid)) *this = {mine, my_score, my_g, my_h};
         }
     }
@@ -237,8 +242,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     const long long list = (long long)fresh * gridDim.x + blockIdx.x;
     int* listed = &writable(sums.listed[list * growth.list_size]);
     const long long first = features.offsets[feature];
-    const int n_categories = (int)(features.offsets[feature + 1] - first) - 1;
-    const bool one_hot = n_categories < tree->onehot_below;
+    const int other_code = (int)(features.offsets[feature + 1] - first) - 2;
+    const bool one_hot = other_code < tree->onehot_below;
     Best best;
     if (!may_split(growth, features, node, feature) || (one_hot && end)) {  // The whole block.
         best.write(no_bid(), threadIdx.x == 0, split, 0.0, 0);
@@ -250,25 +255,31 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     const Bins own(growth, features, sums, fresh >> 1, feature, is_other);
     const auto read = [&](int bin) { return subtracts ? own[bin] - built[bin] : own[bin]; };
     const Totals* total = growth.totals + node;
-    const longlong2 missing = read(0);
+    const longlong2 missing = read(0), other = read(other_code + 1);
+    const long long present_h = total->h - missing.y;
+    const bool follows = !other_is_level(tree, other.y, present_h);
+    const int n_categories = other_code + !follows, most_listed = (int)growth.list_size - 1;
+    long long present = 0, n_present;
 
     if (one_hot) {
         for (int code = threadIdx.x; code < n_categories; code += THREADS) {
+            present += read(code + 1).y > 0;
+        }
+        block_sum_before(present, n_present);
+        for (int code = threadIdx.x; code < n_categories; code += THREADS) {
             const longlong2 sum = read(code + 1);
-            if (sum.y <= 0) continue;
-            const long long g = total->g - sum.x, h = total->h - sum.y;
-            best.consider(tree, total, 0, feature, code, g, h, missing, 0.0, true);
+            if (sum.y <= 0 || has_lighter_twin(sum.y, present_h, n_present - 1, 1)) continue;
+            best.consider(tree, total, feature, code, sum, missing, other, follows, 0.0);
         }
         const Bid winner = block_winner(best.bid);
-        best.write(winner, threadIdx.x == 0, split, 0.0, 1);
-        if (threadIdx.x == 0) listed[0] = (int)(winner.order >> 1 & 0x7fffffff);
+        best.write(winner, threadIdx.x == 0, split, 0.0, 1 + (int)(winner.order >> 1 & 1));
+        if (threadIdx.x == 0) listed[0] = (int)(winner.order >> 2 & 0x3fffffff), listed[1] = other_code;
         return;
     }
 
     int kept = 1, size = 2;
-    while (kept < growth.list_size) kept *= 2;
+    while (kept < most_listed) kept *= 2;
     while (size < n_categories && size < max(2 * kept, 2 * THREADS)) size *= 2;
-    long long present = 0, n_present;
     for (int next = 0, from = 0; next < n_categories; next += size - from, from = kept) {
         for (int place = from + threadIdx.x; place < size; place += THREADS) {
             const int code = next + place - from;
@@ -282,24 +293,27 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
         sort_block(keys, codes, size);
     }
     block_sum_before(present, n_present);
-    const int n_tried = (int)min(n_present, growth.list_size);
-    long long rest_g = total->g, rest_h = total->h;
+    const int n_tried = min((int)n_present, most_listed);
+    longlong2 before = {};
     for (int base = 0; base < n_tried; base += THREADS) {
         const int place = base + threadIdx.x;
         const longlong2 sum = place < n_tried ? read(codes[place] + 1) : make_longlong2(0, 0);
         long long all_g, all_h;
-        const long long g = rest_g - block_sum_before(sum.x, all_g) - sum.x;
-        const long long h = rest_h - block_sum_before(sum.y, all_h) - sum.y;
-        rest_g -= all_g, rest_h -= all_h;
+        const long long g = block_sum_before(sum.x, all_g), h = block_sum_before(sum.y, all_h);
+        const longlong2 chosen = before + make_longlong2(g, h) + sum;
+        before = before + make_longlong2(all_g, all_h);
         if (place >= n_tried) continue;
         listed[place] = codes[place];
+        if (has_lighter_twin(chosen.y, present_h, n_present - place - 1, most_listed)) continue;
         const double penalty = subset_penalty(tree, features.n_log_n, place + 1, n_present);
-        best.consider(tree, total, 0, feature, 2 * (place + 1) + end, g, h, missing, penalty, true);
+        const int rank = 2 * (place + 1) + end;
+        best.consider(tree, total, feature, rank, chosen, missing, other, follows, penalty);
     }
-    const Bid winner = block_winner(best.bid);
-    const int n_listed = (int)(max(winner.order, 0ll) >> 2 & 0x3fffffff);
+    const Bid winner = block_winner(best.bid);  // Its barrier also orders the writes to `listed`.
+    const int bin = (int)(max(winner.order, 0ll) >> 1 & 0x7fffffff), n_listed = bin >> 2;
     const double penalty = subset_penalty(tree, features.n_log_n, n_listed, n_present);
-    best.write(winner, threadIdx.x == 0, split, penalty, n_listed);
+    best.write(winner, threadIdx.x == 0, split, penalty, n_listed + (bin & 1));
+    if (threadIdx.x == 0) listed[n_listed] = other_code;
 }
 
 // A block owns a fresh node: it finds the best of its candidates, and sorts that one's categories.

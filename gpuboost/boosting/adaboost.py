@@ -156,7 +156,7 @@ class AdaBoostStep(Step):
         data = state.backend, params, state.train.dataset, schema, state.train.targets
         lacking = unsupported(params, schema)
         if self._n_classes == 2 and (
-            lacking or schema.categorical or params.tree_method == "exact"
+            lacking or schema.n_categories.any() or params.tree_method == "exact"
         ):
             return Grower(*data, self.gradients, self.hessians)
         if lacking:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
@@ -14,11 +13,11 @@ from gpuboost.boosting.step import Rows, State, Step
 from gpuboost.data.dataset import Dataset
 from gpuboost.model import predict
 from gpuboost.model.forest import Forest
+from gpuboost.notices import warn
 from gpuboost.params import Params
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.data.schema import Schema
     from gpuboost.model.model import Model
 
 # What a callback may set between rounds. The step is built again for any but `eta`.
@@ -33,10 +32,7 @@ _NAMES = tuple(field.name for field in fields(Params))
 
 
 class Fit:
-    """Starts a new model, or carries on from a copy of `model`.
-
-    `schema` replaces the training set's own, for workers that each hold some of the categories.
-    """
+    """Starts a new model, or carries on from a copy of `model`."""
 
     def __init__(
         self,
@@ -47,7 +43,6 @@ class Fit:
         evals: Iterable[tuple[Dataset, str]] | None = None,
         model: Model | None = None,
         obj: CustomObjective | None = None,
-        schema: Schema | None = None,
     ) -> None:
         _check_dataset("dtrain", dtrain)
         named = _read_evals(evals)
@@ -55,7 +50,7 @@ class Fit:
             raise TypeError(f"obj must be a function, not {obj!r}. Put a name in params instead.")
         if model is not None:
             params = inherit_params(params, model)
-        model, problem = begin(backend, params, dtrain, model, schema, is_custom=obj is not None)
+        model, problem = begin(backend, params, dtrain, model, is_custom=obj is not None)
         self.n_rounds = self.first_round = model.n_rounds
 
         def rows(dataset: Dataset) -> Rows:
@@ -68,6 +63,8 @@ class Fit:
         by_identity = {identity: rows(dataset) for identity, dataset in distinct.items()}
         train, *held_out = by_identity.values()
         self.evals = {name: by_identity[id(dataset)] for name, dataset in named.items()}
+        for name, part in self.evals.items():
+            _check_offsets(name, train, part)
         loss = problem if obj is None else CustomProblem(backend, train, obj, params.reg_lambda)
         assert loss is not None
         self.state = State(backend, params, model, loss, train, held_out)
@@ -117,11 +114,10 @@ class Fit:
             if trees and all(len(tree.nodes) == 1 for tree in trees):
                 cover = max(float(tree.nodes["cover"][0]) for tree in trees)
                 if cover < 2 * params.min_child_weight and self.state.train.targets.n_rows > 1:
-                    warnings.warn(
+                    warn(
                         f"No tree could split: each child needs hessians that sum to "
                         f"min_child_weight={params.min_child_weight:g}, and all the rows together "
-                        f"have {cover:.3g}. Lower min_child_weight, or scale the weights up.",
-                        stacklevel=4,
+                        f"have {cover:.3g}. Lower min_child_weight, or scale the weights up."
                     )
         return model
 
@@ -137,6 +133,18 @@ def _check_dataset(argument: str, data: Any) -> None:
         raise TypeError(
             f"{argument} must be a DMatrix, not {type(data).__module__}.{type(data).__name__}. "
             "Make one with gpuboost.DMatrix(X, label=y)."
+        )
+
+
+def _check_offsets(name: str, train: Rows, held_out: Rows) -> None:
+    in_training, in_set = (rows.targets.base_margin is not None for rows in (train, held_out))
+    if in_training != in_set:
+        given, lacking = "The training set", f"the evaluation set {name!r}"
+        if in_set:
+            given, lacking = f"The evaluation set {name!r}", "the training set"
+        warn(
+            f"{given} has a base_margin, but {lacking} has none, so the scores will be off. Give "
+            "each its offsets (in an estimator's fit, base_margin and base_margin_eval_set)."
         )
 
 

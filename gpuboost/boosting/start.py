@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.boosting.features import extend_features, new_schema
 from gpuboost.boosting.live import copy_model
 from gpuboost.layout import LEAF, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
+from gpuboost.notices import warn
 from gpuboost.objectives import Objective, Problem, make_objective
 from gpuboost.params import Params, ParamsLike, canonical, parse_params
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
     from gpuboost.data.dataset import Dataset
-    from gpuboost.data.schema import Schema
 
 _REGRESSION_TREES = {"gbtree", "dart", "gbdt"}  # Any of these can carry on from another.
 
@@ -45,7 +46,6 @@ def begin(
     params: Params,
     dtrain: Dataset,
     earlier: Model | None,
-    schema: Schema | None,
     is_custom: bool,
 ) -> tuple[Model, Problem | None]:
     """The model to add rounds to, and its loss on the training rows unless `is_custom`."""
@@ -56,8 +56,17 @@ def begin(
     targets = dtrain.targets(backend)
     objective = make_objective(params, 1 if targets.labels is None else len(targets.labels))
     problem = None if is_custom else objective.bind(backend, targets)
+    has_offset = targets.base_margin is not None
     if earlier is not None:
-        return _continued(earlier, params, objective, dtrain), problem
+        model = _continued(earlier, params, objective, dtrain)
+        extend_features(backend, params, dtrain, model)
+        if model.has_offset and not has_offset:
+            warn(
+                "xgb_model was trained with a base_margin, but dtrain has none, so its rows start "
+                "from base_score. Pass their offsets as base_margin."
+            )
+        model.has_offset |= has_offset
+        return model, problem
 
     if params.booster == "adaboost" and params.base_score is None:
         base_margin = np.zeros(objective.n_outputs)
@@ -65,8 +74,9 @@ def begin(
         base_margin = objective.margin_of(0.5 if params.base_score is None else params.base_score)
     else:
         base_margin = problem.starting_margin()
-    schema = dtrain.schema if schema is None else schema
+    schema = new_schema(backend, params, dtrain)
     model = Model(schema, objective, base_margin, params.booster, missing=dtrain.missing)
+    model.has_offset = has_offset
     if params.booster == "gblinear":
         shape = schema.n_features, objective.n_outputs
         model.learner = Linear(np.zeros(shape), np.zeros(objective.n_outputs))

@@ -13,6 +13,7 @@ import numpy as np
 from distributed import Client, Future
 
 from gpuboost.dask.partitions import count_rows, cut_rows, no_rows, query_runs
+from gpuboost.data.feature_types import Columns, FeatureTypes
 
 
 def get_client(client: Client | None) -> Client:
@@ -68,14 +69,15 @@ class DaskDMatrix:
         missing: float | None = None,
         silent: bool = False,
         feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | str | None = None,
+        feature_types: FeatureTypes = None,
         group: Any = None,
         qid: Any = None,
         label_lower_bound: Any = None,
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
-        unseen_categories: str = "missing",
+        unseen_categories: str = "other",
+        categorical_features: Columns = None,
     ) -> None:
         client = get_client(client)
         if group is not None:
@@ -95,6 +97,7 @@ class DaskDMatrix:
             "feature_types": feature_types,
             "feature_weights": dask.compute(feature_weights)[0],
             "unseen_categories": unseen_categories,
+            "categorical_features": categorical_features,
         }
         fields = _compute(client, {name: check_collection(name, c) for name, c in given.items()})
         lengths = client.gather({n: _map(client, count_rows, parts) for n, parts in fields.items()})

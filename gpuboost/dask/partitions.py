@@ -35,7 +35,8 @@ def join_rows(partitions: Sequence[Any]) -> Any:
         return first
     if hasattr(first, "iloc"):
         concat = importlib.import_module("dask.dataframe.dispatch").concat
-        return concat(list(partitions), ignore_order=True)
+        types = [list(np.atleast_1d(part.dtypes)) for part in partitions]
+        return concat(list(partitions), ignore_order=any(own != types[0] for own in types))
     return importlib.import_module("dask.array.core").concatenate_lookup.dispatch(type(first))(
         partitions, axis=0
     )

@@ -12,14 +12,16 @@ import dask.array
 import numpy as np
 from distributed import Client, Future
 
+from gpuboost import notices
 from gpuboost.booster import Booster
 from gpuboost.dask.dmatrix import DaskDMatrix, check_collection, get_client, partitions_of
-from gpuboost.dask.partitions import no_rows
+from gpuboost.dask.partitions import no_rows, take_rows
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.model.model import Rounds
 
 Predictor = Callable[..., Any]
 """`predictor(model, data, base_margin)` for one partition."""
+TRIAL_ROWS = 16
 
 
 def predict(
@@ -113,7 +115,7 @@ def for_tasks(booster: Booster) -> Booster:
 
 
 def map_rows(client: Client, predictor: Predictor, model: Any, data: Any, base_margin: Any) -> Any:
-    """The lazy results of `predictor`. One trial on no rows finds their shape, and any mistake."""
+    """The lazy results of `predictor`. A trial on a few rows finds their shape and any mistake."""
     if base_margin is not None and isinstance(data, DaskDMatrix):
         raise TypeError("Give base_margin to the DaskDMatrix, or pass a Dask array or DataFrame.")
     source: Any = data if hasattr(data, "iloc") else None
@@ -131,7 +133,10 @@ def map_rows(client: Client, predictor: Predictor, model: Any, data: Any, base_m
         empty = dask.delayed(no_rows)(parts[0])
 
     model = dask.delayed(model, traverse=False)
-    sample = client.compute(dask.delayed(predictor)(model, empty, None)).result()
+    trial = dask.delayed(_try_out)(predictor, model, parts[0], margins[0])
+    sample, messages = client.compute(trial).result()
+    for message in messages:
+        notices.warn(message)
     fits_frame = source is not None and sample.ndim <= 2 and isinstance(sample, np.ndarray)
     if fits_frame and base_margin is None:
         meta = _with_index(sample, data._meta)
@@ -149,6 +154,13 @@ def map_rows(client: Client, predictor: Predictor, model: Any, data: Any, base_m
         for result, length in zip(results, lengths, strict=True)
     ]
     return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def _try_out(predictor: Predictor, model: Any, data: Any, margins: Any) -> tuple[Any, list[str]]:
+    """A result of no rows, and the warnings that the user would not see on a worker."""
+    few = (None if part is None else take_rows(part, 0, TRIAL_ROWS) for part in (data, margins))
+    with notices.once(silent=True) as messages:
+        return predictor(model, *few)[:0].copy(), messages
 
 
 def _predict_frame(frame: Any, predictor: Predictor, model: Any) -> Any:

@@ -18,7 +18,6 @@ from gpuboost.dask.communicator import DaskCommunicator
 from gpuboost.dask.links import Links
 from gpuboost.dask.partitions import count_rows, join_rows
 from gpuboost.data.dmatrix import Part
-from gpuboost.data.schema import Schema
 from gpuboost.layout import Array, Targets
 from gpuboost.params import parse_params
 from gpuboost.portable import portable
@@ -141,7 +140,6 @@ def train_worker(
         booster = train_together(
             backend,
             dtrain=sets[0],
-            schema=Schema.merge(comm.allgather(sets[0].schema)),
             evals=[(sets[position], name) for position, name in plan.evals],
             evals_result=history,
             **arguments,

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.data.arrays import ArrayTable
-from gpuboost.data.cells import read_array_column, table_of
-from gpuboost.data.table import Table, check_shape
+from gpuboost.data.cells import FLOAT64_INTEGERS, fit_float64, read_array_column, table_of
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import Table, check_shape, listed
 
 ACCEPTED = "an array, a list of rows, a sparse matrix, or a pandas, polars or Arrow table"
 
@@ -65,19 +66,18 @@ def _read_array(data: Any) -> Table:
     array = _as_array(data)
     if array.dtype.names is not None and array.ndim == 1:
         names = array.dtype.names
-        return table_of([read_array_column(array[n], n) for n in names], len(array), names)
+        return table_of(read_array_column, [array[name] for name in names], len(array), names)
     if array.ndim == 0 and array.dtype.kind == "O":
         raise TypeError(f"data must be {ACCEPTED}, not {type(data).__name__}")
     check_shape(array.shape, array.dtype)
     if array.dtype.kind in "biuf":
         return ArrayTable(array)
-    columns = [read_array_column(column, f"f{f}") for f, column in enumerate(array.T)]
-    return table_of(columns, len(array), None)
+    return table_of(read_array_column, array.T, len(array), None)
 
 
 def _as_array(data: Any) -> NDArray[Any]:
     if isinstance(data, np.ma.MaskedArray):
-        if data.dtype.kind in "biuf":
+        if data.dtype.kind in "bf" or (data.dtype.kind in "iu" and fit_float64(data.data)):
             return np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
         return np.where(np.ma.getmaskarray(data), None, data.data.astype(object))  # type: ignore
     if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
@@ -88,5 +88,32 @@ def _as_array(data: Any) -> NDArray[Any]:
         array = np.asarray(data)
     except ValueError:
         raise ValueError("data has rows of different lengths; fill the gaps with None") from None
-    # Beside a string, NumPy would turn the numbers into strings too.
-    return np.array(data, object) if array.dtype.kind in "US" else array
+    # Beside a string, NumPy would turn numbers into strings; beside a float, it would round ids.
+    is_rounded = (
+        array.dtype.kind == "f"
+        and array.ndim == 2
+        and any(
+            isinstance(data[row][column], int | np.integer)
+            for row, column in np.argwhere(np.abs(array) >= FLOAT64_INTEGERS).tolist()
+        )
+    )
+    return np.array(data, object) if array.dtype.kind in "US" or is_rounded else array
+
+
+def as_row(data: Any, schema: Schema) -> Any:
+    """A pandas Series that holds one row of this model's features, as a table. Else `data`."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(data, pandas.Series):
+        return data
+    names = schema.feature_names or ()
+    is_row = schema.n_features > 1 or (len(names) == 1 and names[0] in map(str, data.index))
+    if not is_row:
+        return data
+    if names and not set(names) & set(map(str, data.index)):
+        if len(data) != schema.n_features or not pandas.api.types.is_integer_dtype(data.index):
+            raise ValueError(
+                f"data is a Series, so it is read as one row, but its index lacks the model's "
+                f"features: {listed(names)}. Pass a data frame with those columns"
+            )
+        return data.to_numpy()[None]
+    return data.to_frame().T

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.census import Levels
 from gpuboost.data.columns import as_floats, assemble, column_levels
-from gpuboost.data.schema import Category
 from gpuboost.data.table import Request, Table, stored_missing
 from gpuboost.layout import DenseValues
 
@@ -28,13 +28,16 @@ class ArrayTable(Table):
         self.n_rows, self.n_columns = array.shape
         self.names, self.types = names, types
 
-    def levels(self, column: int, weights: Any) -> Sequence[Category]:
-        return column_levels(self._array[:, column], weights)
+    def column(self, column: int) -> NDArray[Any]:
+        return self._array[:, column]
+
+    def levels(self, column: int, weights: Any) -> Levels:
+        return column_levels(self.column(column), weights)
 
     def values(self, backend: Backend, request: Request) -> DenseValues:
         array = self._array
         if request.recoded or not request.in_order:
-            return assemble([array[:, column] for column in request.columns], len(array), request)
+            return assemble(self.column, len(array), request)
         missing = stored_missing(request.missing, array.dtype)
         array = as_floats(array)
         if not (array.flags.forc and array.flags.aligned):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from gpuboost.backends import select_backend
+from gpuboost.data.census import Census
 from gpuboost.data.dmatrix import Part
 from gpuboost.data.rows import RowInfo, host_numbers
 from gpuboost.data.schema import Schema
@@ -54,7 +55,7 @@ class Batches:
         self._batches, self._shared, self._host = batches, shared, select_backend("cpu")
         self._digests: list[int] = []
         self._sample = _Sample()
-        self.schema, self.rows = self._survey()
+        self.census, self.rows = self._survey()
 
     def scan(self, schema: Schema) -> Iterator[tuple[int, DenseValues]]:
         """(first row, features on the host) for each batch that has rows."""
@@ -69,20 +70,28 @@ class Batches:
 
     def sample(self, schema: Schema, step: int) -> DenseValues:
         """About one row in `step`, or fewer. Only the numeric features are meaningful."""
-        columns = match_columns(self.schema.feature_names, self.schema.n_features, schema)
+        columns = match_columns(self.census.names, self.census.n_columns, schema, schema.empty)
         rows = self._sample.rows()[:: max(step // self._sample.step, 1), list(columns)]
         return DenseValues(rows.ravel(), len(rows), len(columns), len(columns), 1, np.nan)
 
-    def _survey(self) -> tuple[Schema, RowInfo]:
-        schemas: list[Schema] = []
+    def recount(self, also: frozenset[int]) -> Census:
+        """The census with the levels of more columns, from another pass."""
+        censuses: list[Census] = []
+        for _, part, _ in self._parts():
+            _add_census(censuses, part.census(also))
+        return Census.merge(censuses)
+
+    def _survey(self) -> tuple[Census, RowInfo]:
+        censuses: list[Census] = []
         infos: list[RowInfo] = []
         ids: list[NDArray[Any]] = []
         for number, part, qid in self._parts():
-            if not schemas:
+            if not censuses:
+                self.unseen_categories = part.unseen_categories
                 self.missing, self.feature_weights = part.missing, part.feature_weights
             elif not np.array_equal(part.missing, self.missing, equal_nan=True):
                 raise ValueError(f"batch {number} has another value for missing; use one for all")
-            schemas = [Schema.merge([*schemas, part.schema])]
+            _add_census(censuses, part.census())
             infos.append(_on_host(part._rows))
             ids += [] if qid is None else [_query_ids(qid)]
             if _contents(infos[-1]) != _contents(infos[0]) or 0 < len(ids) < len(infos):
@@ -92,9 +101,9 @@ class Batches:
                 )
             self._digests.append(self._digest(part))
             self._sample.add(self._features(part, part.schema))
-        if not schemas:
+        if not censuses:
             raise ValueError("batches() gave no rows; it must start afresh on every call")
-        return schemas[0], _join(infos, ids)
+        return Census.merge(censuses), _join(infos, ids)
 
     def _parts(self) -> Iterator[tuple[int, Part, Any]]:
         """The number, the rows and the query ids of each batch that has rows."""
@@ -126,10 +135,17 @@ class Batches:
 
     def _digest(self, part: Part) -> int:
         values, rows = self._features(part, part.schema), part._rows
-        digest = xxh3_64(repr((values[1:], part.schema.to_json(), sorted(rows.fields))).encode())
+        digest = xxh3_64(repr((values[1:], part.schema, sorted(rows.fields))).encode())
         for array in (values.data, rows.query_starts, *map(host_numbers, rows.fields.values())):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         return digest.intdigest()
+
+
+def _add_census(censuses: list[Census], census: Census) -> None:
+    """Merge the last two while they are of like size, so that an id column costs n log n."""
+    censuses.append(census)
+    while len(censuses) > 1 and censuses[-2].n_levels <= 2 * censuses[-1].n_levels:
+        censuses[-2:] = [Census.merge(censuses[-2:])]
 
 
 def _changed(how: str) -> NoReturn:

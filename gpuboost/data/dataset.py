@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.census import Census
 from gpuboost.data.schema import Schema
 from gpuboost.layout import Array, Targets, Values
 
@@ -24,12 +25,26 @@ class Dataset(ABC):
     on_device: bool = False
     device: str | None = None  # "cuda:N" if the features are in GPU memory
     missing: float = math.nan
+    unseen_categories: str = "other"
     feature_weights: NDArray[Any] | None = None
 
     @property
-    @abstractmethod
     def schema(self) -> Schema:
-        """The features of a model trained on these rows alone."""
+        """The features of a model trained on these rows alone, with every level learned."""
+        return self.census().schema()
+
+    @property
+    @abstractmethod
+    def feature_names(self) -> list[str] | None:
+        """The name of each column."""
+
+    @abstractmethod
+    def census(self, also: frozenset[int] = frozenset()) -> Census:
+        """What the columns hold. Levels are counted in the categorical ones, and in `also`."""
+
+    def needing(self, used: Callable[[], Collection[int]], schema: Schema) -> Dataset:
+        """These rows, for a model that reads only the features in `used()`."""
+        return self
 
     @abstractmethod
     def num_row(self) -> int:

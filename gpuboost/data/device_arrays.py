@@ -7,50 +7,26 @@ that needs it. Borrowing orders that back end's stream after the work that made 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.device_rows import backend_of, borrow_floats, device_name, find_key_runs, gather
-from gpuboost.data.rows import rows_on
-from gpuboost.data.schema import Category
+from gpuboost.data.census import Levels
+from gpuboost.data.device_levels import DeviceColumn
+from gpuboost.data.device_rows import backend_of, borrow_floats, device_name, gather
 from gpuboost.data.table import Request, Table, check_shape, stored_missing
 from gpuboost.layout import Array, DenseValues
 from gpuboost.portable import portable
-from gpuboost.portable.intrinsics import atomic_min
-from gpuboost.portable.keys import key_value, ordered_key
 
 NAN = math.nan
 
 
 @portable
-def level_keys(row: int, column: Array, weighted: bool, weights: Array, keys: Array) -> None:
-    keys[row] = ordered_key(NAN if weighted and weights[row] == 0.0 else column[row])
-
-
-@portable
-def recode(
-    row: int, column: Array, levels: Array, codes: Array, count: int, refuse: bool, unseen: Array
-) -> None:
-    """Replace a value by the code of its level. A refused one stays, for the error to quote."""
-    value = column[row]
-    low = 0
-    high = count
-    while low < high:
-        middle = (low + high) // 2
-        if levels[middle] < value:
-            low = middle + 1
-        else:
-            high = middle
-    if low < count and levels[low] == value:
-        column[row] = float(codes[low])
-    elif refuse and value == value:
-        atomic_min(unseen, 0, row)
-    else:
-        column[row] = NAN
+def take_integer(index: int, source: DenseValues, rows: Array, n_rows: int, out: Array) -> None:
+    row, column = rows[index % n_rows], index // n_rows
+    out[index] = source.data[row * source.row_stride + column * source.column_stride]
 
 
 class DeviceTable(Table):
@@ -66,14 +42,8 @@ class DeviceTable(Table):
         check_shape(shape, flat.dtype)
         return cls(array, shape, flat.dtype)
 
-    def levels(self, column: int, weights: Any) -> Sequence[Category]:
-        backend, n_rows = backend_of(self._array), self.n_rows
-        values = gather(backend, self._borrow(backend), None, [column], np.float64)
-        counted = values if weights is None else rows_on(backend, weights)
-        keys = backend.empty(n_rows, np.int64)
-        backend.for_each(level_keys, n_rows, values, weights is not None, counted, keys)
-        levels = map(key_value, find_key_runs(backend, backend.sort(keys))[1].tolist())
-        return [level for level in levels if not math.isnan(level)]
+    def levels(self, column: int, weights: Any) -> Levels:
+        return self._column(backend_of(self._array), column).levels(weights)
 
     def values(self, backend: Backend, request: Request) -> DenseValues:
         source = self._borrow(backend)._replace(
@@ -85,28 +55,36 @@ class DeviceTable(Table):
             return source
         matrix = gather(backend, source, None, request.columns, source.data.dtype)
         for feature in request.recoded if self.n_rows else ():
-            self._recode(backend, matrix[feature], feature, request)
+            self._column(backend, request.columns[feature]).recode(
+                feature, request, matrix[feature]
+            )
         return DenseValues(
             matrix.reshape(-1), self.n_rows, len(request.columns), 1, self.n_rows, NAN
         )
 
     def take(self, rows: NDArray[np.int64]) -> Table:
         backend = backend_of(self._array)
-        source = self._borrow(backend)
-        matrix = gather(backend, source, rows, range(self.n_columns), source.data.dtype)
+        source = self._borrow_exactly(backend)
+        if source.data.dtype.kind == "f":
+            matrix = gather(backend, source, rows, range(self.n_columns), source.data.dtype)
+        else:
+            matrix = backend.empty((self.n_columns, len(rows)), np.int64)
+            picks = backend.upload(rows.astype(np.int64, copy=False))
+            backend.for_each(take_integer, matrix.size, source, picks, len(rows), matrix)
+            matrix = matrix.view(self._dtype)
         return DeviceTable(backend.export(matrix).T, (len(rows), self.n_columns), self._dtype)
 
     def _borrow(self, backend: Backend) -> DenseValues:
         flat, _, strides = borrow_floats(backend, self._array)
         return DenseValues(flat, self.n_rows, self.n_columns, strides[0], strides[1], NAN)
 
-    def _recode(self, backend: Backend, column: Array, feature: int, request: Request) -> None:
-        categories = request.numeric_categories(feature)
-        order = np.argsort(categories)
-        levels, codes = backend.upload(categories[order]), backend.upload(order)
-        unseen = backend.empty(1, np.int64)
-        backend.upload_into(unseen, np.array([self.n_rows]))
-        refuse = request.refuse_unseen
-        backend.for_each(recode, self.n_rows, column, levels, codes, len(order), refuse, unseen)
-        if refuse and (row := int(backend.download(unseen)[0])) < self.n_rows:
-            request.unseen(feature, row, backend.download(column[row : row + 1]).item())
+    def _borrow_exactly(self, backend: Backend) -> DenseValues:
+        """64-bit integers, which floats would round, keep their bits as int64."""
+        if self._dtype not in (np.int64, np.uint64):
+            return self._borrow(backend)
+        flat, _, strides = backend.borrow(self._array)
+        bits = flat.view(np.int64)
+        return DenseValues(bits, self.n_rows, self.n_columns, strides[0], strides[1], NAN)
+
+    def _column(self, backend: Backend, column: int) -> DeviceColumn:
+        return DeviceColumn(backend, self._borrow_exactly(backend), column, self._dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ from numpy.typing import NDArray
 from gpuboost.backends.cuda.process import on_card_of
 from gpuboost.backends.protocol import Backend
 from gpuboost.data import transfer
+from gpuboost.data.census import Levels
 from gpuboost.data.device_arrays import DeviceTable
 from gpuboost.data.device_rows import backend_of, borrow_floats, converted, device_name
-from gpuboost.data.schema import Category
 from gpuboost.data.sparse import DAMAGED, canonical, check_sparse_shape
 from gpuboost.data.table import Request, Table, stored_missing
 from gpuboost.layout import Array, DenseValues, SparseValues, Values
@@ -85,7 +84,7 @@ class DeviceSparseTable(Table):
             raise ValueError(DAMAGED)
         return table
 
-    def levels(self, column: int, weights: Any) -> Sequence[Category]:
+    def levels(self, column: int, weights: Any) -> Levels:
         return self._dense(column, 1).levels(0, weights)
 
     def values(self, backend: Backend, request: Request) -> Values:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
-from gpuboost.data import transfer
+from gpuboost.data import survey, transfer
 from gpuboost.data.adapters import read_table
+from gpuboost.data.census import Census
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.feature_types import Columns, FeatureTypes, read_types
 from gpuboost.data.rows import RowInfo, host_numbers, read_numbers
-from gpuboost.data.schema import CATEGORICAL, Schema, check_names, check_types, sort_categories
-from gpuboost.data.table import Request, match_columns, stored_missing
+from gpuboost.data.schema import CATEGORICAL, Schema, check_names
+from gpuboost.data.table import Request, match_columns
 from gpuboost.layout import Array, DenseValues, Targets, Values
 
 if TYPE_CHECKING:
@@ -63,11 +65,16 @@ class DMatrix(Dataset):
     pandas, polars or Arrow table. It is not copied where that can be avoided, so do not change it
     while the DMatrix is in use. NaN, nulls and `missing` are missing values.
 
-    `unseen_categories` says what a category that training never saw is: "missing" or an "error".
+    `categorical_features` names columns of numbers that are categories, by name or position.
+    `feature_types` has a type for each column, or is a dict of some columns' types.
+
+    `unseen_categories` says what a category that training never saw is: "other", which is
+    predicted like an ordinary row, "missing" or an "error".
     `silent`, `nthread` and `enable_categorical` are XGBoost's, and change nothing.
     """
 
     _is_whole = True
+    _skipped: frozenset[int] = frozenset()
 
     def __new__(cls, data: Any = None, *others: Any, **arguments: Any) -> Any:
         iterators = sys.modules.get("gpuboost.data.iterators")  # Loaded by whoever has a DataIter.
@@ -85,7 +92,7 @@ class DMatrix(Dataset):
         missing: float | None = None,
         silent: bool = False,
         feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | str | None = None,
+        feature_types: FeatureTypes = None,
         nthread: int | None = None,
         group: Any = None,
         qid: Any = None,
@@ -93,18 +100,24 @@ class DMatrix(Dataset):
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
-        unseen_categories: str = "missing",
+        unseen_categories: str = "other",
+        categorical_features: Columns = None,
     ) -> None:
         if missing is not None and not isinstance(missing, float | Real):
             raise ValueError(f"missing must be a number, not {missing!r}")
-        if unseen_categories not in ("missing", "error"):
+        if unseen_categories not in ("other", "missing", "error"):
             raise ValueError(
-                f'unseen_categories must be "missing" or "error", not {unseen_categories!r}'
+                'unseen_categories must be "other", "missing" or "error", not '
+                f"{unseen_categories!r}"
             )
         self.missing = math.nan if missing is None else float(missing)
-        self._refuse_unseen = unseen_categories == "error"
+        self.unseen_categories = unseen_categories
         self._table = read_table(data)
-        self._names, self._types = self._table.names, self._table.types
+        self._names = check_names(feature_names, self.num_col()) or self._table.names
+        # None leaves the types to the table, which then need not read every column to find them.
+        self._types: Sequence[str] | None = read_types(
+            self._table, self._names, feature_types, categorical_features
+        )
         self._rows = RowInfo(self._table.n_rows)
         self.device = self._table.device
         self.on_device = self.device is not None
@@ -116,10 +129,13 @@ class DMatrix(Dataset):
             qid=qid,
             label_lower_bound=label_lower_bound,
             label_upper_bound=label_upper_bound,
-            feature_names=feature_names,
-            feature_types=feature_types,
             feature_weights=feature_weights,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if vars(self).pop("_refuse_unseen", False):  # From a pickle of version 0.1.0.
+            self.unseen_categories = "error"
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.num_row()} rows, {self.num_col()} features>"
@@ -167,7 +183,7 @@ class DMatrix(Dataset):
         label_lower_bound: Any = None,
         label_upper_bound: Any = None,
         feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | str | None = None,
+        feature_types: FeatureTypes = None,
         feature_weights: Any = None,
     ) -> None:
         """Replace whatever is given. After an error the DMatrix is as it was."""
@@ -183,7 +199,7 @@ class DMatrix(Dataset):
         if weight is not None or group is not None or qid is not None:
             rows.check_weights(self._is_whole)
         names = check_names(feature_names, self.num_col()) or self._names
-        types = check_types(feature_types, self.num_col()) or self._types
+        types = read_types(self._table, names, feature_types, None) or self._types
         if feature_weights is not None:
             self.feature_weights = _read_feature_weights(feature_weights, self.num_col())
         self._replace(rows, names, types)
@@ -207,12 +223,12 @@ class DMatrix(Dataset):
     @property
     def feature_types(self) -> list[str] | None:
         """The type of each column: "c" is categorical; "float", "int", "i" and "q" are numeric."""
-        return None if self._types is None else list(self._types)
+        types = self._types or self._table.types
+        return None if types is None else list(types)
 
     @feature_types.setter
-    def feature_types(self, types: Sequence[str] | str | None) -> None:
-        types = check_types(types, self.num_col()) or self._table.types
-        self._replace(self._rows, self._names, types)
+    def feature_types(self, types: FeatureTypes) -> None:
+        self._replace(self._rows, self._names, read_types(self._table, self._names, types, None))
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
@@ -276,23 +292,40 @@ class DMatrix(Dataset):
 
     @property
     def schema(self) -> Schema:
-        return self._derived.get(None, "schema", None, self._find_schema)
+        return self._derived.get(None, "schema", None, lambda: self.census().schema())
 
-    def _find_schema(self) -> Schema:
-        categorical = {}
-        for column in [f for f, kind in enumerate(self._types or ()) if kind == CATEGORICAL]:
-            name = f"f{column}" if self._names is None else self._names[column]
-            absent = {self.missing, stored_missing(self.missing, np.dtype(np.float32))}
-            levels = set(self._table.levels(column, self._rows.weights())) - absent
-            categorical[column] = sort_categories(levels, name)
-        return Schema.of(self.num_col(), self._names, self._types, categorical)
+    def census(self, also: frozenset[int] = frozenset()) -> Census:
+        def take() -> Census:
+            weights = self._rows.weights()
+            return survey.take_census(
+                self._table, self._names, self._types, weights, self.missing, also
+            )
+
+        return self._derived.get(None, "census", also, take)
+
+    def needing(self, used: Callable[[], Collection[int]], schema: Schema) -> DMatrix:
+        is_converted = self._derived.on_host.get("features", [None])[0] == schema
+        if is_converted or not self._table.has_own_columns:
+            return self
+        match_columns(self._names, self.num_col(), schema, schema.empty)
+        checked = schema.categorical if self.unseen_categories == "error" else ()
+        skipped = frozenset(range(schema.n_features)).difference(used(), checked)
+        if not skipped:
+            return self
+        narrowed = copy.copy(self)
+        narrowed._skipped, narrowed._derived = skipped, _Derived()
+        return narrowed
 
     def targets(self, backend: Backend) -> Targets:
         return self._derived.get(backend, "targets", None, lambda: self._rows.targets(backend))
 
     def _request(self, schema: Schema) -> Request:
-        columns = match_columns(self._names, self.num_col(), schema)
-        return Request(schema, columns, self.missing, self._refuse_unseen)
+        optional = schema.empty if self._table.names else ()
+        columns = match_columns(self._names, self.num_col(), schema, optional)
+        skipped = self._skipped | schema.empty
+        request = Request(schema, columns, self.missing, self.unseen_categories, skipped)
+        survey.check_times(self._table, request)
+        return request
 
     def features(self, backend: Backend, schema: Schema) -> Values:
         def convert() -> Values:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.arrays import ArrayTable
-from gpuboost.data.cells import as_categories, read_array_column, table_of, type_of, unsupported
-from gpuboost.data.columns import Coded, Column
+from gpuboost.data.cells import coded, read_array_column, table_of, unsupported, with_gaps
+from gpuboost.data.columns import Coded, Column, type_of
 from gpuboost.data.schema import check_names
 from gpuboost.data.table import Table
 
@@ -23,10 +23,7 @@ def read_pandas(frame: Any) -> Table:
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "biuf":
         types = (type_of(dtype),) * len(names)
         return ArrayTable(frame.to_numpy(), check_names(names, len(names)), types)
-    pairs = zip(frame.items(), names, strict=True)
-    return table_of(
-        [_pandas_column(series, name) for (_, series), name in pairs], len(frame), names
-    )
+    return table_of(_pandas_column, [series for _, series in frame.items()], len(frame), names)
 
 
 def _pandas_column(series: Any, name: str) -> Column:
@@ -34,7 +31,8 @@ def _pandas_column(series: Any, name: str) -> Column:
 
     dtype = series.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        return Coded(series.array.codes, as_categories(dtype.categories.tolist()), True)
+        codes, levels = series.array.codes, dtype.categories.tolist()
+        return coded(codes, levels, has_own_codes=True, is_ordered=bool(dtype.ordered))
     if isinstance(dtype, np.dtype | pandas.SparseDtype):
         return read_array_column(series.to_numpy(), name)
     if isinstance(dtype, pandas.ArrowDtype):
@@ -42,10 +40,11 @@ def _pandas_column(series: Any, name: str) -> Column:
         import pyarrow
 
         column = pyarrow.table({name: series.array.__arrow_array__()})
-        return _narwhals_column(narwhals.from_native(column, eager_only=True).get_column(name))
+        frame = narwhals.from_native(column, eager_only=True)
+        return _narwhals_column(frame.get_column(name), name)
     if isinstance(dtype, pandas.StringDtype | pandas.IntervalDtype):
         codes, levels = series.factorize()
-        return Coded(codes.astype(np.int32), as_categories(levels.tolist()))
+        return coded(codes, levels.to_numpy(object).tolist())
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return read_array_column(series.dt.tz_convert(None).to_numpy(), name)
     if isinstance(dtype, pandas.PeriodDtype):
@@ -54,7 +53,7 @@ def _pandas_column(series: Any, name: str) -> Column:
         raise unsupported(name, dtype)
     if not series.hasnans:
         return series.to_numpy(dtype.numpy_dtype)
-    return series.to_numpy(np.result_type(dtype.numpy_dtype, np.float32), na_value=np.nan)
+    return with_gaps(series.to_numpy(dtype.numpy_dtype, na_value=0), series.isna().to_numpy())
 
 
 def read_frame(data: Any) -> Table | None:
@@ -75,23 +74,24 @@ def read_frame(data: Any) -> Table | None:
         frame = narwhals.from_arrow(data, backend="pyarrow")
     if frame.implementation.is_pandas_like():
         return read_pandas(frame.to_pandas())
-    columns = [_narwhals_column(series) for series in frame.iter_columns()]
-    return table_of(columns, len(frame), frame.columns)
+    return table_of(_narwhals_column, frame.iter_columns(), len(frame), frame.columns)
 
 
-def _narwhals_column(series: Any) -> Column:
+def _narwhals_column(series: Any, name: str) -> Column:
     import narwhals
 
     dtype = series.dtype
     if dtype.is_nested():
-        raise unsupported(series.name, dtype)
+        raise unsupported(name, dtype)
     if dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum):
         return _narwhals_codes(series)
     if dtype == narwhals.Boolean and series.null_count():
         series = series.cast(narwhals.Float32)
     elif dtype == narwhals.Int128:
-        series = series.cast(narwhals.Float64)
-    return read_array_column(series.to_numpy(), series.name)
+        return read_array_column(np.array(series.to_list(), object), name)
+    elif dtype in (narwhals.Int64, narwhals.UInt64) and series.null_count():
+        return with_gaps(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    return read_array_column(series.to_numpy(), name)
 
 
 def _narwhals_codes(series: Any) -> Coded:
@@ -104,8 +104,12 @@ def _narwhals_codes(series: Any) -> Coded:
         # A dictionary may itself hold a null or a NaN.
         present = np.append(~levels.is_null(nan_is_null=True).to_numpy(False), False)
         renumbered = np.where(present, np.cumsum(present) - 1, -1).astype(np.int32)
-        kept = as_categories(itertools.compress(levels.to_pylist(), present))
-        return Coded(renumbered[codes.to_numpy()], kept, series.dtype != narwhals.String)
+        return coded(
+            renumbered[codes.to_numpy()],
+            list(itertools.compress(levels.to_pylist(), present)),
+            has_own_codes=series.dtype != narwhals.String,
+            is_ordered=encoded.type.ordered,
+        )
     if series.dtype == narwhals.Enum:
         levels = list(series.dtype.categories)
     else:
@@ -116,4 +120,5 @@ def _narwhals_codes(series: Any) -> Coded:
     codes = series.cast(narwhals.String).replace_strict(
         levels, numbers, return_dtype=narwhals.Int32
     )
-    return Coded(codes.fill_null(-1).to_numpy(), levels, series.dtype == narwhals.Enum)
+    is_enum = series.dtype == narwhals.Enum
+    return Coded(codes.fill_null(-1).to_numpy(), levels, has_own_codes=is_enum, is_ordered=is_enum)

@@ -17,8 +17,10 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data import transfer
 from gpuboost.data.batches import Batches
 from gpuboost.data.bins import PAGE_BYTES, refined_cuts
+from gpuboost.data.census import Census
 from gpuboost.data.cuts import whole_weights
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.feature_types import Columns, FeatureTypes
 from gpuboost.data.page_files import PageFiles
 from gpuboost.data.pages import Bins, StreamedBins, fill_pages, ring_size, row_bytes
 from gpuboost.data.schema import Schema
@@ -65,7 +67,8 @@ class PagedDMatrix(Dataset):
         read_ahead: bool = True,
         missing: float | None = None,
         feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | str | None = None,
+        feature_types: FeatureTypes = None,
+        categorical_features: Columns = None,
     ) -> None:
         self._folders = _read_folders(cache_dirs)
         self._budget = _positive("memory_budget", memory_budget, "bytes")
@@ -73,8 +76,14 @@ class PagedDMatrix(Dataset):
         self._read_ahead = bool(read_ahead)
         self._cache: _Cache | None = None
         self._lock = threading.Lock()
-        shared = {"feature_names": feature_names, "feature_types": feature_types}
-        self._batches = Batches(batches, shared | {"missing": missing})
+        shared = {
+            "missing": missing,
+            "feature_names": feature_names,
+            "feature_types": feature_types,
+            "categorical_features": categorical_features,
+        }
+        self._batches = Batches(batches, shared)
+        self.unseen_categories = self._batches.unseen_categories
         self.missing, self.feature_weights = self._batches.missing, self._batches.feature_weights
 
     def __repr__(self) -> str:
@@ -103,15 +112,16 @@ class PagedDMatrix(Dataset):
         return self._batches.rows.n_rows
 
     def num_col(self) -> int:
-        return self.schema.n_features
+        return self._batches.census.n_columns
 
-    @property
-    def schema(self) -> Schema:
-        return self._batches.schema
+    def census(self, also: frozenset[int] = frozenset()) -> Census:
+        census = self._batches.census
+        return census if also <= set(census.levels) else self._batches.recount(also)
 
     @property
     def feature_names(self) -> list[str] | None:
-        return None if self.schema.feature_names is None else list(self.schema.feature_names)
+        names = self._batches.census.names
+        return None if names is None else list(names)
 
     def get_label(self) -> NDArray[np.float64]:
         return self._field("label")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -20,6 +20,14 @@ CATEGORICAL = "c"
 FEATURE_TYPES = ("float", "int", "i", "q", CATEGORICAL)
 MAX_FEATURES = 2**31 - 1
 MAX_CATEGORIES = 2**24  # Every code is exact in float32.
+DATE, DURATION = "date", "duration"
+
+
+@dataclass(frozen=True)
+class Unlisted:
+    """Stands for rare levels that were too many to keep, such as those of an id column."""
+
+    is_text: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +41,15 @@ class Schema:
     two are for imported models. "array_codes": a frame's categories are matched by value, and plain
     numbers are codes. "codes": no values are known, `categories[f]` is a `range`, and a frame's own
     codes are used. Codes are passed on as they are, so they may lie outside 0..n-1.
+
+    With `has_other`, code n is the "other" category, for any value that is not listed: the `rare`
+    ones of training, and those that it never saw. Without it, an unseen value is missing.
+
+    An `ordered` feature is split by thresholds on its codes, like a number. It maps to the code
+    that an unseen value gets.
+
+    `times` says which features held dates or durations, and `empty` which held no value at all.
+    Both are complete only if `knows_columns`: arrays and older files do not tell.
     """
 
     n_features: int
@@ -40,6 +57,12 @@ class Schema:
     feature_types: Sequence[str] | None = None
     categories: Sequence[Sequence[Category] | None] = ()
     coding: Coding = "values"
+    has_other: bool = False
+    rare: Mapping[int, Sequence[Category] | Unlisted] = field(default_factory=dict)
+    ordered: Mapping[int, int] = field(default_factory=dict)
+    times: Mapping[int, str] = field(default_factory=dict)
+    empty: frozenset[int] = frozenset()
+    knows_columns: bool = False
 
     def __post_init__(self) -> None:
         if type(self.n_features) is not int or not 0 <= self.n_features <= MAX_FEATURES:
@@ -57,6 +80,10 @@ class Schema:
             declared = [f for f, kind in enumerate(self.feature_types) if kind == CATEGORICAL]
             if declared != list(self.categorical):
                 raise ValueError("exactly the features of type 'c' must have categories")
+        if self.coding != "codes" and any(
+            isinstance(values, range) and values for values in self.categorical.values()
+        ):
+            raise ValueError(f"the coding {self.coding!r} needs the values of the categories")
 
     @cached_property
     def categorical(self) -> dict[int, Sequence[Category]]:
@@ -65,19 +92,58 @@ class Schema:
 
     @cached_property
     def n_categories(self) -> NDArray[np.int64]:
-        """0 for a numeric feature. At least 1 otherwise, even if no category was ever seen."""
+        """The codes that a feature's sets can hold: none if it is split by thresholds."""
         counts = np.zeros(self.n_features, np.int64)
         for feature, values in self.categorical.items():
-            counts[feature] = max(len(values), 1)
+            if feature not in self.ordered:
+                counts[feature] = max(len(values) + self.has_other, 1)
         return counts
 
     @cached_property
     def codes(self) -> dict[int, dict[Category, int]]:
-        """Each categorical feature's code for each of its categories."""
+        """Each categorical feature's code for each value that it is known to have held."""
         return {
-            feature: {value: code for code, value in enumerate(values)}
+            feature: dict.fromkeys(self.listed_rare(feature), len(values))
+            | {value: code for code, value in enumerate(values)}
             for feature, values in self.categorical.items()
         }
+
+    def listed_rare(self, feature: int) -> Sequence[Category]:
+        rare = self.rare.get(feature, ())
+        return () if isinstance(rare, Unlisted) else rare
+
+    def is_open(self, feature: int) -> bool:
+        """Whether training had values of this feature that the model does not list."""
+        return isinstance(self.rare.get(feature), Unlisted)
+
+    def unseen_code(self, feature: int) -> float:
+        other = len(self.categorical[feature]) if self.has_other else math.nan
+        return self.ordered.get(feature, other)
+
+    def holds_text(self, feature: int) -> bool | None:
+        """Whether a feature held text in training. None if it held nothing that would tell."""
+        if feature not in self.categorical:
+            return None if feature in self.empty else False
+        rare = self.rare.get(feature, ())
+        if isinstance(rare, Unlisted):
+            return rare.is_text
+        known = self.categorical[feature] or rare
+        return isinstance(known[0], str) if known else None
+
+    def part(self, features: range) -> Schema:
+        """The schema of a run of the features, for converting their columns."""
+
+        def kept(entries: Mapping[int, Any]) -> dict[int, Any]:
+            return {f - features.start: entries[f] for f in features if f in entries}
+
+        names = [self.name(feature) for feature in features]
+        return replace(
+            Schema.of(len(features), names, None, kept(self.categorical), self.coding),
+            has_other=self.has_other,
+            rare=kept(self.rare),
+            ordered=kept(self.ordered),
+            times=kept(self.times),
+        )
 
     def name(self, feature: int) -> str:
         """A feature's name, or f0, f1, ... if the features have none."""
@@ -85,69 +151,14 @@ class Schema:
 
     def _key(self) -> tuple[object, ...]:
         names, types = self.feature_names, self.feature_types
-        return self.n_features, names, types, self.categorical, self.coding
+        categories = self.categorical, self.coding, self.has_other, self.rare, self.ordered
+        return self.n_features, names, types, categories, self.times, self.empty
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Schema) and self._key() == other._key())
 
     def __hash__(self) -> int:
         return hash((self.n_features, len(self.categorical)))
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain lists and dicts, which `from_json` reads."""
-        return {
-            "n_features": self.n_features,
-            "feature_names": None if self.feature_names is None else list(self.feature_names),
-            "feature_types": None if self.feature_types is None else list(self.feature_types),
-            "coding": self.coding,
-            "categories": [
-                {"feature": feature, "count": len(values)}
-                if isinstance(values, range)
-                else {"feature": feature, "values": list(values)}
-                for feature, values in self.categorical.items()
-            ],
-        }
-
-    @classmethod
-    def from_json(cls, document: Any) -> Schema:
-        """The schema that `to_json` wrote. Anything else is a ValueError."""
-        keys = {"n_features", "feature_names", "feature_types", "coding", "categories"}
-        if not isinstance(document, dict) or set(document) != keys:
-            raise ValueError(f"the schema must be an object with the keys {sorted(keys)}")
-        for key in ("feature_names", "feature_types"):
-            if not isinstance(document[key], list | None):
-                raise ValueError(f"the schema's {key} must be a list or null")
-        if not isinstance(document["categories"], list):
-            raise ValueError("the schema's categories must be a list")
-        n_features = cls(document["n_features"]).n_features
-        by_feature = dict(_read_categories(entry) for entry in document["categories"])
-        if len(by_feature) != len(document["categories"]):
-            raise ValueError("the schema lists the categories of a feature twice")
-        return cls(
-            n_features,
-            document["feature_names"],
-            document["feature_types"],
-            _Categories(by_feature, n_features),
-            document["coding"],
-        )
-
-    @classmethod
-    def merge(cls, schemas: Iterable[Schema]) -> Schema:
-        """The schema that one table holding the rows of all these parts would have."""
-        first, *others = schemas
-        types = first.feature_types
-        seen = {feature: set(values) for feature, values in first.categorical.items()}
-        for other in others:
-            _check_same_columns(first, other)
-            for feature, values in other.categorical.items():
-                seen[feature].update(values)
-            if types is None or other.feature_types is None:
-                types = types or other.feature_types
-            else:  # An integer column becomes a float one in the parts where it has gaps.
-                pairs = zip(types, other.feature_types, strict=True)
-                types = [ours if ours == theirs else "float" for ours, theirs in pairs]
-        merged = {f: sort_categories(values, first.name(f)) for f, values in seen.items()}
-        return cls.of(first.n_features, first.feature_names, types, merged)
 
     @classmethod
     def of(
@@ -177,7 +188,7 @@ class _Categories(Sequence[Any]):
             source = {f: values for f, values in enumerate(source) if values is not None}
         if not all(0 <= feature < n_features for feature in source):
             raise ValueError(f"categories belong to a feature outside 0..{n_features - 1}")
-        self.by_feature = {int(f): _check_categories(source[f], f) for f in sorted(source)}
+        self.by_feature = {int(f): check_categories(source[f], f) for f in sorted(source)}
 
     def __len__(self) -> int:
         return self._length
@@ -194,15 +205,9 @@ class _Categories(Sequence[Any]):
         return repr(self.by_feature)
 
 
-def sort_categories(values: Iterable[Category], name: str) -> tuple[Category, ...]:
-    """Distinct values in the order of their codes. 2.0 and 2 are one category, written 2."""
-    distinct = {int(v) if not isinstance(v, str) and v % 1 == 0 else v for v in values}
-    try:
-        return tuple(sorted(distinct))
-    except TypeError:
-        raise ValueError(
-            f"feature {name!r} has both strings and numbers as categories; convert it to one type"
-        ) from None
+def as_text(level: Category) -> str:
+    """A level as it is spelled in a column that mixes text and numbers."""
+    return str(int(level) if isinstance(level, float) and level % 1 == 0 else level)
 
 
 def check_names(names: Any, n_features: int) -> tuple[str, ...] | None:
@@ -239,7 +244,8 @@ def _strings(argument: str, items: Any, n_features: int) -> tuple[str, ...]:
     return tuple(map(str, items))
 
 
-def _check_categories(values: Any, feature: int) -> Sequence[Category]:
+def check_categories(values: Any, feature: int) -> Sequence[Category]:
+    """Distinct values of one kind, as a tuple or a range."""
     if len(values) > MAX_CATEGORIES:
         raise ValueError(f"feature {feature} has more than {MAX_CATEGORIES} categories")
     if isinstance(values, range):
@@ -255,35 +261,3 @@ def _check_categories(values: Any, feature: int) -> Sequence[Category]:
     if len(set(values)) < len(values):
         raise ValueError(f"feature {feature} lists a category twice")
     return values
-
-
-def _read_categories(entry: Any) -> tuple[int, Sequence[Any]]:
-    match entry:
-        case {"feature": int(feature), "values": list(values)}:
-            return feature, values
-        case {"feature": int(feature), "count": int(count)} if 0 <= count <= MAX_CATEGORIES:
-            return feature, range(count)
-    raise ValueError(
-        "each entry of the schema's categories needs a feature, and values or a count "
-        f"of at most {MAX_CATEGORIES}"
-    )
-
-
-def _check_same_columns(first: Schema, other: Schema) -> None:
-    if other.n_features != first.n_features:
-        raise ValueError(
-            f"one part of the data has {first.n_features} features and another has "
-            f"{other.n_features}; give every part the same columns"
-        )
-    if other.feature_names != first.feature_names:
-        feature = next((f for f in range(first.n_features) if first.name(f) != other.name(f)), 0)
-        raise ValueError(
-            f"feature {feature} is {first.name(feature)!r} in one part of the data and "
-            f"{other.name(feature)!r} in another; give every part the same columns in one order"
-        )
-    differing = sorted(set(first.categorical) ^ set(other.categorical))
-    if differing:
-        raise ValueError(
-            f"feature {first.name(differing[0])!r} is categorical in one part of the data and "
-            "numeric in another; give it one type, or pass feature_types"
-        )

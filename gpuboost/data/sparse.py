@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.arrays import ArrayTable
+from gpuboost.data.census import Levels
 from gpuboost.data.columns import as_floats, column_levels
-from gpuboost.data.schema import MAX_FEATURES, Category
+from gpuboost.data.schema import MAX_FEATURES
 from gpuboost.data.table import Request, Table, check_shape, stored_missing
 from gpuboost.layout import SparseValues, Values
 
@@ -39,7 +40,7 @@ class SparseTable(Table):
         matrix = canonical(matrix)
         return cls(matrix.data, matrix.indices, matrix.indptr, int(matrix.shape[1]))
 
-    def levels(self, column: int, weights: Any) -> Sequence[Category]:
+    def levels(self, column: int, weights: Any) -> Levels:
         entries = np.flatnonzero(self._indices == column)
         dense = np.zeros(self.n_rows, self._data.dtype)
         dense[np.searchsorted(self._indptr, entries, "right") - 1] = self._data[entries]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.census import Levels
 from gpuboost.data.schema import Category, Schema
 from gpuboost.layout import Values
 
@@ -23,7 +24,8 @@ class Request:
     schema: Schema
     columns: Sequence[int]  # A range if the table is already in the model's order.
     missing: float
-    refuse_unseen: bool
+    unseen_categories: str
+    skipped: frozenset[int] = frozenset()  # Features whose values cannot change the result.
 
     @property
     def in_order(self) -> bool:
@@ -36,33 +38,9 @@ class Request:
 
     def part(self, features: range) -> Request:
         """The request for a run of the features, from a table of their columns alone."""
-        schema, categories = self.schema, self.schema.categorical
-        names = [schema.name(f) for f in features]
-        kept = {f - features.start: categories[f] for f in features if f in categories}
-        narrow = Schema.of(len(features), names, None, kept, schema.coding)
-        return Request(narrow, range(len(features)), self.missing, self.refuse_unseen)
-
-    def numeric_categories(self, feature: int) -> NDArray[np.float64]:
-        """A feature's categories, for matching a column of numbers against them."""
-        categories = self.schema.categorical[feature]
-        if categories and isinstance(categories[0], str):
-            self.wrong_kind(feature, "numbers")
-        return np.array(categories, np.float64)
-
-    def wrong_kind(self, feature: int, given: str) -> NoReturn:
-        categories = self.schema.categories[feature]
-        trained = f"categories such as {categories[0]!r}" if categories else "numbers"
-        raise ValueError(
-            f"feature {self.schema.name(feature)!r} held {trained} in training, but here it holds "
-            f"{given}; pass a data frame whose column has the same kind of values"
-            + (", not their codes" if categories else "")
-        )
-
-    def unseen(self, feature: int, row: int, value: object) -> NoReturn:
-        raise ValueError(
-            f"feature {self.schema.name(feature)!r} has the category {value!r} in row {row}, which "
-            'training never saw; pass unseen_categories="missing" to treat it as missing'
-        )
+        skipped = frozenset(f - features.start for f in self.skipped if f in features)
+        schema, columns = self.schema.part(features), range(len(features))
+        return replace(self, schema=schema, columns=columns, skipped=skipped)
 
 
 class Table(ABC):
@@ -73,11 +51,12 @@ class Table(ABC):
     names: Sequence[str] | None = None
     types: Sequence[str] | None = None
     is_sparse = False
+    has_own_columns = False  # Whether each is converted by itself, and may be more than numbers.
     device: str | None = None  # "cuda:N" for a table in GPU memory
 
     @abstractmethod
-    def levels(self, column: int, weights: Any) -> Sequence[Category]:
-        """A column's distinct present values, in any order, among the rows of positive weight."""
+    def levels(self, column: int, weights: Any) -> Levels:
+        """A column's distinct present values among the rows of positive weight."""
 
     @abstractmethod
     def values(self, backend: Backend, request: Request) -> Values:
@@ -86,6 +65,10 @@ class Table(ABC):
     @abstractmethod
     def take(self, rows: NDArray[np.int64]) -> Table:
         """A table of these rows."""
+
+    def column(self, column: int) -> Any:
+        """One column as a `columns.Readout`. None if the table is sparse or on a device."""
+        return None
 
     def is_converted_on_host(self, request: Request) -> bool:
         """Whether `values` would make a dense host copy. Such a table has `select`."""
@@ -107,24 +90,29 @@ def check_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise ValueError("Complex data not supported; pass real and imaginary parts as features")
 
 
-def match_columns(names: Sequence[str] | None, n_columns: int, schema: Schema) -> Sequence[int]:
-    """The column for each of the model's features: by name if both sides have names."""
+def match_columns(
+    names: Sequence[str] | None, n_columns: int, schema: Schema, optional: Collection[int] = ()
+) -> Sequence[int]:
+    """The column for each of the model's features: by name if both sides have names.
+
+    An `optional` feature that the data lacks gets column 0, which the caller must not read.
+    """
     wanted = schema.feature_names
     if names is None or wanted is None or names == wanted:
         if n_columns != schema.n_features:
             raise ValueError(
                 f"data has {n_columns} columns, but the model was trained on {schema.n_features}"
-                + ("" if wanted is None else f": {_listed(wanted)}")
+                + ("" if wanted is None else f": {listed(wanted)}")
             )
         return range(n_columns)
     position = {name: column for column, name in enumerate(names)}
-    absent = [name for name in wanted if name not in position]
+    absent = [name for f, name in enumerate(wanted) if name not in position and f not in optional]
     if absent:
         raise ValueError(
-            f"data lacks columns that the model was trained on: {_listed(absent)}. "
-            f"Its columns are {_listed(names)}"
+            f"data lacks columns that the model was trained on: {listed(absent)}. "
+            f"Its columns are {listed(names)}"
         )
-    return [position[name] for name in wanted]
+    return [position.get(name, 0) for name in wanted]
 
 
 def stored_missing(missing: float, dtype: np.dtype[Any]) -> float:
@@ -136,6 +124,7 @@ def stored_missing(missing: float, dtype: np.dtype[Any]) -> float:
     return float(dtype.type(missing))
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
     more = f" and {len(names) - 8} more" if len(names) > 8 else ""
     return ", ".join(map(repr, names[:8])) + more

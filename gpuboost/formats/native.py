@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuboost.data.schema import Schema
-from gpuboost.formats.fields import MAX_FEATURES, Fields, ModelFileError
+from gpuboost.formats.fields import Fields, ModelFileError
 from gpuboost.formats.node_table import NodeTable, join_trees, split_trees
+from gpuboost.formats.schema_fields import read_schema, write_columns, write_schema
 from gpuboost.layout import LEAF, NODE
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
@@ -20,7 +21,7 @@ from gpuboost.objectives import from_config
 from gpuboost.params import BOOSTERS
 
 FORMAT = "gpuboost"
-VERSION = 1
+VERSION = 2  # It added the "other" category. A model with no categories is written as version 1.
 
 _FLOAT_COLUMNS = ("threshold", "value", "gain", "cover")
 
@@ -30,10 +31,10 @@ def dumps(model: Model) -> bytes:
     learner = model.learner
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if model.schema.has_other else 1,
         "booster": model.booster,
         "objective": model.objective.config,
-        "schema": model.schema.to_json(),
+        "schema": write_schema(model.schema),
         "base_margin": _numbers(model.base_margin),
         "missing": _number(model.missing),
         "xgboost_rules": model.xgboost_rules,
@@ -42,6 +43,10 @@ def dumps(model: Model) -> bytes:
         "attributes": dict(sorted(model.attributes.items())),
         "history": {name: _numbers(values) for name, values in sorted(model.history.items())},
     }
+    if model.schema.knows_columns:
+        document["columns"] = write_columns(model.schema)
+    if model.has_offset:
+        document["has_offset"] = True
     if isinstance(learner, Linear):
         document["linear"] = {
             "n_rounds": learner.n_rounds,
@@ -91,8 +96,7 @@ def read(document: Fields) -> Model:
             f"version {VERSION}. Upgrade gpuboost"
         )
     booster = document.choice("booster", BOOSTERS)
-    document.object("schema").integer("n_features", high=MAX_FEATURES)
-    schema = Schema.from_json(document.get("schema"))
+    schema = read_schema(document, has_other=version >= 2)
     objective = from_config(document.typed("objective", dict))
     n_outputs = objective.n_outputs
     history = document.object("history")
@@ -106,6 +110,7 @@ def read(document: Fields) -> Model:
         else _read_forest(document.object("forest"), schema, n_outputs),
         missing=document.number("missing"),
         xgboost_rules=document.typed("xgboost_rules", bool),
+        has_offset=document.has("has_offset") and document.typed("has_offset", bool),
         attributes=document.string_map("attributes"),
         history={name: history.numbers(name).tolist() for name in history.members},
     )

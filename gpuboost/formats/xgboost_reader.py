@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import warnings
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from gpuboost.data.schema import CATEGORICAL, Category, Schema
 from gpuboost.formats.fields import MAX_FEATURES, Fields, ModelFileError
 from gpuboost.formats.node_table import NodeTable, split_trees, starts_of
+from gpuboost.formats.xgboost_categories import CATEGORIES_ATTRIBUTE, OTHER_ATTRIBUTE
 from gpuboost.formats.xgboost_objectives import read_base_margin, read_objective
 from gpuboost.formats.xgboost_trees import read_trees, single
 from gpuboost.model.forest import Forest
@@ -21,7 +23,6 @@ from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
 
 NEWEST_MAJOR_VERSION = 3
-CATEGORIES_ATTRIBUTE = "gpuboost_categories"  # JSON that our own export may add.
 # UBJSON has no wide unsigned arrays, so XGBoost writes these types of category as signed ones.
 _UNSIGNED_BITS = {12: 16, 14: 32, 16: 64}
 
@@ -180,6 +181,8 @@ def _read_attributes(learner: Fields, model: Model) -> None:
     """XGBoost's estimators stop at the best round and its Booster does not. Each is followed."""
     model.attributes = learner.string_map("attributes") if learner.has("attributes") else {}
     model.attributes.pop(CATEGORIES_ATTRIBUTE, None)
+    if model.attributes.pop(OTHER_ATTRIBUTE, None) and model.schema.categorical:
+        model.schema = dataclasses.replace(model.schema, has_other=True)
     if "scikit_learn" not in model.attributes or "best_iteration" not in model.attributes:
         return
     attributes = learner.object("attributes")

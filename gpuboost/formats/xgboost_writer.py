@@ -5,29 +5,25 @@ from __future__ import annotations
 import itertools
 import json
 import math
-import reprlib
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.schema import CATEGORICAL, Category, Schema
+from gpuboost.data.schema import CATEGORICAL, Schema
 from gpuboost.formats import ubjson
+from gpuboost.formats import xgboost_categories as categories
 from gpuboost.formats.node_table import join_trees, starts_of
 from gpuboost.formats.xgboost_objectives import write_objective
-from gpuboost.formats.xgboost_reader import CATEGORIES_ATTRIBUTE
 from gpuboost.layout import LEAF, NODE, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
 
 VERSION = [3, 4, 0]  # Earlier versions read the file too.
-_INT64_ARRAY = 15  # XGBoost's tag for the type of integer categories.
 _NO_PARENT = 2**31 - 1
 _LARGEST = np.finfo(np.float32).max
-_OWN_CODES = 2**16
 
 
 def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
@@ -38,25 +34,32 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
     """
     objective = write_objective(model)
     schema = model.schema
-    own_codes = _own_codes(schema)
-    names = {} if schema.coding == "codes" else dict(schema.categorical)
-    names |= {feature: range(codes[-1] + 1) for feature, codes in own_codes.items()}
+    names = categories.exported_names(schema)
     attributes = dict(model.attributes)
-    if names and not category_names:
-        attributes[CATEGORIES_ATTRIBUTE] = json.dumps({f: list(v) for f, v in names.items()})
-        _warn_about_codes(names, schema)
+    if schema.has_other:
+        attributes[categories.OTHER_ATTRIBUTE] = "left"
+    if category_names:
+        categories.warn_about_unlisted(schema)
+    elif names:
+        attributes[categories.CATEGORIES_ATTRIBUTE] = json.dumps(names)
+        categories.warn_about_codes(names, schema)
     if isinstance(model.learner, Linear):
         booster = _linear(model.learner, objective.scale, objective.remainder)
     else:
         forest = model.learner[slice(*model.resolve_rounds(None))]
-        booster = _forest(forest, schema, own_codes, objective.scale, objective.remainder)
-        booster["model"]["cats"] = _categories_section(names if category_names else {}, schema)
+        if schema.categorical:
+            codes = categories.exported_codes(schema, names)
+            forest.trees = [categories.recode_tree(tree, schema, codes) for tree in forest.trees]
+        booster = _forest(forest, schema, objective.scale, objective.remainder)
+        booster["model"]["cats"] = categories.names_section(names if category_names else {}, schema)
+    if model.has_offset:
+        _warn("This model was trained with a base_margin. Pass the rows' offsets to XGBoost too.")
     if not math.isnan(model.missing):
         _warn(f"XGBoost's format has no place for missing={model.missing:g}. Pass it to XGBoost.")
 
     types = schema.feature_types
     if types is None and schema.categorical:
-        types = [CATEGORICAL if count else "float" for count in schema.n_categories]
+        types = ["float" if values is None else CATEGORICAL for values in schema.categories]
     is_multiclass = objective.section["name"].startswith("multi:")
     learner = {
         "attributes": dict(sorted(attributes.items())),
@@ -107,7 +110,6 @@ def _linear(linear: Linear, scale: float, remainder: NDArray[np.float64]) -> dic
 def _forest(
     forest: Forest,
     schema: Schema,
-    own_codes: dict[int, NDArray[np.int64]],
     scale: float,
     remainder: NDArray[np.float64],
 ) -> dict[str, Any]:
@@ -117,7 +119,7 @@ def _forest(
         leaf = np.zeros(1, NODE)
         leaf["feature"], leaf["parent"], leaf["cover"] = LEAF, -1, 1.0
         forest.add_round([Tree(leaf, np.empty(0, np.int32))] * n_outputs, range(n_outputs))
-    nodes, sizes, categories = join_trees(forest.trees)
+    nodes, sizes, codes = join_trees(forest.trees)
     shifts = np.zeros(len(sizes))
     outputs, first_trees = np.unique(np.array(forest.outputs, np.int64), return_index=True)
     shifts[first_trees] = remainder[outputs]
@@ -136,9 +138,6 @@ def _forest(
         "split_type": (nodes["category_count"] > 0).astype(np.uint8),
         "sum_hessian": _single(nodes["cover"], "sums of hessians"),
     }
-    features = np.repeat(nodes["feature"], nodes["category_count"])
-    for feature, codes in own_codes.items():
-        categories[features == feature] = codes[categories[features == feature]]
     node_starts = starts_of(sizes)
     code_starts = starts_of(nodes["category_count"])[node_starts]
     trees = []
@@ -147,7 +146,7 @@ def _forest(
         owners = np.flatnonzero(counts)
         tree = {
             **{key: column[start:stop] for key, column in columns.items()},
-            "categories": categories[code_starts[index] : code_starts[index + 1]].astype(np.int32),
+            "categories": codes[code_starts[index] : code_starts[index + 1]].astype(np.int32),
             "categories_nodes": owners.astype(np.int32),
             "categories_segments": starts_of(counts[owners])[:-1],
             "categories_sizes": counts[owners],
@@ -203,54 +202,3 @@ def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:
             "neighbouring integers. XGBoost may send values near them the other way."
         )
     return rounded
-
-
-def _own_codes(schema: Schema) -> dict[int, NDArray[np.int64]]:
-    """The categories that serve as their own codes: small integers in unnamed, so plain, arrays."""
-    if schema.coding != "values" or schema.feature_names is not None:
-        return {}
-    return {
-        feature: np.array(values, np.int64)
-        for feature, values in schema.categorical.items()
-        if values
-        and all(isinstance(value, int) and 0 <= value < _OWN_CODES for value in values)
-        and list(values) == sorted(values)
-    }
-
-
-def _warn_about_codes(names: dict[int, Sequence[Category]], schema: Schema) -> None:
-    coded = [schema.name(f) for f, v in names.items() if list(v) != list(range(len(v)))]
-    if coded:
-        _warn(
-            f"XGBoost and Treelite will read {reprlib.repr(coded)} as codes: positions in lists "
-            f"of the file's attribute {CATEGORIES_ATTRIBUTE!r}. With category_names=True, XGBoost "
-            "matches a data frame's categories by value, but Treelite refuses the file."
-        )
-
-
-def _categories_section(names: dict[int, Sequence[Category]], schema: Schema) -> dict[str, Any]:
-    columns: list[dict[str, Any]] = []
-    counts, orders = [], []
-    for feature in range(schema.n_features if names else 0):
-        values = names.get(feature, ())
-        keys: Sequence[Any] = values
-        if values and not isinstance(values[0], str):
-            if not all(isinstance(value, int) and abs(value) < 2**63 for value in values):
-                raise _cannot_hold(
-                    f"the categories of feature {schema.name(feature)!r}, which are neither "
-                    "strings nor 64-bit integers",
-                    "Leave out category_names.",
-                )
-            columns.append({"type": _INT64_ARRAY, "values": np.array(values, np.int64)})
-        else:
-            keys = [str(value).encode() for value in values]
-            offsets = [0, *itertools.accumulate(map(len, keys))] if keys else []
-            text = np.frombuffer(b"".join(keys), np.int8)
-            columns.append({"offsets": np.array(offsets, np.int32), "values": text})
-        counts.append(len(values))
-        orders += sorted(range(len(keys)), key=keys.__getitem__)
-    return {
-        "enc": columns,
-        "feature_segments": np.array(starts_of(np.array(counts)) if names else [], np.int32),
-        "sorted_idx": np.array(orders, np.int32),
-    }

@@ -40,6 +40,7 @@ def read_tree(model: Model, index: int, purpose: str) -> Iterator[Node]:
     forest, schema = model.forest(purpose), model.schema
     tree, weight = forest.trees[index], forest.weights[index]
     fields = {name: tree.nodes[name].tolist() for name in tree.nodes.dtype.names}
+    other = "(other)" if schema.has_other and schema.coding != "codes" else None
     waiting = [(0, 0)]
     while waiting:
         number, depth = waiting.pop()
@@ -50,7 +51,7 @@ def read_tree(model: Model, index: int, purpose: str) -> Iterator[Node]:
             if count := fields["category_count"][number]:
                 codes = tree.categories[fields["category_start"][number] :][:count].tolist()
                 known: Sequence[Any] = schema.categorical.get(feature, ())
-                categories = [known[code] if code < len(known) else code for code in codes]
+                categories = [known[code] if code < len(known) else other or code for code in codes]
         yield Node(
             number=number,
             depth=depth,

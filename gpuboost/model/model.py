@@ -36,6 +36,7 @@ class Model:
     best_score: float | None = None
     attributes: dict[str, str] = field(default_factory=dict)
     history: dict[str, list[float]] = field(default_factory=dict)  # A value for each round.
+    has_offset: bool = False  # The training rows had a base_margin of their own.
 
     @property
     def n_rounds(self) -> int:
@@ -56,6 +57,12 @@ class Model:
         if isinstance(self.learner, Linear):
             raise ValueError(f"{purpose} needs trees, but this model's booster is 'gblinear'.")
         return self.learner
+
+    def used_features(self) -> list[int]:
+        """The features whose values can change a prediction."""
+        if isinstance(self.learner, Linear):
+            return np.flatnonzero(self.learner.weights.any(axis=1)).tolist()
+        return self.learner.packed(self.schema.n_features, self.xgboost_rules).features
 
     def resolve_rounds(self, iteration_range: Rounds | None) -> Rounds:
         """Check a user's `iteration_range`. An end of 0 means the best round, or else the last."""

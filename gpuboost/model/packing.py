@@ -55,6 +55,12 @@ class Packed:
         return _rank(self.joined, self.n_features)
 
     @cached_property
+    def features(self) -> list[int]:
+        """Those that some split reads."""
+        features = self.joined.nodes["feature"]
+        return np.unique(features[features != LEAF]).tolist()
+
+    @cached_property
     def one_row(self) -> OneRow | None:
         return None if self.ranked is None else OneRow(self.ranked)
 

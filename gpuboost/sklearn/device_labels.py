@@ -56,7 +56,7 @@ def pick_class(row: int, probabilities: Array, n_classes: int, classes: Array, o
 def find_classes(y: Any, weights: Any) -> NDArray[Any]:
     backend = backend_of(y)
     column = backend.export(read_numbers("label", y).on(backend)).T
-    levels = DeviceTable.read(column).levels(0, weights)
+    levels = DeviceTable.read(column).levels(0, weights).values
     return np.array(sorted(levels)).astype(backend.borrow(y)[0].dtype)
 
 

@@ -14,6 +14,7 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.booster import Booster
 from gpuboost.callback import TrainingCallback
+from gpuboost.data.adapters import as_row
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.model.importance import feature_importances
 from gpuboost.model.linear import Linear
@@ -81,7 +82,9 @@ class Estimator(Settings):
             data, held = hold_out(
                 data, self.validation_fraction, params.get("seed", 0), self._stratify
             )
-            held._refuse_unseen = False  # The split, not the user, made these categories unseen.
+            held.unseen_categories = (
+                "other"  # The split, not the user, made these categories unseen.
+            )
             evals, verbose = [held], verbose if verbose is not True else False
         if self.early_stopping_rounds and not evals:
             raise ValueError(
@@ -128,8 +131,9 @@ class Estimator(Settings):
     ) -> Any:
         self._check_width(X)
         is_set = self.missing is not None and self.missing == self.missing
-        if is_set or base_margin is not None or self.unseen_categories != "missing":
+        if is_set or base_margin is not None or self.unseen_categories != "other":
             missing = self.missing if is_set else booster._model.missing
+            X = as_row(X, booster._model.schema)
             X = self._matrix(X, base_margin=base_margin, missing=missing)
         return booster.predict(
             X, validate_features=validate_features, iteration_range=iteration_range, **kind

@@ -66,7 +66,7 @@ class Settings(BaseEstimator):
         enable_categorical: bool = True,
         feature_types: Sequence[str] | None = None,
         feature_weights: Any = None,
-        unseen_categories: str = "missing",
+        unseen_categories: str = "other",
         importance_type: str | None = None,
         eval_metric: Any = None,
         early_stopping_rounds: int | None = None,

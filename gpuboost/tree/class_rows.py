@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
     from gpuboost.data.bins import Bins
 
-# A split on bins. Bins from `bin` up go right or, for a category, that bin alone.
+# A split on bins. Bins from `bin` up go right or, for a category, that bin and `second_bin`.
 RULE = np.dtype(
-    [(name, np.int32) for name in ("feature", "bin", "is_categorical", "default_left", "left")]
+    [
+        (name, np.int32)
+        for name in ("feature", "bin", "second_bin", "is_categorical", "default_left", "left")
+    ]
 )
 
 
@@ -40,7 +43,7 @@ def child_of(rules: Array, node: int, bin: int) -> int:
     if bin == MISSING_BIN:
         return rules[node].left + 1 - rules[node].default_left
     if rules[node].is_categorical != 0:
-        return rules[node].left + int(bin == rules[node].bin)
+        return rules[node].left + int(bin == rules[node].bin or bin == rules[node].second_bin)
     return rules[node].left + int(bin >= rules[node].bin)
 
 

@@ -2,7 +2,8 @@
 
 A node has n_classes histograms, each of every feature's bins end to end and then one bin for the
 total. Candidate 2b + d sends bin b right, with the bins above it unless it is a category, and
-sends missing values left if d is 1.
+sends missing values left if d is 1. A feature's last category, "other", goes with the bulk of the
+node's present values.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.stages.scores import is_bulk
 from gpuboost.layout import Array, Cuts
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_max, atomic_min, float_bits
@@ -36,6 +38,7 @@ class Splits(NamedTuple):
 
     gains: NDArray[np.float64]  # 0 where there is none
     candidates: NDArray[np.int64]
+    other_joins: NDArray[np.int64]  # 1 if "other" goes right with the candidate's category
     totals: NDArray[np.int64]  # (n_nodes, n_classes)
     lefts: NDArray[np.int64]  # (n_nodes, n_classes)
 
@@ -48,12 +51,37 @@ def between(scan: Scan, channel: int, start: int, stop: int) -> int:
 
 
 @portable
-def weigh_sides(scan: Scan, channel: int, candidate: int) -> tuple[int, int]:
+def weigh_bins(scan: Scan, node: int, start: int, stop: int) -> int:
+    """The weight of all classes in some bins."""
+    weight = 0
+    for channel in range(node * scan.n_classes, (node + 1) * scan.n_classes):
+        weight += between(scan, channel, start, stop)
+    return weight
+
+
+@portable
+def is_heavy_category(scan: Scan, node: int, bin: int) -> bool:
+    feature = scan.owners[bin]
+    if scan.is_categorical[feature] == 0:
+        return False
+    present = weigh_bins(scan, node, scan.offsets[feature] + 1, scan.offsets[feature + 1])
+    return is_bulk(weigh_bins(scan, node, bin, bin + 1), present)
+
+
+@portable
+def other_joins(scan: Scan, node: int, bin: int) -> bool:
+    return bin + 1 < scan.offsets[scan.owners[bin] + 1] and is_heavy_category(scan, node, bin)
+
+
+@portable
+def weigh_sides(scan: Scan, channel: int, candidate: int, with_other: bool) -> tuple[int, int]:
     bin = candidate >> 1
     feature = scan.owners[bin]
     missing = scan.offsets[feature]
     stop = bin + 1 if scan.is_categorical[feature] != 0 else scan.offsets[feature + 1]
     right = between(scan, channel, bin, stop)
+    if with_other:
+        right += between(scan, channel, scan.offsets[feature + 1] - 1, scan.offsets[feature + 1])
     if candidate & 1 == 0:
         right += between(scan, channel, missing, missing + 1)
     return between(scan, channel, scan.n_bins - 1, scan.n_bins) - right, right
@@ -65,17 +93,17 @@ def gini_gain(scan: Scan, node: int, candidate: int, least_weight: float) -> flo
 
     That equals the fall in weighted Gini impurity, and is exactly 0 where the shares are equal.
     """
-    first = node * scan.n_classes
+    first, with_other = node * scan.n_classes, other_joins(scan, node, candidate >> 1)
     all_left, all_right = 0, 0
     for channel in range(first, first + scan.n_classes):
-        left, right = weigh_sides(scan, channel, candidate)
+        left, right = weigh_sides(scan, channel, candidate, with_other)
         all_left += left
         all_right += right
     if min(all_left, all_right) == 0 or float(min(all_left, all_right)) < least_weight:
         return 0.0
     distance = 0.0
     for channel in range(first, first + scan.n_classes):
-        left, right = weigh_sides(scan, channel, candidate)
+        left, right = weigh_sides(scan, channel, candidate, with_other)
         gap = float(left) * float(all_right) - float(right) * float(all_left)
         distance += gap * gap
     return distance / (float(all_left) * float(all_right) * float(all_left + all_right))
@@ -98,12 +126,13 @@ def score_bin(
     scores[index] = 0
     if bin == missing or allowed[node * n_features + feature] == 0:
         return
-    n_missing = 0
-    for channel in range(node * scan.n_classes, (node + 1) * scan.n_classes):
-        n_missing += between(scan, channel, missing, missing + 1)
-    direction = scan.is_categorical[feature]  # By default with the other categories, or right.
+    direction = 0  # By default missing values go right, or with the bulk of the categories.
+    if scan.is_categorical[feature] != 0 and not is_heavy_category(scan, node, bin):
+        if bin + 1 == scan.offsets[feature + 1]:
+            return
+        direction = 1
     gain = gini_gain(scan, node, 2 * bin + direction, least_weight)
-    if n_missing > 0:
+    if weigh_bins(scan, node, missing, missing + 1) > 0:
         other = gini_gain(scan, node, 2 * bin + 1 - direction, least_weight)
         direction = 1 - direction if other > gain else direction
         gain = max(gain, other)
@@ -122,13 +151,15 @@ def find_first_best(index: int, n_bins: int, scores: Array, best: Array, chosen:
 @portable
 def report(channel: int, scan: Scan, best: Array, chosen: Array, found: Array) -> None:
     node = channel // scan.n_classes
-    left, _right = 0, 0
+    left, _right, with_other = 0, 0, False
     if chosen[node] != NO_SPLIT:
-        left, _right = weigh_sides(scan, channel, chosen[node])
-    found[4 * channel] = best[node]
-    found[4 * channel + 1] = chosen[node]
-    found[4 * channel + 2] = between(scan, channel, scan.n_bins - 1, scan.n_bins)
-    found[4 * channel + 3] = left
+        with_other = other_joins(scan, node, chosen[node] >> 1)
+        left, _right = weigh_sides(scan, channel, chosen[node], with_other)
+    found[5 * channel] = best[node]
+    found[5 * channel + 1] = chosen[node]
+    found[5 * channel + 2] = int(with_other)
+    found[5 * channel + 3] = between(scan, channel, scan.n_bins - 1, scan.n_bins)
+    found[5 * channel + 4] = left
 
 
 class GiniFinder:
@@ -149,7 +180,8 @@ class GiniFinder:
         limits = backend.upload(allowed.view(np.uint8)), self._n_features, least_weight
         backend.for_each(score_bin, scores.size, scan, *limits, scores, best, cost=10 * n_classes)
         backend.for_each(find_first_best, scores.size, len(self.owners), scores, best, chosen)
-        found = backend.empty((n_nodes, n_classes, 4), np.int64)
+        found = backend.empty((n_nodes, n_classes, 5), np.int64)
         backend.for_each(report, n_nodes * n_classes, scan, best, chosen, found)
-        bits, candidates, totals, lefts = np.moveaxis(backend.download(found), -1, 0)
-        return Splits(bits[:, 0].copy().view(np.float64), candidates[:, 0], totals, lefts)
+        bits, candidates, joins, totals, lefts = np.moveaxis(backend.download(found), -1, 0)
+        gains = bits[:, 0].copy().view(np.float64)
+        return Splits(gains, candidates[:, 0], joins[:, 0], totals, lefts)

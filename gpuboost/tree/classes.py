@@ -125,9 +125,10 @@ class ClassGrower:
                 self._rows.route(backend.upload(self._rules), self.leaves)
             first, depth = last, depth + 1
 
-        is_set = self._nodes["category_count"] > 0
-        self._nodes["category_start"][is_set] = np.arange(is_set.sum())
-        self._host_tree = Tree(self._nodes, self._rules["bin"][is_set] - 1)
+        counts = self._nodes["category_count"]
+        self._nodes["category_start"] = (np.cumsum(counts) - counts) * (counts > 0)
+        bins = np.column_stack([self._rules["bin"], self._rules["second_bin"]])
+        self._host_tree = Tree(self._nodes, bins[counts[:, None] > np.arange(2)] - 1)
         self.tree = Tree(*map(backend.upload, self._host_tree))
 
     def keep(self) -> None:
@@ -174,7 +175,10 @@ class ClassGrower:
             table["left"][parents] = n_nodes + 2 * np.arange(len(chosen))
             table["default_left"][parents] = default_left
         rules["bin"][parents] = bins - cuts.offsets[features]
-        rules["is_categorical"][parents] = nodes["category_count"][parents] = is_categorical
+        other_joins, last_bins = splits.other_joins[chosen], np.diff(cuts.offsets)[features] - 1
+        rules["second_bin"][parents] = other_joins * last_bins
+        rules["is_categorical"][parents] = is_categorical
+        nodes["category_count"][parents] = is_categorical + other_joins
         nodes["threshold"][parents] = np.where(is_categorical, 0.0, cuts.lows[bins])
         nodes["gain"][parents] = gains[chosen]
         self._label(slice(n_nodes, None, 2), splits.lefts[chosen])

@@ -47,7 +47,7 @@ def wants_columns(backend: Backend, params: Params, dataset: Dataset, schema: Sc
                 "tree_method='exact' needs all rows in the memory of one process, not in pages or "
                 "over workers. Use a DMatrix, or tree_method='hist'."
             )
-        for feature in schema.categorical:
+        for feature in np.flatnonzero(schema.n_categories).tolist():
             raise ValueError(
                 f"tree_method='exact' needs numeric features, but {schema.name(feature)!r} is "
                 "categorical. Use tree_method='hist', or encode it as numbers."

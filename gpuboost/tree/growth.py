@@ -88,7 +88,8 @@ def new_growth(
     for feature in np.flatnonzero((signs != 0) & (schema.n_categories > 0))[:1]:
         raise ValueError(
             f"monotone_constraints cannot apply to {schema.name(feature)!r}: it is categorical, so "
-            "its values have no order. Give it 0, or make the column numeric."
+            "its values have no order. Give it 0, or make the column numeric or an ordered "
+            "categorical."
         )
     state = np.zeros(1, STATE)
     for name in STATE.names[: STATE.names.index("eta")]:  # type: ignore[index,union-attr]
@@ -100,6 +101,7 @@ def new_growth(
     state["best_first"], state["onehot_below"] = is_best_first(params), params.max_cat_to_onehot
     state["bounded"], state["failed_round"] = signs.any() or params.max_delta_step > 0, -1
     list_size = min(int(schema.n_categories.max(initial=0)), params.max_cat_threshold, MOST_LISTED)
+    list_size += list_size > 0  # "Other" may join a set.
     if capacity * list_size >= 2**31:
         raise ValueError(
             f"a tree of {capacity:,} nodes cannot list {list_size} categories in each; "

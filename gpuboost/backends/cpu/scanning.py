@@ -73,16 +73,27 @@ def _try_set(
     rank: int,
     size: int,
     penalty: float,
-    rest: tuple[int, int],
+    chosen: tuple[int, int],
     missing: tuple[int, int],
+    other: tuple[int, int, bool],
     best: Any,
 ) -> bool:
-    """`rest` is the node less a set of categories, which goes right."""
-    improved = False
-    for default_left in range(2 if missing[0] != 0 or missing[1] != 0 else 1):
-        left_g, left_h = rest if default_left else (rest[0] - missing[0], rest[1] - missing[1])
+    """`chosen` is the sums of a set of categories, which goes right.
+
+    `other` is the sums of the "other" category, and whether it must go with the bulk.
+    """
+    is_bulk = scores.is_bulk(chosen[1], total.h - missing[1])
+    rest_g, rest_h = total.g - chosen[0], total.h - chosen[1]
+    if is_bulk and other[2]:
+        rest_g, rest_h, size = rest_g - other[0], rest_h - other[1], size + 1
+    improved, has_missing = False, missing[0] != 0 or missing[1] != 0
+    for default_left in range(2):
+        if not has_missing and default_left == is_bulk:  # They too go with the bulk.
+            continue
+        left_g = rest_g if default_left else rest_g - missing[0]
+        left_h = rest_h if default_left else rest_h - missing[1]
         score = scores.split_score(tree, total, 0, left_g, left_h)
-        order = scores.order_of(feature, rank, default_left)
+        order = scores.order_of(feature, 2 * rank + (is_bulk and other[2]), default_left)
         if scores.beats(score - penalty, order, best):
             scores.record_split(best, score, penalty, order, left_g, left_h, size)
             improved = True
@@ -103,28 +114,37 @@ def scan_categories(
     listed: Array,
 ) -> None:
     """If it improves on `best`, its categories go to `listed`. `keys` and `codes` are scratch."""
-    n_categories, n_present, missing = len(g) - 1, 0, (g[0], h[0])
-    for code in range(n_categories):
+    other_code, missing, present_h = len(g) - 2, (g[0], h[0]), total.h - h[0]
+    follows = not scores.other_is_level(tree, h[-1], present_h)
+    other, n_present = (g[-1], h[-1], follows), 0
+    for code in range(other_code + 1 - follows):
         store(codes, n_present, code)
         n_present += load(h, code + 1) > 0
-    if n_categories < tree.onehot_below:
+    if other_code < tree.onehot_below:
         for code in codes[:n_present]:
-            rest = total.g - g[code + 1], total.h - h[code + 1]
-            if _try_set(tree, total, feature, to_int(code), 1, 0.0, rest, missing, best):
-                listed[0] = code
+            chosen = g[code + 1], h[code + 1]
+            if scores.has_lighter_twin(chosen[1], present_h, n_present - 1, 1):
+                continue
+            if _try_set(tree, total, feature, to_int(code), 1, 0.0, chosen, missing, other, best):
+                listed[0], listed[1] = code, other_code
         return
     for index in range(n_present):
         bin = load(codes, index) + 1
         store(keys, index, scores.category_key(tree, total, load(g, bin), load(h, bin)))
-    top = codes[n_present:][: min(len(listed), n_present)]
+    most_listed = len(listed) - 1
+    top = codes[n_present:][: min(most_listed, n_present)]
     for end in range(2):
         _lowest(keys, codes[:n_present], 1.0 - 2.0 * end, keys[n_present:], top)
-        rest, n_listed = (total.g, total.h), 0
+        chosen, n_listed = (0, 0), 0
         for size in range(1, len(top) + 1):
             bin = load(top, size - 1) + 1
-            rest = rest[0] - load(g, bin), rest[1] - load(h, bin)
-            penalty = scores.subset_penalty(tree, n_log_n, size, n_present)
-            if _try_set(tree, total, feature, 2 * size + end, size, penalty, rest, missing, best):
+            chosen = chosen[0] + load(g, bin), chosen[1] + load(h, bin)
+            if scores.has_lighter_twin(chosen[1], present_h, n_present - size, most_listed):
+                continue
+            rank, penalty = 2 * size + end, scores.subset_penalty(tree, n_log_n, size, n_present)
+            if _try_set(tree, total, feature, rank, size, penalty, chosen, missing, other, best):
                 n_listed = size
         for index in range(n_listed):
             store(listed, index, load(top, index))
+        if n_listed:
+            listed[n_listed] = other_code  # It counts if the split's n_categories says so.

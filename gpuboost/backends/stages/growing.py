@@ -14,7 +14,7 @@ import numpy as np
 from gpuboost.layout import Array, Cuts, Page
 
 MOST_PAIRS = 1024  # In one step.
-MOST_LISTED = 1024  # Categories in one split.
+MOST_LISTED = 1024  # Categories in one split, not counting "other", which is each feature's last.
 
 
 def _record(floats: str = "", longs: str = "", ints: str = "") -> np.dtype[np.void]:

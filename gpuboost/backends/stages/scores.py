@@ -14,6 +14,7 @@ from gpuboost.layout import Array
 from gpuboost.portable import portable
 
 NO_SPLIT = -math.inf
+OTHER_SHARE = 10  # See other_is_level: one part in this many.
 
 
 @portable
@@ -92,6 +93,31 @@ def category_key(tree: Any, total: Any, g: int, h: int) -> float:
     """What categories are sorted by: how far one pulls from its node, shrunk if it is rare."""
     expected = float(total.g) / float(total.h) * float(h)
     return (float(g) - expected) / (float(h) + tree.smoothing)
+
+
+@portable
+def is_bulk(part_h: int, present_h: int) -> bool:
+    """Whether some categories outweigh the rest of a node's present values."""
+    return part_h > present_h - part_h
+
+
+@portable
+def other_is_level(tree: Any, other_h: int, present_h: int) -> bool:
+    """Whether the "other" category has enough rows in a node to be placed on their evidence.
+
+    If it has not, it goes with the bulk of the node, so that an unseen value is an ordinary one.
+    """
+    is_common = other_h > present_h // OTHER_SHARE and float(other_h) >= tree.smoothing
+    return is_common or is_bulk(other_h, present_h)
+
+
+@portable
+def has_lighter_twin(set_h: int, present_h: int, n_left: int, most_listed: int) -> bool:
+    """Whether the same split is also found as the set of the `n_left` lighter categories.
+
+    That one is preferred, since categories that the node never saw then stay with the bulk.
+    """
+    return is_bulk(set_h, present_h) and n_left > 0 and n_left <= most_listed
 
 
 @portable

@@ -1,0 +1,162 @@
+"""Matches the levels of a table's column to a model's categories, and reports what cannot be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.data.schema import DATE, Category, Schema, as_text
+from gpuboost.data.table import Request
+from gpuboost.data.times import seconds_of_level
+from gpuboost.notices import warn
+
+UNSEEN = -1.0
+FEWEST_STRANGERS = 5  # Of distinct values, before it is odd that the model knows none of them.
+
+
+def model_numbers(
+    schema: Schema, feature: int, levels: Sequence[Category], time: str | None
+) -> NDArray[np.float64]:
+    """Each level's code or UNSEEN, or for a numeric feature its value.
+
+    `time` says that the levels are dates or durations.
+    """
+    if not levels:
+        return np.empty(0)
+    is_text, wants_text = isinstance(levels[0], str), schema.holds_text(feature)
+    code_of = schema.codes.get(feature)
+    if DATE in (time, schema.times.get(feature)):  # A date has many spellings.
+        dates = [seconds_of_level(level) for level in levels]
+        known = {seconds_of_level(level): code for level, code in (code_of or {}).items()}
+        if not any(map(math.isnan, [*dates, *known])):
+            return np.array(dates if code_of is None else [known.get(d, UNSEEN) for d in dates])
+    if wants_text and not is_text and takes_numbers(schema, feature):
+        levels = [as_text(level) for level in levels]
+    elif wants_text is not None and is_text != wants_text:
+        wrong_kind(schema, feature, f"values such as {levels[0]!r}")
+    if code_of is None:
+        return np.array(levels, np.float64)
+    if not code_of:
+        return np.full(len(levels), UNSEEN)
+    return np.array([code_of.get(level, UNSEEN) for level in levels], np.float64)
+
+
+def respell_date(schema: Schema, feature: int, level: Category) -> Category:
+    """A new level that is a date, as text or as seconds like the feature's other categories."""
+    if not schema.holds_text(feature):
+        return seconds_of_level(level)
+    if isinstance(level, str):
+        return level
+    return str(np.datetime64(round(level * 10**6), "us"))
+
+
+def takes_numbers(schema: Schema, feature: int) -> bool:
+    """Whether a feature that held text may have mixed it with numbers, as ticket codes do.
+
+    Numbers for any other text are more likely to be its codes.
+    """
+    kinds = {str(level).isdecimal() for level in schema.codes[feature]}
+    return len(kinds) == 2 or schema.is_open(feature)
+
+
+def unseen_code(request: Request, feature: int) -> float:
+    """What a level that the model does not know becomes."""
+    if request.unseen_categories == "missing" and not request.schema.is_open(feature):
+        return math.nan
+    return request.schema.unseen_code(feature)
+
+
+def wrong_kind(schema: Schema, feature: int, given: str) -> NoReturn:
+    known = next(iter(schema.codes.get(feature, ())), None)
+    trained = "text" if schema.holds_text(feature) else "numbers"
+    trained = f"{schema.times[feature]}s" if feature in schema.times else trained
+    trained = trained if known is None else f"categories such as {known!r}"
+    raise ValueError(
+        f"feature {schema.name(feature)!r} held {trained} in training, but here it holds "
+        f"{given}; pass a data frame whose column has the same kind of values"
+        + (", not their codes" if feature in schema.categorical else "")
+    )
+
+
+def refuse_unseen(schema: Schema, feature: int, row: int, value: object) -> NoReturn:
+    cause = "training never saw"
+    if schema.is_open(feature):
+        cause += (
+            ", or saw too rarely for the model to list it (min_cat_rows=1, or "
+            'unseen_categories="error" in training, lists them all)'
+        )
+    raise ValueError(
+        f"feature {schema.name(feature)!r} has the category {value!r} in row {row}, which {cause}; "
+        'pass unseen_categories="other" to predict it like an ordinary row'
+    )
+
+
+def n_codes(schema: Schema, feature: int) -> int:
+    """Whole numbers below this might be codes that were given in place of a feature's values.
+
+    0 if the mistake would do no harm, or could not be told from rare values.
+    """
+    known = schema.codes[feature]
+    if schema.is_open(feature) or all(code in known for code in range(len(known))):
+        return 0
+    return len(known)
+
+
+def warn_of_codes(schema: Schema, feature: int) -> None:
+    warn(
+        f"Feature {schema.name(feature)!r} seems to hold the codes of its categories, counted from "
+        f"0, but the model matches their values, such as {max(schema.codes[feature])!r}. Pass the "
+        "values, or a data frame with a categorical column."
+    )
+
+
+def check_unseen(
+    schema: Schema, feature: int, levels: Sequence[Category], n_unseen: int, is_plain: bool
+) -> None:
+    """Warn if unseen levels look like a mistake. `is_plain` says that they were bare numbers."""
+    codes = range(-1, n_codes(schema, feature) if is_plain else -1)
+    if len(codes) > 1 and all(int(v) == v and int(v) in codes for v in levels if math.isfinite(v)):  # type: ignore[arg-type]
+        warn_of_codes(schema, feature)
+    elif n_unseen == len(levels) >= FEWEST_STRANGERS and not schema.is_open(feature):
+        warn_of_strangers(schema, feature)
+
+
+def warn_of_strangers(schema: Schema, feature: int) -> None:
+    if known := schema.categorical[feature]:
+        warn(
+            f"No value of feature {schema.name(feature)!r} is among its categories in training, "
+            f"such as {known[0]!r}, so it cannot affect these predictions. Check their spelling."
+        )
+
+
+def check_time(schema: Schema, feature: int, time: str | None) -> None:
+    """Warn if a column of numbers or times is not what the feature held in training."""
+    trained, name = schema.times.get(feature), schema.name(feature)
+    if trained is not None and time != trained:
+        unit = "seconds since 1970" if trained == DATE else "seconds"
+        warn(
+            f"Feature {name!r} held {trained}s in training, but here it holds {time or 'number'}s, "
+            f"which are read as {unit}. Convert the column to {trained}s."
+        )
+    elif not trained and time and schema.knows_columns and not schema.holds_text(feature):
+        warn(
+            f"Feature {name!r} held numbers in training, but here it holds {time}s, which are "
+            "read as seconds. Convert the column to the numbers that training had."
+        )
+
+
+def check_exact_ids(name: str, levels: Sequence[Category], dtype: np.dtype) -> str | None:  # type: ignore[type-arg]
+    """A warning if whole-number categories came as floats too narrow to tell them apart."""
+    if dtype.kind != "f" or not levels or isinstance(levels[0], str):
+        return None
+    largest = max(map(abs, levels))  # type: ignore[arg-type]
+    if not 2 ** (np.finfo(dtype).nmant + 1) < largest <= 2**64:
+        return None
+    return (
+        f"The categories of feature {name!r} are {dtype} numbers so large that neighbouring ids "
+        "have merged. Read the column as integers (pandas' Int64 allows gaps) or as text."
+    )

@@ -1,0 +1,84 @@
+"""Takes the census of one table, and checks a table's columns against a model's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data import recoding
+from gpuboost.data.census import Census, Levels
+from gpuboost.data.columns import Coded, counted_rows, is_empty, time_of
+from gpuboost.data.schema import CATEGORICAL
+from gpuboost.data.table import Request, Table, stored_missing
+
+
+def take_census(
+    table: Table,
+    names: Sequence[str] | None,
+    given_types: Sequence[str] | None,
+    weights: Any,
+    missing: float,
+    also: Collection[int] = (),
+) -> Census:
+    """`also` holds columns whose levels are wanted although their type is numeric."""
+    types = list(given_types or table.types or ())
+    times, empty, by_order, errors, doubts = {}, set(), set(), dict[int, Exception](), {}
+    is_typed = table.types is not None
+    counted = counted_rows(weights) if is_typed else None
+    for place in range(table.n_columns if is_typed else 0):
+        column = table.column(place)
+        if isinstance(column, Exception):
+            errors[place], types[place] = column, "float"
+        elif is_empty(column, missing, counted):
+            empty.add(place)
+        elif time := time_of(column):
+            times[place] = time
+        if not isinstance(column, Coded):
+            continue
+        if column.is_ordered and types[place] != CATEGORICAL:
+            by_order.add(place)
+            types[place] = CATEGORICAL
+        elif column.mixture and types[place] != CATEGORICAL and place not in also:
+            errors[place] = ValueError(
+                f"feature {column.mixture}; convert the column to numbers, or name it in "
+                "categorical_features if it holds codes"
+            )
+        elif column.mixture and given_types is None:
+            doubts[place] = (
+                f"Feature {column.mixture}, so it is used as categories. If it holds quantities, "
+                "convert it to numbers. If it holds codes, name it in categorical_features."
+            )
+    categorical = {place for place, kind in enumerate(types) if kind == CATEGORICAL}
+    wanted = sorted((categorical | set(also)) - set(errors))
+    levels = {place: _without(table.levels(place, weights), missing) for place in wanted}
+    n_rows = int(np.ones(table.n_rows, np.bool_)[counted].sum()) if empty else 0
+    n_rows = max([n_rows, *(found.n_rows for found in levels.values())])
+    found = levels, times, frozenset(empty), frozenset(by_order), errors, doubts
+    return Census(table.n_columns, n_rows, names, tuple(types) or None, *found)
+
+
+def _without(levels: Levels, missing: float) -> Levels:
+    if math.isnan(missing):
+        return levels
+    absent = {missing, stored_missing(missing, np.dtype(np.float32))}
+    return levels.where(np.array([level not in absent for level in levels.values], np.bool_))
+
+
+def check_times(table: Table, request: Request) -> None:
+    """Warn of numbers given for a feature that held dates or durations, and of the reverse."""
+    schema = request.schema
+    may_hold_times = table.has_own_columns and schema.knows_columns
+    for feature in range(schema.n_features) if may_hold_times else schema.times:
+        if feature in request.skipped or table.n_rows == 0:
+            continue
+        column = table.column(request.columns[feature])
+        time = time_of(column)
+        if time == schema.times.get(feature) or isinstance(column, Exception):
+            continue
+        if isinstance(column, Coded) and time is None and column.holds_text:
+            continue  # Text is read as ISO dates, or else refused.
+        if column is None or not is_empty(column, request.missing):
+            recoding.check_time(schema, feature, time)

@@ -1,0 +1,101 @@
+"""A schema as the JSON of gpuboost's model file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpuboost.data.schema import (
+    DATE,
+    DURATION,
+    MAX_CATEGORIES,
+    Category,
+    Schema,
+    Unlisted,
+    check_categories,
+)
+from gpuboost.formats.fields import MAX_FEATURES, Fields
+
+_KEYS = {"n_features", "feature_names", "feature_types", "coding", "categories"}
+_UNLISTED = {"text": Unlisted(is_text=True), "numbers": Unlisted(is_text=False)}
+
+
+def write_schema(schema: Schema) -> dict[str, Any]:
+    """The value of the key "schema"."""
+    return {
+        "n_features": schema.n_features,
+        "feature_names": None if schema.feature_names is None else list(schema.feature_names),
+        "feature_types": None if schema.feature_types is None else list(schema.feature_types),
+        "coding": schema.coding,
+        "categories": [_write_categories(schema, feature) for feature in schema.categorical],
+    }
+
+
+def write_columns(schema: Schema) -> dict[str, list[int]]:
+    """The value of the key "columns"."""
+    return {
+        "dates": sorted(f for f, time in schema.times.items() if time == DATE),
+        "durations": sorted(f for f, time in schema.times.items() if time == DURATION),
+        "empty": sorted(schema.empty),
+    }
+
+
+def _write_categories(schema: Schema, feature: int) -> dict[str, Any]:
+    values, rare = schema.categorical[feature], schema.rare.get(feature)
+    if isinstance(values, range):
+        return {"feature": feature, "count": len(values)}
+    entry: dict[str, Any] = {"feature": feature, "values": list(values)}
+    if isinstance(rare, Unlisted):
+        entry["unlisted"] = "text" if rare.is_text else "numbers"
+    elif rare:
+        entry["rare"] = list(rare)
+    if feature in schema.ordered:
+        entry["middle"] = schema.ordered[feature]
+    return entry
+
+
+def read_schema(document: Fields, has_other: bool) -> Schema:
+    """The schema of a whole model file."""
+    stored = document.object("schema")
+    if set(stored.members) != _KEYS:
+        raise document.error("schema", f"must be an object with the keys {sorted(_KEYS)}")
+    n_features = stored.integer("n_features", high=MAX_FEATURES)
+    names, types = (
+        stored.strings(key) if stored.has(key) else None
+        for key in ("feature_names", "feature_types")
+    )
+    categories: dict[int, Sequence[Category]] = {}
+    rare: dict[int, Sequence[Category] | Unlisted] = {}
+    ordered = {}
+    for entry in stored.objects("categories"):
+        feature = entry.integer("feature", high=n_features - 1)
+        if feature in categories:
+            raise stored.error("categories", "lists the categories of a feature twice")
+        if entry.has("count"):
+            categories[feature] = range(entry.integer("count", high=MAX_CATEGORIES))
+            continue
+        categories[feature] = values = entry.typed("values", list)
+        if has_other and entry.has("unlisted"):
+            rare[feature] = _UNLISTED[entry.choice("unlisted", _UNLISTED)]
+        elif has_other and entry.has("rare"):
+            rare[feature] = check_categories(values + entry.typed("rare", list), feature)[
+                len(values) :
+            ]
+        if has_other and entry.has("middle"):
+            ordered[feature] = entry.integer("middle", high=max(len(values) - 1, 0))
+    coding: Any = stored.get("coding")
+    schema = replace(
+        Schema.of(n_features, names, types, categories, coding),
+        has_other=has_other,
+        rare=rare,
+        ordered=ordered,
+    )
+    if not document.has("columns"):
+        return schema
+    dates, durations, empty = (
+        document.object("columns").integers(key, high=n_features - 1).tolist()
+        for key in ("dates", "durations", "empty")
+    )
+    times = dict.fromkeys(dates, DATE) | dict.fromkeys(durations, DURATION)
+    return replace(schema, times=times, empty=frozenset(empty), knows_columns=True)
