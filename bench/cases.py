@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from bench import races
+from bench import races, raw_columns
 from bench.data import Shape
 from bench.libraries import Recipe
 from bench.start_up import start_up
@@ -43,6 +43,8 @@ CPU: dict[str, Case] = {
     "gbdt": _case(races.against_sklearn, MEDIUM, 10, "20x", max_depth=3, booster="gbdt"),
     "adaboost": _case(races.against_sklearn, MEDIUM, 20, "20x", **STUMPS),
     "real": races.real_tables,
+    "id-column": raw_columns.id_column,
+    "unseen": raw_columns.unseen_levels,
     "scaling": _case(races.scaling, HUGE, 20, "at most 11", max_depth=8),
     "threads": partial(races.thread_counts, works=THREAD_WORKS, counts=(1, 4, 16)),
     "start-up": start_up,

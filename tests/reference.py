@@ -10,7 +10,10 @@ from gpuboost.layout import LEAF
 
 @dataclass
 class Reference:
-    """One tree's problem. `features` holds NaN for missing values, and codes for categories."""
+    """One tree's problem. `features` holds NaN for missing values, and codes for categories.
+
+    The code of "other" is the feature's entry in `n_categories`.
+    """
 
     features: np.ndarray
     g: np.ndarray
@@ -50,8 +53,23 @@ class Reference:
         return self.params.cat_penalty * np.sum(self.g**2) / np.sum(self.h) * entropy
 
     def values(self, rows, feature):
+        """Those that a set may be chosen from."""
         column = self.features[rows, feature]
-        return np.unique(column[~np.isnan(column)])
+        values = np.unique(column[~np.isnan(column)])
+        return values[values != self.follower(rows, feature)]
+
+    def share(self, rows, feature, chosen):
+        """Of the weight of the present values."""
+        column, h = self.features[rows, feature], self.h[rows]
+        return h[np.isin(column, chosen)].sum() / max(h[~np.isnan(column)].sum(), 1e-300)
+
+    def follower(self, rows, feature):
+        """The code of "other" if it must go with the bulk, and otherwise None."""
+        other = self.n_categories[feature]
+        weight = self.h[rows][self.features[rows, feature] == other].sum()
+        share = self.share(rows, feature, [other])
+        is_level = share > 0.5 or (share > 0.1 and weight >= self.params.cat_smooth)
+        return other if other and not is_level else None
 
     def sets(self, rows, feature):
         """The sets of values that may be sent right."""
@@ -74,6 +92,8 @@ class Reference:
         for feature, column in enumerate(self.features[rows].T):
             for chosen in self.sets(rows, feature):
                 penalty, inside = self.penalty(rows, feature, len(chosen)), np.isin(column, chosen)
+                if self.share(rows, feature, chosen) > 0.5:
+                    inside |= column == self.follower(rows, feature)
                 for goes_right in (inside, inside | np.isnan(column)):
                     gain = self.gain(rows, goes_right, feature, bounds)
                     found.append((gain - penalty, gain))
@@ -98,7 +118,9 @@ class Reference:
         feature = node["feature"]
         right = goes_right(tree, number, self.features[rows, feature])
         assert_close(node["gain"], self.gain(rows, right, feature, bounds))
-        assert_close(node["gain"] - self.penalty(rows, feature, node["category_count"]), merit)
+        listed = list(tree.categories[node["category_start"] :][: node["category_count"]])
+        size = len(listed) - (self.follower(rows, feature) in listed)
+        assert_close(node["gain"] - self.penalty(rows, feature, size), merit)
         assert merit > 0
         assert node["gain"] >= params.gamma
         middle = (self.weight(rows[~right], bounds) + self.weight(rows[right], bounds)) / 2

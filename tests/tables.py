@@ -30,7 +30,7 @@ def cells(data, schema=None, backend=None):
 def write_data_folder(folder):
     """A folder for the benchmarks' --data, with one small set."""
     random = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": random.normal(size=200), "c": pd.Categorical([*"abcd"] * 50)})
+    frame = pd.DataFrame({"x": random.normal(size=200), "c": pd.Categorical([*"abcdefghij"] * 20)})
     frame = frame.assign(target=frame.x > 0, is_test=frame.index >= 150)
     frame.to_parquet(folder / "made_up.parquet")
     (folder / "datasets.json").write_text('{"made_up": {"task": "binary"}}')

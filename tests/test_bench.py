@@ -25,10 +25,12 @@ def test_every_race_runs(tmp_path):
     assert main([*names, *options, f"--json={tmp_path / 'out.json'}"]) == 0
     records = json.loads((tmp_path / "out.json").read_text())
     ours = [record for record in records if record.get("speed") and "work" in record]
-    assert len(ours) == len(names) - 2  # The real tables and the scaling have their own rows.
+    assert len(ours) == len(names) - 4  # Scaling and the real tables' cases have their own rows.
     assert all(len(record["seconds"]) == 2 for record in ours)
     [real] = [record for record in records if record.get("set") == "made_up"]
     assert set(real["losses"]) == {"gpuboost", "XGBoost", "LightGBM"}
+    assert [record["id_loss_ratio"] for record in records if "id_loss_ratio" in record] == [1]
+    assert [record["column"] for record in records if "column" in record] == ["c"]
 
 
 def test_losses_agree_with_scikit_learn():

@@ -31,7 +31,7 @@ def test_one_split_finds_a_set_among_thousands_of_levels(device, sign, n_levels,
     chosen = np.sort(np.random.default_rng(0).permutation(n_levels)[:size])
     codes = np.arange(2 * n_levels) % n_levels
     dtrain = gb.DMatrix(codes[:, None], sign * np.isin(codes, chosen), feature_types=["c"])
-    params = {"device": device, "max_depth": 1, "max_cat_threshold": size + 9}
+    params = {"device": device, "max_depth": 1, "max_cat_threshold": size + 9, "min_cat_rows": 2}
     [tree] = trees_of(fit(params, dtrain, 1))
     assert list(tree.categories) == list(chosen)
 
@@ -40,7 +40,10 @@ def test_one_split_finds_a_set_among_thousands_of_levels(device, sign, n_levels,
     "option", [{}, {"max_cat_threshold": 300}, {"max_cat_to_onehot": 5000}], ids=str
 )
 def test_thousands_of_levels_give_the_same_bytes_on_cuda(cuda, option):
-    dtrain, params = table(4000, 2000, 30), {"max_depth": 2, "max_bin": 4} | option
+    dtrain, params = (
+        table(4000, 2000, 30),
+        {"max_depth": 2, "max_bin": 4, "min_cat_rows": 2} | option,
+    )
     assert len(trees_of(fit(params, dtrain, 1))[0].categories) > 0
     assert_same_on_cuda(params, dtrain, 1)
 
@@ -64,7 +67,7 @@ def test_levels_with_signal_are_fitted():
 def test_a_rare_level_needs_a_larger_effect_to_come_first(cat_smooth, first):
     codes = np.repeat(np.arange(12), [1] + [30] * 11)
     dtrain = gb.DMatrix(codes[:, None], np.r_[3, 1, np.zeros(10)][codes], feature_types=["c"])
-    params = {"max_depth": 1, "max_cat_threshold": 1, "cat_smooth": cat_smooth}
+    params = {"max_depth": 1, "max_cat_threshold": 1, "cat_smooth": cat_smooth, "min_cat_rows": 1}
     [tree] = trees_of(fit(params, dtrain, 1))
     assert list(tree.categories) == [first]
 

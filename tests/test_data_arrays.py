@@ -124,7 +124,6 @@ def test_batches_cover_the_rows(form):
         (X[:, :0], r"0 feature\(s\)"),
         (X + 1j, "Complex data"),
         ([[1, 2], [3]], "different lengths"),
-        ([[1.5], ["n/a"]], "'f0' mixes text, such as 'n/a', with 1.5 in row 0"),
         ("train.libsvm", "not a file name"),
         ({"a": [1]}, "not dict"),
         (None, "not NoneType"),

@@ -10,7 +10,9 @@ from numpy.testing import assert_array_equal
 
 from gpuboost import DMatrix
 from gpuboost.backends import select_backend
+from gpuboost.data.census import Census
 from gpuboost.data.schema import Schema
+from tests.problems import fit
 from tests.tables import cells
 
 pd = pytest.importorskip("pandas")
@@ -102,7 +104,10 @@ def test_columns_are_matched_by_name_and_extra_ones_ignored(form):
 )
 def test_categories_are_matched_by_value(frame):
     schema = DMatrix(pd.DataFrame({"c": ["a", "b"]})).schema
-    assert_array_equal(cells(DMatrix(frame), schema)[:, 0], [1, NAN, 0])
+    assert_array_equal(cells(DMatrix(frame), schema)[:, 0], [1, 2, 0])
+    assert_array_equal(
+        cells(DMatrix(frame, unseen_categories="missing"), schema)[:, 0], [1, NAN, 0]
+    )
     with pytest.raises(ValueError, match="'c' has the category 'new' in row 1"):
         cells(DMatrix(frame, unseen_categories="error"), schema)
 
@@ -114,7 +119,7 @@ def test_unused_levels_and_those_of_weight_zero_are_not_learned():
 
 def test_a_bare_array_is_matched_by_value_or_refused():
     numbers = DMatrix(pa.table({"c": pa.array([30, 10]).dictionary_encode()})).schema
-    assert_array_equal(cells(DMatrix([[10.0], [30.0], [1.0]]), numbers)[:, 0], [0, 1, NAN])
+    assert_array_equal(cells(DMatrix([[10.0], [30.0], [1.0]]), numbers)[:, 0], [0, 1, 2])
     with pytest.raises(ValueError, match=r"'text' held categories such as 'a'.*not their codes"):
         cells(DMatrix([[0], [1]]), DMatrix(TABLE.select(["text"])).schema)
     with pytest.raises(ValueError, match="'real' held numbers in training"):
@@ -179,17 +184,17 @@ def test_labels_weights_and_queries_may_be_columns(series):
         (pd.DataFrame({"tags": [[1], [2]]}), "'tags' cannot be read"),
         (pd.DataFrame({"z": [1j]}), "'z' has the type complex"),
         (pd.DataFrame({"age": [3, "?"]}), "'age' mixes text"),
+        ([[1.5], ["n/a"]], "'f0' mixes text, such as 'n/a', with 1.5 in row 0"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "'a' is repeated"),
         (pl.LazyFrame({"a": [1]}), "collect it"),
     ],
 )
 def test_unreadable_frames(frame, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        DMatrix(frame)
+        fit({}, (frame, np.zeros(len(frame) if hasattr(frame, "__len__") else 1)))
 
 
-def test_merged_schemas_are_the_schema_of_all_the_rows():
-    parts = [DMatrix(TABLE[:1]).schema, DMatrix(TABLE[1:]).schema]
-    whole = DMatrix(TABLE).schema
-    assert Schema.merge(parts) == whole
-    assert Schema.from_json(whole.to_json()) == whole
+def test_merged_censuses_give_the_schema_of_all_the_rows(form):
+    parts = [TABLE[:1], TABLE[1:2], TABLE[2:]]  # The second has only nulls.
+    merged = Census.merge([DMatrix(form(part)).census() for part in parts]).schema()
+    assert replace(merged, feature_types=None) == replace(DMatrix(TABLE).schema, feature_types=None)

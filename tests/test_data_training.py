@@ -78,11 +78,11 @@ def test_binning_by_groups_of_columns_gives_the_same_model_with_no_whole_copy(mo
     assert gb.train(params, gb.DMatrix(data, Y, weight=weights), 3).save_raw() == whole.save_raw()
 
 
-def test_unseen_and_null_categories_go_with_the_missing_ones(device):
+def test_an_unseen_category_may_be_missing_or_an_error(device):
     city = FRAME.columns[0]
     booster = fit(device, FRAME.replace({"Rome": None}))
-    for value in ("Bern", None):
-        assert_allclose(booster.predict(pd.DataFrame({city: [value], "noise": [0]})), 5, atol=1e-3)
+    rows = pd.DataFrame({city: ["Bern", None], "noise": 0})
+    assert_allclose(booster.predict(gb.DMatrix(rows, unseen_categories="missing")), 5, atol=1e-3)
     with pytest.raises(ValueError, match="'Rome' in row"):
         booster.predict(gb.DMatrix(FRAME, unseen_categories="error"))
 

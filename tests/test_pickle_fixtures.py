@@ -108,7 +108,10 @@ def test_a_matrix_trains_like_a_new_one(path, change):
     opened, new = change(load(path)), change(recipes.matrices()[path.stem])
     np.testing.assert_equal(recipes.describe(opened), recipes.describe(new))
     assert (opened.is_sparse, opened.device) == (new.is_sparse, new.device)
-    assert fit({}, opened, 3).save_raw() == fit({}, new, 3).save_raw()
+    old_model, new_model = (json.loads(fit({}, data, 3).save_raw()) for data in (opened, new))
+    if "frame" in path.stem:  # That release kept no record of which columns were dates.
+        assert new_model.pop("columns")["dates"]
+    assert old_model == new_model
 
 
 @each("DMatrix-frame")

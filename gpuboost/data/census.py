@@ -79,6 +79,7 @@ class Census:
     by_order: frozenset[int] = frozenset()  # Ordered categories that were given a numeric type.
     errors: dict[int, Exception] = field(default_factory=dict)  # Why it cannot be trained on.
     doubts: dict[int, str] = field(default_factory=dict)  # What training on it should warn of.
+    knows_times: bool = True
 
     def name(self, column: int) -> str:
         return f"f{column}" if self.names is None else self.names[column]
@@ -112,7 +113,7 @@ class Census:
             ordered=ordered,
             times=self.times,
             empty=self.empty | set(self.errors),
-            knows_columns=self.types is not None,
+            knows_columns=self.types is not None and self.knows_times,
         )
 
     @classmethod

@@ -6,7 +6,7 @@ import copy
 import math
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -74,6 +74,7 @@ class DMatrix(Dataset):
     """
 
     _is_whole = True
+    _knows_times = True
     _skipped: frozenset[int] = frozenset()
 
     def __new__(cls, data: Any = None, *others: Any, **arguments: Any) -> Any:
@@ -134,8 +135,9 @@ class DMatrix(Dataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if vars(self).pop("_refuse_unseen", False):  # From a pickle of version 0.1.0.
-            self.unseen_categories = "error"
+        if "_refuse_unseen" in state:  # Pickled by version 0.1.0, which kept dates as seconds.
+            self.unseen_categories = "error" if vars(self).pop("_refuse_unseen") else "other"
+            self._knows_times = not self._table.has_own_columns
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.num_row()} rows, {self.num_col()} features>"
@@ -297,9 +299,10 @@ class DMatrix(Dataset):
     def census(self, also: frozenset[int] = frozenset()) -> Census:
         def take() -> Census:
             weights = self._rows.weights()
-            return survey.take_census(
+            census = survey.take_census(
                 self._table, self._names, self._types, weights, self.missing, also
             )
+            return replace(census, knows_times=self._knows_times)
 
         return self._derived.get(None, "census", also, take)
 

@@ -92,10 +92,10 @@ class Schema:
 
     @cached_property
     def n_categories(self) -> NDArray[np.int64]:
-        """The codes that a feature's sets can hold: none if it is split by thresholds."""
+        """The codes that a feature's sets can hold: none if it has thresholds, or no values."""
         counts = np.zeros(self.n_features, np.int64)
         for feature, values in self.categorical.items():
-            if feature not in self.ordered:
+            if feature not in self.ordered and feature not in self.empty:
                 counts[feature] = max(len(values) + self.has_other, 1)
         return counts
 
@@ -143,6 +143,7 @@ class Schema:
             rare=kept(self.rare),
             ordered=kept(self.ordered),
             times=kept(self.times),
+            empty=frozenset(kept(dict.fromkeys(self.empty))),
         )
 
     def name(self, feature: int) -> str:

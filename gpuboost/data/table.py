@@ -38,7 +38,7 @@ class Request:
 
     def part(self, features: range) -> Request:
         """The request for a run of the features, from a table of their columns alone."""
-        skipped = frozenset(f - features.start for f in self.skipped if f in features)
+        skipped = frozenset(f - features.start for f in features if f in self.skipped)
         schema, columns = self.schema.part(features), range(len(features))
         return replace(self, schema=schema, columns=columns, skipped=skipped)
 
