@@ -286,6 +286,7 @@ def real_tables(session: Session) -> None:
         ratio = statistics.geometric_mean(ratios)
         session.report.text(
             f"Loss against XGBoost: geometric mean {ratio - 1:+.1%} (target at most 0%), "
-            f"median {statistics.median(ratios) - 1:+.1%}, worst {max(ratios) - 1:+.1%} (at most +4%).",
+            f"median {statistics.median(ratios) - 1:+.1%}, "
+            f"worst {max(ratios) - 1:+.1%} (at most +4%).",
             loss_ratio=ratio,
         )
