@@ -171,15 +171,14 @@ def _make_splits(
         for fold, members in enumerate(np.array_split(units, nfold)):
             assigned[members] = fold
     if by_query:
-        assigned = np.repeat(assigned, sizes)
+        assigned = assigned[data._rows.queries()]
     for fold in range(nfold):
         yield np.flatnonzero((assigned != fold) & (assigned >= 0)), np.flatnonzero(assigned == fold)
 
 
 def _read_splits(data: DMatrix, folds: Any) -> list[tuple[Any, Any]]:
     if hasattr(folds, "split") and not isinstance(folds, str):
-        sizes, labels = data.get_group(), data.get_label()
-        queries = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
+        labels, queries = data.get_label(), data._rows.queries()
         folds = folds.split(np.empty((data.num_row(), 0)), labels if len(labels) else None, queries)
     try:
         splits = [(np.asarray(train), np.asarray(test)) for train, test in folds]

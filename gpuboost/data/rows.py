@@ -34,11 +34,17 @@ WIDE_FIELDS = ("label", "base_margin")
 
 @dataclass(frozen=True)
 class RowInfo:
-    """`fields` are under XGBoost's names. Weights are kept as given: by row or by query."""
+    """`fields` are under XGBoost's names. Weights are kept as given: by row or by query.
+
+    Queries are numbered as they first appear. If some query's rows are not adjacent, `query_order`
+    lists the rows query by query, and `query_starts` points into that list. For qid b, a, b, a, a
+    the order is 0, 2, 1, 3, 4 and the starts are 0, 2, 5.
+    """
 
     n_rows: int
     fields: dict[str, Numbers] = field(default_factory=dict)
     query_starts: NDArray[np.int64] | None = None
+    query_order: NDArray[np.int64] | None = None
 
     def updated(self, group: Any = None, qid: Any = None, **given: Any) -> RowInfo:
         """A copy with the arguments that are not None read, checked and put in."""
@@ -48,12 +54,47 @@ class RowInfo:
                 fields[name] = self._read_field(name, data)
         if group is not None and qid is not None:
             raise ValueError("group and qid say the same thing in two ways; pass only one")
-        starts = self.query_starts
+        starts, order = self.query_starts, self.query_order
         if group is not None:
-            starts = _starts_of_groups(group, self.n_rows)
+            starts, order = _starts_of_groups(group, self.n_rows), None
         if qid is not None:
-            starts = _starts_of_ids(qid, self.n_rows)
-        return replace(self, fields=fields, query_starts=starts)
+            starts, order = _group_ids(qid, self.n_rows)
+        return replace(self, fields=fields, query_starts=starts, query_order=order)
+
+    def queries(self) -> NDArray[np.int64] | None:
+        """The number of each row's query, or None."""
+        if self.query_starts is None:
+            return None
+        sizes = np.diff(self.query_starts)
+        numbers = np.repeat(np.arange(len(sizes)), sizes)
+        if self.query_order is not None:
+            numbers[self.query_order] = numbers.copy()
+        return numbers
+
+    def _first_rows(self) -> NDArray[np.int64]:
+        """The first row of each query."""
+        assert self.query_starts is not None
+        starts = self.query_starts[:-1]
+        return starts if self.query_order is None else self.query_order[starts]
+
+    def in_query_order(self, values: Any) -> Any:
+        """A user's values for each row, in the order in which training takes the rows."""
+        if self.query_order is None:
+            return values
+        if not is_device_array(values):
+            array = np.asarray(values, np.float64)
+            if array.size % self.n_rows or (array.ndim > 1 and len(array) != self.n_rows):
+                return array  # Whoever reads them says what is wrong with the shape.
+            return array.reshape(self.n_rows, -1)[self.query_order]
+        from gpuboost.data.device_rows import DeviceNumbers, backend_of
+
+        numbers, backend = (
+            DeviceNumbers.read("base_margin", values, self.n_rows),
+            backend_of(values),
+        )
+        if numbers.shape[1] != self.n_rows:
+            return values
+        return backend.export(numbers.take(self.query_order).on(backend)).T
 
     def _read_field(self, name: str, data: Any) -> Numbers:
         numbers = read_numbers(name, data, self.n_rows if name in WIDE_FIELDS else None)
@@ -65,23 +106,23 @@ class RowInfo:
 
     def weights(self) -> Numbers | None:
         """One weight for each row, or None."""
-        weights, starts = self.fields.get("weight"), self.query_starts
+        weights = self.fields.get("weight")
         if weights is None:
             return None
-        length = weights.shape[1]
-        if starts is None and length != self.n_rows:
+        length, queries = weights.shape[1], self.queries()
+        if queries is None and length != self.n_rows:
             raise ValueError(
                 f"weight has {length} rows, but data has {self.n_rows}; "
                 "for a weight per query, pass qid or group along with it"
             )
-        if starts is None:
+        if queries is None:
             return weights
-        sizes = np.diff(starts)
-        if length == len(sizes):
-            return _take(weights, np.repeat(np.arange(length), sizes))
+        firsts = self._first_rows()
+        if length == len(firsts):
+            return _take(weights, queries)
         if length != self.n_rows:
-            raise ValueError(f"weight has {length} entries, but there are {len(sizes)} queries")
-        row = _first_difference(weights, _take(weights, np.repeat(starts[:-1], sizes)))
+            raise ValueError(f"weight has {length} entries, but there are {len(firsts)} queries")
+        row = _first_difference(weights, _take(weights, firsts[queries]))
         if row is not None:
             raise ValueError(
                 f"weight changes within a query at row {row}; give one weight for each query"
@@ -99,6 +140,9 @@ class RowInfo:
             )
 
     def targets(self, backend: Backend) -> Targets:
+        """The fields on the back end, with the queries if each one's rows are adjacent."""
+        starts = self.query_starts if self.query_order is None else None
+
         def place(numbers: Numbers | None, flat: bool = True) -> Array | None:
             if numbers is None:
                 return None
@@ -110,23 +154,24 @@ class RowInfo:
             labels=place(self.fields.get("label"), flat=False),
             weights=place(self.weights()),
             base_margin=place(self.fields.get("base_margin"), flat=False),
-            query_starts=None if self.query_starts is None else backend.upload(self.query_starts),
+            query_starts=None if starts is None else backend.upload(starts),
             lower_bounds=place(self.fields.get("label_lower_bound")),
             upper_bounds=place(self.fields.get("label_upper_bound")),
         )
 
     def take(self, rows: NDArray[np.int64]) -> RowInfo:
-        """These rows. Neighbours that were in one query stay in one."""
+        """These rows. Those that were in one query stay in one."""
         fields = {
             name: _take(self.weights() if name == "weight" else numbers, rows)
             for name, numbers in self.fields.items()
         }
-        if self.query_starts is None:
+        queries = self.queries()
+        if queries is None:
             return RowInfo(len(rows), fields)
-        starts = _starts_of_ids(np.searchsorted(self.query_starts, rows, "right"), len(rows))
+        part = RowInfo(len(rows), fields, *_group_ids(queries[rows], len(rows)))
         if "weight" in fields:
-            fields["weight"] = _take(fields["weight"], starts[:-1])
-        return RowInfo(len(rows), fields, starts)
+            fields["weight"] = _take(fields["weight"], part._first_rows())
+        return part
 
 
 def read_numbers(name: str, data: Any, n_rows: int | None = None) -> Numbers:
@@ -216,7 +261,8 @@ def _starts_of_groups(group: Any, n_rows: int) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(sizes[0].astype(np.int64))])
 
 
-def _starts_of_ids(qid: Any, n_rows: int) -> NDArray[np.int64]:
+def _group_ids(qid: Any, n_rows: int) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
+    """`RowInfo`'s query_starts and query_order."""
     on_device = is_device_array(qid)
     qid = qid if on_device else np.asarray(qid)
     if on_device:
@@ -228,7 +274,7 @@ def _starts_of_ids(qid: Any, n_rows: int) -> NDArray[np.int64]:
     if shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"qid has shape {shape}, but data has {n_rows} rows")
     if n_rows == 0:
-        return np.zeros(1, np.int64)
+        return np.zeros(1, np.int64), None
     if not on_device:
         qid = qid.reshape(n_rows)
         try:
@@ -236,11 +282,20 @@ def _starts_of_ids(qid: Any, n_rows: int) -> NDArray[np.int64]:
         except TypeError:  # pandas.NA has no truth value.
             raise ValueError("qid has missing values; give every row a query") from None
         ids = qid[starts]
-    seen = set()
-    for start, query in zip(starts.tolist(), ids.tolist(), strict=True):
-        if query is None or query != query:
-            raise ValueError(f"qid is missing in row {start}; give every row a query")
-        if query in seen:
-            raise ValueError(f"qid returns to query {query!r} in row {start}; sort the rows by qid")
-        seen.add(query)
-    return np.append(starts, n_rows).astype(np.int64)
+    absent = (ids != ids) | (np.equal(ids, np.array(None)) if ids.dtype.kind == "O" else False)
+    if absent.any():
+        raise ValueError(f"qid is missing in row {starts[absent][0]}; give every row a query")
+    starts, numbers = np.append(starts, n_rows).astype(np.int64), number_queries(ids)
+    if numbers[-1] == len(ids) - 1:  # Each run of equal ids is a new query.
+        return starts, None
+    queries = np.repeat(numbers, np.diff(starts))
+    return np.append(0, np.cumsum(np.bincount(queries))), np.argsort(queries, kind="stable")
+
+
+def number_queries(ids: NDArray[Any]) -> NDArray[np.int64]:
+    """Each id's number, counting the distinct ids from 0 as they first appear."""
+    if ids.dtype.kind == "O":  # These may not sort.
+        numbers: dict[Any, int] = {}
+        return np.array([numbers.setdefault(item, len(numbers)) for item in ids.tolist()], np.int64)
+    _, firsts, ranks = np.unique(ids, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[ranks]
