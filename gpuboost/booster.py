@@ -164,6 +164,7 @@ class Booster:
         for data, name in evals:
             if not isinstance(data, Dataset):
                 raise TypeError(f"{name!r} must be a DMatrix, not {type(data).__name__}.")
+            data = data.grouped_by_query()
             scores = list(inference.evaluate(self._model, self._params, data).items())
             if feval is not None:
                 custom = feval(self.predict(data, output_margin), data)
@@ -186,6 +187,8 @@ class Booster:
 
     def boost(self, dtrain: Dataset, iteration: int, grad: Any, hess: Any) -> None:
         """Add one round that is fitted to these gradients and hessians."""
+        if isinstance(dtrain, DMatrix):
+            grad, hess = map(dtrain._rows.in_query_order, (grad, hess))
         self.update(dtrain, iteration, lambda margins, data: (grad, hess))
 
     # Files and copies

@@ -45,7 +45,7 @@ class Fit:
         obj: CustomObjective | None = None,
     ) -> None:
         _check_dataset("dtrain", dtrain)
-        named = _read_evals(evals)
+        dtrain, named = dtrain.grouped_by_query(), _read_evals(evals)
         if obj is not None and not callable(obj):
             raise TypeError(f"obj must be a function, not {obj!r}. Put a name in params instead.")
         if model is not None:
@@ -158,7 +158,7 @@ def _read_evals(evals: Iterable[tuple[Dataset, str]] | None) -> dict[str, Datase
         _check_dataset(f"The evaluation set {name!r}", dataset)
         if name in named:
             raise ValueError(f"Two sets in evals are named {name!r}. Give each its own name.")
-        named[name] = dataset
+        named[name] = dataset.grouped_by_query()
     return named
 
 

@@ -220,8 +220,10 @@ def _whole_queries(lengths: list[int], runs: list[tuple[Any, int]]) -> list[int]
         for query in queries:
             if query in seen:
                 raise ValueError(
-                    f"qid returns to query {query!r} in partition {index}; sort the rows by qid"
+                    f"qid returns to query {query!r} in partition {index}. A query is ranked on "
+                    "one worker, so its rows must be adjacent or share a partition; bring them "
+                    "together first, as frame.shuffle('qid') or frame.sort_values('qid') does"
                 )
-            seen.add(query)
             owner, last = index, query
+        seen.update(queries)
     return lengths

@@ -184,7 +184,15 @@ def _join(infos: list[RowInfo], ids: list[NDArray[Any]]) -> RowInfo:
     rows = RowInfo(sum(info.n_rows for info in infos), fields)
     sizes = [np.diff(info.query_starts) for info in infos if info.query_starts is not None]
     if ids:
-        rows = rows.updated(qid=np.concatenate(ids))
+        qid = np.concatenate(ids)
+        rows = rows.updated(qid=qid)
+        if (order := rows.query_order) is not None:
+            row = order[np.argmax(order != np.arange(len(order)))]
+            raise ValueError(
+                f"qid returns to query {qid[row : row + 1].tolist()[0]!r} in row {row}. Paged rows "
+                "are read in order and cannot be regrouped; sort the rows by qid, or hold them in "
+                "memory, where any order will do"
+            )
     elif sizes:
         rows = rows.updated(group=np.concatenate(sizes))
     rows.check_weights(True)

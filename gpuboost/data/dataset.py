@@ -68,6 +68,10 @@ class Dataset(ABC):
     ) -> Bins:
         """The binned features. `weights`, on the back end, replaces the rows' own in the cuts."""
 
+    def grouped_by_query(self) -> Dataset:
+        """The rows as training and metrics take them, with each query's rows adjacent."""
+        return self
+
     def features(self, backend: Backend, schema: Schema) -> Values:
         """The whole matrix: on the host for host input, and otherwise on the back end."""
         raise ValueError(

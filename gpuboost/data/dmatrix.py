@@ -292,6 +292,12 @@ class DMatrix(Dataset):
         part._rows.check_weights(self._is_whole)
         return part
 
+    def grouped_by_query(self) -> DMatrix:
+        order = self._rows.query_order
+        if order is None:
+            return self
+        return self._derived.get(None, "grouped", None, lambda: self.slice(order))
+
     @property
     def schema(self) -> Schema:
         return self._derived.get(None, "schema", None, lambda: self.census().schema())
