@@ -145,6 +145,13 @@ def test_a_query_that_straddles_partitions_stays_whole(client, pairs):
     assert_same_fit(client, params, training)
 
 
+def test_queries_may_be_scattered_within_a_partition(client):
+    qid = 10 * np.searchsorted(ENDS, np.arange(N), "right") + np.arange(N) % 7
+    training = matrices(client, data=X, label=Y, qid=qid, weight=qid % 3 / 2)
+    booster = assert_same_fit(client, PARAMS | {"objective": "rank:ndcg"}, training)
+    np.testing.assert_array_equal(gbd.predict(client, booster, training[1]), booster.predict(X))
+
+
 def test_arrays_and_frames_mix_and_their_partitions_need_not_line_up(client):
     distributed = gbd.DaskDMatrix(
         client,
@@ -258,7 +265,7 @@ def test_mistakes_in_the_arguments(client):
         gbd.DaskDMatrix(client, rows, Y)
     with pytest.raises(ValueError, match="label has 5 rows, but data has 900"):
         gbd.DaskDMatrix(client, rows, da.ones(5))
-    with pytest.raises(ValueError, match="qid returns to query 0"):
+    with pytest.raises(ValueError, match=r"qid returns to query 0.*one worker.*shuffle"):
         gbd.DaskDMatrix(client, rows, qid=spread(client, np.arange(N) // 350 % 2))
     with pytest.raises(TypeError, match="dtrain must be a DaskDMatrix"):
         gbd.train(client, {}, gb.DMatrix(X, Y))

@@ -103,7 +103,7 @@ def test_row_information_matches_the_hosts(cupy, cuda):
         ({"label": [0, 0, np.nan, np.inf, 0]}, "label is nan in row 2"),
         ({"weight": [1, 1, 1, -2.0, 1]}, "weight is -2.0 in row 3"),
         ({"weight": [0.0] * 5}, "zero in every row"),
-        ({"qid": [1, 2, 2, 1, 1]}, "returns to query 1 in row 3"),
+        ({"qid": [1, 2, 2, 1, 1], "weight": [1, 2, 2, 2.0, 1]}, "changes within a query at row 3"),
         ({"qid": [1, 1, 2, 2, 2], "weight": [1, 1, 1, 2.0, 2]}, "changes within a query at row 3"),
     ],
 )
