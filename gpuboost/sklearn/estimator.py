@@ -16,12 +16,13 @@ from gpuboost.booster import Booster
 from gpuboost.callback import TrainingCallback
 from gpuboost.data.adapters import as_row
 from gpuboost.data.dmatrix import DMatrix
+from gpuboost.data.holdout import hold_out
+from gpuboost.data.rows import host_numbers
 from gpuboost.model.importance import feature_importances
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Rounds
 from gpuboost.objectives import NAMES
 from gpuboost.sklearn.functions import take_functions, watches_a_score
-from gpuboost.sklearn.holdout import hold_out
 from gpuboost.sklearn.settings import Settings
 from gpuboost.training import train
 
@@ -79,12 +80,8 @@ class Estimator(Settings):
             params.setdefault("objective", earlier._model.objective.name)
         params = self._task(params, n_classes)
         if not evals and self.validation_fraction is not None:
-            data, held = hold_out(
-                data, self.validation_fraction, params.get("seed", 0), self._stratify
-            )
-            held.unseen_categories = (
-                "other"  # The split, not the user, made these categories unseen.
-            )
+            data, held = self._split(data, self.validation_fraction, params.get("seed", 0))
+            held.unseen_categories = "other"  # The split, not the user, made some unseen.
             evals, verbose = [held], verbose if verbose is not True else False
         if self.early_stopping_rounds and not evals:
             raise ValueError(
@@ -108,6 +105,20 @@ class Estimator(Settings):
         )
         self.evals_result_ = log
         return self
+
+    def _split(self, data: DMatrix, fraction: float, seed: int) -> tuple[DMatrix, DMatrix]:
+        """(training rows, validation rows)."""
+        labels, weights = data.get_label() if self._stratify else None, data._rows.weights()
+        kept, held = hold_out(
+            "validation_fraction",
+            fraction,
+            seed,
+            data.num_row(),
+            classes=labels if labels is not None and labels.ndim == 1 else None,
+            queries=data._rows.queries(),
+            weights=None if weights is None else host_numbers(weights)[0],
+        )
+        return data.slice(kept), data.slice(held)
 
     def _check_width(self, X: Any) -> None:
         """Refuse an array of the wrong width in scikit-learn's words. Frames go by name."""
