@@ -14,6 +14,7 @@ from gpuboost.cli.inputs import LibsvmInput, TableInput, batch_bounds
 from gpuboost.cli.output import note
 from gpuboost.cli.sheet import FileOptions
 from gpuboost.cli.task import Target, Task
+from gpuboost.data.holdout import hold_out
 
 Rows = NDArray[np.int64]
 
@@ -39,22 +40,11 @@ class Examples:
 
     def split(self, fraction: float, seed: int) -> tuple[Rows, Rows]:
         """Rows to train on and rows to hold out: whole queries, or a share of each class."""
-        random = np.random.default_rng(seed % 2**64)
-        held = np.zeros(len(self.rows), np.bool_)
-        if self._queries is not None:
-            queries = self._queries[self.rows]
-            distinct = random.permutation(np.unique(queries))
-            held = np.isin(queries, distinct[: round(fraction * len(distinct))])
-        else:
-            strata = self._labels[self.rows] if self._task.classes else np.zeros(len(self.rows))
-            for stratum in np.unique(strata):
-                members = random.permutation(np.flatnonzero(strata == stratum))
-                held[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
-        if held.all() or not held.any():
-            raise ValueError(
-                f"--validation-fraction {fraction} leaves one side of {len(held)} rows empty"
-            )
-        return self.rows[~held], self.rows[held]
+        classes = self._labels if self._task.classes else None
+        fields = {"classes": classes, "queries": self._queries, "weights": self._weights}
+        given = {name: values[self.rows] for name, values in fields.items() if values is not None}
+        kept, held = hold_out("--validation-fraction", fraction, seed, len(self.rows), **given)
+        return self.rows[kept], self.rows[held]
 
     def dataset(self, rows: Rows, options: FileOptions) -> Any:
         if options.paged:
