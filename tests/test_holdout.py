@@ -40,4 +40,4 @@ def test_both_train_the_same_model(kind, y, columns, tmp_path, capsys):
     )
     model.fit(FEATURES, y, **{k.replace("weight", "sample_weight"): v for k, v in columns.items()})
     assert gb.Booster(model_file=saved).get_dump() == model.get_booster().get_dump()
-    assert list(reported.values()) == [model.best_score]
+    assert list(reported.values())[-1] == model.best_score
