@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import os
 import pickle
-from collections.abc import Callable, Sequence
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from gpuboost import param_values as _read
 from gpuboost.booster import Booster
 from gpuboost.boosting.live import copy_model
 from gpuboost.files import write_atomically
-from gpuboost.metrics import is_maximised
+from gpuboost.metrics import direction_of
 from gpuboost.model.model import Model
 
 __all__ = [
@@ -90,7 +93,10 @@ class EarlyStopping(TrainingCallback):
 
     It watches the last metric of the last evaluation set unless given others, and records
     `best_iteration` and `best_score` on the model. `save_best` cuts off the later rounds.
+    `maximize` overrides what the metric's name, or an estimator's metric function, says.
     """
+
+    _directions: Mapping[str, bool | None] = MappingProxyType({})  # Each fit sets its own.
 
     def __init__(
         self,
@@ -155,8 +161,29 @@ class EarlyStopping(TrainingCallback):
     def _improves(self, metric: str, score: float, best: float) -> bool:
         if math.isnan(best):
             return not math.isnan(score)
-        maximize = is_maximised(metric) if self.maximize is None else self.maximize
-        return (score - best if maximize else best - score) > self.min_delta
+        return (score - best if self._direction(metric) else best - score) > self.min_delta
+
+    def _direction(self, metric: str) -> bool | None:
+        """Whether higher is better. If nothing says, the score is minimised."""
+        if self.maximize is not None:
+            return self.maximize
+        return self._directions.get(metric, direction_of(metric))
+
+    def _warn_if_backwards(self, evals_log: _EvalsLog) -> None:
+        """A score of unknown direction that never fell below its start is likely to be a gain."""
+        if not evals_log:
+            return
+        metric, entries = self._watched(evals_log)
+        scores = [entry[0] if isinstance(entry, tuple) else entry for entry in entries]
+        if self._direction(metric) is None and min(scores) == scores[0] < max(scores):
+            warnings.warn(
+                f"Early stopping minimised {metric!r}, which rose from {scores[0]:.5g} in the "
+                f"first round to {max(scores):.5g}, so the first round counts as the best. If "
+                "higher is better, pass maximize=True, or for an estimator "
+                f"callbacks=[gb.callback.EarlyStopping(rounds={self.rounds}, maximize=True)]. "
+                "maximize=False silences this warning.",
+                stacklevel=2,
+            )
 
     def _watched(self, evals_log: _EvalsLog) -> tuple[str, list[Any]]:
         if not evals_log:
@@ -229,7 +256,8 @@ class EvaluationMonitor(TrainingCallback):
 class TrainingCheckPoint(TrainingCallback):
     """Saves the model as `directory/name_ROUND.json` (or `.pkl`) every `interval` rounds.
 
-    As in XGBoost, rounds count from 0: `model_100.json` holds 101 of them.
+    As in XGBoost, rounds count from 0: `model_100.json` holds 101 of them. A write that fails
+    ends the fit with an OSError, whose `booster` attribute holds the finished rounds.
     """
 
     default_format = "json"
@@ -249,18 +277,49 @@ class TrainingCheckPoint(TrainingCallback):
     def before_training(self, model: Any) -> Any:
         if not isinstance(model, Booster):
             raise ValueError("TrainingCheckPoint has no use in cv, which makes no single model.")
-        self.directory.expanduser().mkdir(parents=True, exist_ok=True)
+        folder = self._path(0).expanduser().parent
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+                trial.write(b"0")
+        except OSError as error:
+            raise _failure(error, "Cannot write checkpoints in this folder", folder, None) from None
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: _EvalsLog) -> bool:
         round = model.num_boosted_rounds() - 1
         if round > 0 and round % self.interval == 0:
-            stem = self.directory / f"{self.name}_{round}"
-            if self.as_pickle:
-                write_atomically(f"{stem}.pkl", pickle.dumps(model))
-            else:
-                model.save_model(f"{stem}.{self.default_format}")
+            path = self._path(round)
+            try:
+                if self.as_pickle:
+                    write_atomically(path, pickle.dumps(model))
+                else:
+                    model.save_model(path)
+            except OSError as error:
+                finished = Booster._from_model(copy_model(model._model), model._params)
+                raise _failure(error, "Cannot write this checkpoint", path, finished) from None
         return False
+
+    def _path(self, round: int) -> Path:
+        suffix = "pkl" if self.as_pickle else self.default_format
+        return self.directory / f"{self.name}_{round}.{suffix}"
 
     def _runs_on(self, rank: int) -> bool:
         return rank == 0
+
+
+def _failure(error: OSError, what: str, path: Path, finished: Booster | None) -> OSError:
+    """The same kind of error, with the path, which a full disk's own error lacks."""
+    failure = OSError(error.errno, f"{error.strerror or error}. {what}", str(path))
+    keep_rounds(failure, finished)
+    return failure
+
+
+def keep_rounds(error: BaseException, booster: Booster | None) -> None:
+    """Let the exception that ends a fit carry the rounds that were finished, if there are any."""
+    error.booster = booster  # type: ignore[attr-defined]
+    if booster is not None:
+        error.add_note(
+            f"{booster.num_boosted_rounds()} rounds were finished. "
+            "They are in the `booster` attribute of this exception."
+        )

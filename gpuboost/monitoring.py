@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.protocol import Alone
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import Fit
 from gpuboost.boosting.scoring import Scorer, Scores, score
@@ -75,6 +76,9 @@ class Monitor:
         self._comm = fits[0].state.backend.comm  # A callback that stops one worker stops all.
         self._rank = self._comm.rank
         self._callbacks = [callback for callback in callbacks if callback._runs_on(self._rank)]
+        self._stoppers = [c for c in callbacks if isinstance(c, EarlyStopping)]
+        for stopper in self._stoppers:
+            stopper._directions = scorers[0].directions
         self._progress: ProgressBar | None = None
 
     def start(self, params: Params, n_rounds: int) -> None:
@@ -107,6 +111,9 @@ class Monitor:
 
     def finish(self) -> Any:
         """The model that the last callback returns."""
+        if isinstance(self._comm, Alone):  # On a cluster the client warns, where it is seen.
+            for stopper in self._stoppers:
+                stopper._warn_if_backwards(self.log)
         model = self._model
         for callback in self._callbacks:
             model = callback.after_training(model)

@@ -136,7 +136,7 @@ def names(name: str, value: Any) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in items):
         hint = " Pass a function as custom_metric=." if any(map(callable, items)) else ""
         raise _refuse(name, "a name or a list of names", value, hint)
-    return tuple(dict.fromkeys(items))
+    return tuple(dict.fromkeys(items[::-1]))[::-1]  # The last stays last, since it is watched.
 
 
 def one_or_more_numbers(name: str, value: Any) -> float | tuple[float, ...]:

@@ -14,7 +14,7 @@ from gpuboost.boosting.live import LiveModel, copy_model
 from gpuboost.boosting.loop import boost
 from gpuboost.boosting.scoring import Scorer, score
 from gpuboost.boosting.step import Rows
-from gpuboost.callback import EarlyStopping, TrainingCallback
+from gpuboost.callback import EarlyStopping, TrainingCallback, keep_rounds
 from gpuboost.model import predict
 from gpuboost.monitoring import Monitor, gather_callbacks
 from gpuboost.params import ParamsLike, canonical, parse_params
@@ -52,7 +52,7 @@ def train(
     `obj(margins, dtrain)` returns gradients and hessians, and `custom_metric(predictions, data)`
     returns (name, score). `xgb_model`, a Booster, a path or saved bytes, is copied and continued.
 
-    On Ctrl-C, the `booster` attribute of the KeyboardInterrupt holds the finished rounds.
+    After Ctrl-C or a failed checkpoint, the exception's `booster` holds the finished rounds.
     """
     return train_together(
         None,
@@ -108,7 +108,7 @@ def train_together(
     try:
         fit = Fit(backend, params, dtrain, evals=evals, model=earlier, obj=obj)
     except KeyboardInterrupt as interrupt:
-        interrupt.booster = None  # type: ignore[attr-defined]
+        keep_rounds(interrupt, None)
         raise
     params = fit.state.params
     booster = Booster._from_model(LiveModel(fit), params)
@@ -122,11 +122,7 @@ def train_together(
         boost([fit], n_rounds, monitor)
     except KeyboardInterrupt as interrupt:
         booster._model = fit.collect()
-        interrupt.booster = booster  # type: ignore[attr-defined]
-        interrupt.add_note(
-            f"{booster.num_boosted_rounds()} rounds were finished. "
-            "They are in the `booster` attribute of this exception."
-        )
+        keep_rounds(interrupt, booster)
         raise
     finally:
         monitor.close()

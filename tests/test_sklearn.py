@@ -147,7 +147,7 @@ def held_out(model, *arguments, **keywords):
         return 0.0
 
     model.set_params(eval_metric=spy, n_estimators=1, device="cpu").fit(*arguments, **keywords)
-    return seen[0]
+    return np.concatenate(seen)  # A ranker's function sees a query at a time.
 
 
 def test_validation_fraction_is_seeded_stratified_and_keeps_queries_whole():

@@ -145,7 +145,7 @@ class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
             matrix._fields["label"] = client.map(encode, *_labels_and_weights(matrix))
             matrix._empty["label"] = np.empty(matrix._empty["label"].shape)
         hooks: list[TrainingCallback] = [labels.KeepClasses(classes)]
-        self._fit(data, evals, verbose, earlier, len(classes), hooks)
+        self._fit(data, evals, verbose, earlier, classes, hooks)
         self.classes_ = classes
         return self
 

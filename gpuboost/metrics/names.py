@@ -22,6 +22,9 @@ KINDS = (
 )
 
 _MAXIMISED = re.compile(r"(aucpr|auc|map|ndcg|pre|interval-regression-accuracy)(?![a-z])")
+# XGBoost goes by the first letters, so it also maximises these.
+_MAXIMISED_BY_XGBOOST = re.compile(r"auc|ndcg|mapk|mapat|prec")
+_MINIMISED_WORDS = re.compile(r"loss|err|deviance|nloglik|(?<![a-z])(r?msl?e|mae|s?mape)(?![a-z])")
 
 
 class Name(NamedTuple):
@@ -65,6 +68,21 @@ def check_name(name: str) -> None:
     parse_name(name)
 
 
+def direction_of(name: str) -> bool | None:
+    """Whether higher is better, or None if the name does not say.
+
+    A custom metric is judged by its first word, as in `auc_top`. A name such as `f1` says nothing:
+    scripts for XGBoost, which minimises it, return the negated score under that name.
+    """
+    if _MAXIMISED.match(name):
+        return True
+    if name.startswith("neg"):
+        return None
+    if name.partition("@")[0] in KINDS or _MINIMISED_WORDS.search(name.lower()):
+        return False
+    return True if _MAXIMISED_BY_XGBOOST.match(name) else None
+
+
 def is_maximised(name: str) -> bool:
-    """Whether higher is better. A custom metric is judged by its first word, as in `auc_top`."""
-    return _MAXIMISED.match(name) is not None
+    """Whether early stopping maximises a metric of this name, unless told otherwise."""
+    return bool(direction_of(name))

@@ -57,7 +57,7 @@ class Classifier(ClassifierMixin, Estimator):
         ):
             codes = labels.encode(labels.read_labels(truth), classes, weights, "eval_set")
             evals.append(self._matrix(features, codes, weight=weights, base_margin=margins))
-        self._fit(data, evals, verbose, earlier, len(classes), [labels.KeepClasses(classes)])
+        self._fit(data, evals, verbose, earlier, classes, [labels.KeepClasses(classes)])
         self.classes_ = classes
         return self
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any, Self
@@ -22,15 +23,20 @@ from gpuboost.model.importance import feature_importances
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Rounds
 from gpuboost.objectives import NAMES
-from gpuboost.sklearn.functions import take_functions, watches_a_score
+from gpuboost.params import ALIASES, canonical, parse_params
+from gpuboost.sklearn.functions import metric_names, take_functions
 from gpuboost.sklearn.settings import Settings
 from gpuboost.training import train
+
+# What a fitted model is, which only another fit can change.
+_FIXED_BY_FIT = ("booster", "objective", "num_class")
 
 
 class Estimator(Settings):
     """A fitted estimator is its arguments, a `Booster` and the evaluation log."""
 
     _stratify = False
+    _scores_each_query = False
     _booster: Booster
     _train: Any = staticmethod(train)
 
@@ -70,15 +76,16 @@ class Estimator(Settings):
         evals: Sequence[DMatrix],
         verbose: bool | int | None,
         earlier: Booster | None,
-        n_classes: int = 0,
+        classes: NDArray[Any] | None = None,
         hooks: Sequence[TrainingCallback] = (),
     ) -> Self:
         """Train on `data`. `hooks` run before the user's callbacks."""
-        params = self._params()
-        obj, custom_metric = take_functions(params)
+        inherited = {}
         if earlier is not None and earlier._model.objective.name in NAMES:
-            params.setdefault("objective", earlier._model.objective.name)
-        params = self._task(params, n_classes)
+            inherited = {"objective": earlier._model.objective.name}
+        params = inherited | self._params()
+        obj, custom_metric = take_functions(params, classes, self._scores_each_query)
+        params = self._task(inherited | params, 0 if classes is None else len(classes))
         if not evals and self.validation_fraction is not None:
             data, held = self._split(data, self.validation_fraction, params.get("seed", 0))
             held.unseen_categories = "other"  # The split, not the user, made some unseen.
@@ -96,7 +103,6 @@ class Estimator(Settings):
             evals=[(part, f"validation_{index}") for index, part in enumerate(evals)],
             obj=obj,
             custom_metric=custom_metric,
-            maximize=watches_a_score(self.eval_metric) or None,
             early_stopping_rounds=self.early_stopping_rounds,
             evals_result=log,
             verbose_eval=verbose or False,
@@ -176,15 +182,27 @@ class Estimator(Settings):
         return self._booster
 
     def set_params(self, **params: Any) -> Self:
-        """Change arguments. `device` and `n_jobs` also apply to a fitted model at once."""
+        """Change arguments, also on a fitted model's Booster. Its trees stay as they are."""
         super().set_params(**params)
-        if self.__sklearn_is_fitted__() and params.keys() & {"device", "n_jobs", "nthread"}:
-            self._place(self._booster)
+        if self.__sklearn_is_fitted__():
+            self._pass_on(self._booster, params)
         return self
 
-    def _place(self, booster: Booster) -> None:
-        threads = self._kwargs.get("nthread", self.n_jobs)
-        booster.set_param({"device": self.device or "auto", "nthread": threads or 0})
+    def _pass_on(self, booster: Booster, arguments: dict[str, Any]) -> None:
+        """A bad `device` or `n_jobs` is an error at once. Other mistakes are left for `fit`."""
+        training = self._training_arguments()
+        for spelling, value in arguments.items():
+            name = ALIASES.get(spelling, spelling)
+            is_drawn = isinstance(value, np.random.RandomState | np.random.Generator)
+            if spelling not in training or name in _FIXED_BY_FIT or is_drawn:
+                continue
+            lenient = () if name in ("device", "nthread") else (ValueError,)
+            with contextlib.suppress(*lenient):
+                change = canonical({name: metric_names(value) if name == "eval_metric" else value})
+                if name not in ("device", "gpu_id"):
+                    change.pop("device", None)  # As tree_method="gpu_hist" would set it.
+                kept = {k: v for k, v in canonical(booster._params).items() if k != name}
+                booster._params = parse_params(kept | change)
 
     def save_model(self, fname: str | os.PathLike[str], **arguments: Any) -> None:
         """Write the model as `Booster.save_model` does. Class labels go with it."""
@@ -193,7 +211,7 @@ class Estimator(Settings):
     def load_model(self, fname: Any) -> None:
         """Take the model in a file of gpuboost's or XGBoost's. The arguments stay as they are."""
         booster = Booster(model_file=fname)
-        self._place(booster)
+        self._pass_on(booster, {k: v for k, v in self.get_params().items() if v is not None})
         self._adopt(booster)
 
     def _adopt(self, booster: Booster) -> None:

@@ -14,8 +14,11 @@ class GPUBoostRanker(Estimator):
     """Learning to rank, with `XGBRanker`'s arguments. The objective is rank:ndcg by default.
 
     Queries come from `qid`, from `group`, or from a column of X named "qid", which is then not a
-    feature. `validation_fraction` holds out whole queries.
+    feature. `validation_fraction` holds out whole queries. A function in `eval_metric` is called
+    for each query.
     """
+
+    _scores_each_query = True
 
     def fit(
         self,
@@ -64,9 +67,11 @@ class GPUBoostRanker(Estimator):
         """The last `eval_metric`, or else the objective's own metric, on these queries."""
         X, queries = self._with_queries(X, group, qid)
         self._check_width(X)
-        _, custom_metric = take_functions(self._params())
-        line = self.get_booster().eval_set([(self._matrix(X, y, **queries), "x")], 0, custom_metric)
-        return float(line.rpartition(":")[2])
+        booster, data = self.get_booster(), self._matrix(X, y, **queries).grouped_by_query()
+        _, functions = take_functions(self._params(), by_query=True)
+        if functions is not None and functions.order[-1] in functions.directions:
+            return functions.means(booster.predict(data, True), data)[functions.order[-1]]
+        return float(booster.eval(data).rpartition(":")[2])
 
 
 def _with_queries(X: Any, group: Any, qid: Any) -> tuple[Any, dict[str, Any]]:
