@@ -211,6 +211,34 @@ def test_the_regressor_and_the_ranker(client):
     assert model.score(rows, labels) == gb.GPUBoostRanker(**options).fit(frame, Y).score(frame, Y)
 
 
+def test_a_rankers_function_scores_each_query_and_warns_the_client(client):
+    def hits(truth, scores):
+        return truth[np.argsort(-scores, kind="stable")[:5]].mean()
+
+    frame = FRAME.assign(qid=np.sqrt(np.arange(N)).astype(int))
+    options = {"n_estimators": 4, "eval_metric": ["map", hits], "device": "cpu"}
+    alone = gb.GPUBoostRanker(**options).fit(frame, Y, eval_set=[(frame, Y)])
+    rows, labels = spread(client, frame), spread(client, Y)
+    model = gbd.DaskGPUBoostRanker(**options, early_stopping_rounds=3)
+    with pytest.warns(UserWarning, match="minimised 'hits'"):
+        model.fit(rows, labels, eval_set=[(rows, labels)])
+    assert model.evals_result() == alone.evals_result()
+
+
+def test_a_failed_checkpoint_brings_the_rounds_to_the_client(client, tmp_path):
+    (tmp_path / "model_2.json").mkdir()
+    saver = gb.callback.TrainingCheckPoint(tmp_path, interval=2)
+    model = gbd.DaskGPUBoostRegressor(n_estimators=5, callbacks=[saver], device="cpu")
+    with pytest.raises(OSError, match=r"model_2\.json") as caught:
+        model.fit(spread(client, X), spread(client, Y))
+    alone = gb.GPUBoostRegressor(n_estimators=3, device="cpu").fit(X, Y)
+    assert caught.value.booster.save_raw() == alone.get_booster().save_raw()
+    saver.directory = tmp_path / "file" / "folder"
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match="Cannot write checkpoints"):
+        model.fit(spread(client, X), spread(client, Y))
+
+
 def listening_ports():
     return {c.laddr.port for c in psutil.Process().net_connections() if c.status == "LISTEN"}
 

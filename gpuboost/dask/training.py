@@ -13,10 +13,12 @@ import distributed
 from distributed import Client, Future
 
 from gpuboost.booster import Booster
-from gpuboost.callback import EvaluationMonitor, TrainingCallback
+from gpuboost.boosting.scoring import known_directions
+from gpuboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
 from gpuboost.dask.dmatrix import DaskDMatrix, get_client
 from gpuboost.dask.links import PeerLost, accept_links
 from gpuboost.dask.worker import Plan, Share, print_on_client, train_worker
+from gpuboost.monitoring import gather_callbacks
 from gpuboost.params import ParamsLike, canonical, parse_params
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ def train(
     """
     client = get_client(client)
     params = canonical(params)
-    parse_params(params)
+    checked = parse_params(params)
     matrices, named = _distinct_sets(dtrain, evals)
     callbacks = list(callbacks or ())
     if verbose_eval:
@@ -77,6 +79,10 @@ def train(
         booster, history = _wait(client, tasks)
     finally:
         client.cancel(list(tasks.values()))  # The workers notice, and stop.
+    for callback in gather_callbacks(callbacks, early_stopping_rounds, maximize, False):
+        if isinstance(callback, EarlyStopping):
+            callback._directions = known_directions(checked, custom_metric)
+            callback._warn_if_backwards(history)
     return {"booster": booster, "history": history}
 
 
