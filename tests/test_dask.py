@@ -200,6 +200,17 @@ def test_the_classifier_finds_a_class_that_one_worker_holds(client):
     np.testing.assert_array_equal(model.predict_proba(rows).compute(), alone.predict_proba(FRAME))
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_classes_are_balanced_over_all_workers(client, weighted):
+    names = pd.Series(np.where(np.arange(N) > 880, "rare", np.where(Y, "yes", "no")))
+    options = {"n_estimators": 2, "class_weight": "balanced", "device": "cpu"}
+    alone = gb.GPUBoostClassifier(**options)
+    alone.fit(X, names, sample_weight=WEIGHTS if weighted else None)
+    model, weights = gbd.DaskGPUBoostClassifier(**options), spread(client, WEIGHTS)
+    model.fit(spread(client, X), spread(client, names), sample_weight=weights if weighted else None)
+    assert model.get_booster().save_raw() == alone.get_booster().save_raw()
+
+
 def test_the_regressor_and_the_ranker(client):
     options = {"n_estimators": 2, "device": "cpu"}
     model = gbd.DaskGPUBoostRegressor(**options).fit(spread(client, X), spread(client, SIGNAL))

@@ -16,7 +16,13 @@ from gpuboost.callback import TrainingCallback
 from gpuboost.dask.dmatrix import DaskDMatrix, get_client
 from gpuboost.dask.prediction import for_tasks, map_rows
 from gpuboost.dask.training import train
-from gpuboost.sklearn import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, labels
+from gpuboost.sklearn import (
+    GPUBoostClassifier,
+    GPUBoostRanker,
+    GPUBoostRegressor,
+    class_weights,
+    labels,
+)
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
 
 
@@ -144,9 +150,11 @@ class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
             encode = functools.partial(_encode, classes=classes, name=name)
             matrix._fields["label"] = client.map(encode, *_labels_and_weights(matrix))
             matrix._empty["label"] = np.empty(matrix._empty["label"].shape)
+        if self.class_weight is not None and len(classes):
+            _weigh_classes(client, data, self.class_weight, classes)
         hooks: list[TrainingCallback] = [labels.KeepClasses(classes)]
         self._fit(data, evals, verbose, earlier, classes, hooks)
-        self.classes_ = classes
+        self.classes_ = labels.shown_classes(classes, self._booster._model)
         return self
 
     def predict_proba(self, X: Any, **arguments: Any) -> Any:
@@ -156,6 +164,18 @@ class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
 
 def _labels_and_weights(matrix: DaskDMatrix) -> tuple[list[Any], list[Any]]:
     return matrix._fields["label"], matrix._optional("weight")
+
+
+def _weigh_classes(
+    client: Client, matrix: DaskDMatrix, class_weight: Any, classes: NDArray[Any]
+) -> None:
+    """Multiply the weights of a matrix of codes by factors that follow from all its rows."""
+    rows = _labels_and_weights(matrix)
+    count = functools.partial(class_weights.count_classes, n_classes=len(classes))
+    counts = np.sum(client.gather(client.map(count, *rows)), axis=0)
+    factors = class_weights.class_factors(class_weight, classes, counts)
+    weigh = functools.partial(class_weights.weigh_rows, factors=factors)
+    matrix._fields["weight"], matrix._empty["weight"] = client.map(weigh, *rows), np.empty(0)
 
 
 def _find_classes(y: Any, weights: Any) -> NDArray[Any]:

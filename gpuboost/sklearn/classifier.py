@@ -14,14 +14,16 @@ from sklearn.metrics import accuracy_score
 from gpuboost.booster import Booster
 from gpuboost.model.model import Rounds
 from gpuboost.objectives import from_config
-from gpuboost.sklearn import labels
+from gpuboost.sklearn import class_weights, labels
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts, on_host
+from gpuboost.sklearn.settings import OWN_ARGUMENTS
 
 
 class Classifier(ClassifierMixin, Estimator):
     """Trains on the codes of the sorted labels, and answers in the labels."""
 
     _stratify = True
+    _own_arguments = (*OWN_ARGUMENTS, "class_weight")
     classes_: NDArray[Any]
 
     def fit(
@@ -46,6 +48,11 @@ class Classifier(ClassifierMixin, Estimator):
         else:
             classes = labels.stored_classes(earlier._model)
         codes = labels.encode(y, classes, sample_weight, "y")
+        class_weight = self.get_params().get("class_weight")
+        if class_weight is not None and len(classes):
+            counts = class_weights.count_classes(codes, sample_weight, len(classes))
+            factors = class_weights.class_factors(class_weight, classes, counts)
+            sample_weight = class_weights.weigh_rows(codes, sample_weight, factors)
         data = self._training_matrix(
             X, codes, feature_weights, weight=sample_weight, base_margin=base_margin
         )
@@ -58,7 +65,7 @@ class Classifier(ClassifierMixin, Estimator):
             codes = labels.encode(labels.read_labels(truth), classes, weights, "eval_set")
             evals.append(self._matrix(features, codes, weight=weights, base_margin=margins))
         self._fit(data, evals, verbose, earlier, classes, [labels.KeepClasses(classes)])
-        self.classes_ = classes
+        self.classes_ = labels.shown_classes(classes, self._booster._model)
         return self
 
     def _adopt(self, booster: Booster) -> None:
@@ -68,12 +75,12 @@ class Classifier(ClassifierMixin, Estimator):
                 f"the model's objective is {name!r}, which does not classify; "
                 "open it with GPUBoostRegressor, GPUBoostRanker or Booster"
             )
-        self.classes_ = labels.stored_classes(booster._model)
+        self.classes_ = labels.shown_classes(labels.stored_classes(booster._model), booster._model)
         super()._adopt(booster)
 
     @property
     def n_classes_(self) -> int:
-        return len(self.classes_)
+        return int(self.classes_.shape[-1])
 
     def predict_proba(
         self,
@@ -108,7 +115,7 @@ class Classifier(ClassifierMixin, Estimator):
         if output_margin:
             return super().predict(X, output_margin=True, **arguments)
         probabilities, model = self.predict_proba(X, **arguments), self._booster._model
-        if model.n_outputs > 1 and not labels.is_multiclass(model):
+        if labels.has_several_labels(model):
             return (probabilities > 0.5).astype(np.int64)
         return labels.decode(probabilities, self.classes_)
 
@@ -124,8 +131,13 @@ class GPUBoostClassifier(Classifier):
     Labels may be strings, booleans or any whole numbers; a matrix of 0 and 1 is a multi-label task.
     An argument left at None takes the default of `train`, and `n_estimators` is then 100. Any other
     training parameter may be passed by name. `validation_fraction` holds out that share of each
-    class for `early_stopping_rounds` when `fit` gets no `eval_set`.
+    class for `early_stopping_rounds` when `fit` gets no `eval_set`. `class_weight`, "balanced" or a
+    dict by label, multiplies the weights of the training rows.
     """
+
+    def __init__(self, *, class_weight: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.class_weight = class_weight
 
     def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
         if params.get("booster") == "adaboost":

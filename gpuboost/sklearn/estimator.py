@@ -50,7 +50,7 @@ class Estimator(Settings):
         if self.objective is not None:
             return params
         given = {name: value for name, value in params.items() if value is not None}
-        n_classes = len(getattr(self, "classes_", ())) or int(given.get("num_class", 0))
+        n_classes = getattr(self, "n_classes_", 0) or int(given.get("num_class", 0))
         return params | self._task(given, n_classes)
 
     def _matrix(self, X: Any, y: Any = None, **arguments: Any) -> DMatrix:

@@ -169,5 +169,14 @@ def is_multiclass(model: Model) -> bool:
     return model.objective.name.startswith("multi:")
 
 
+def has_several_labels(model: Model) -> bool:
+    return model.n_outputs > 1 and not is_multiclass(model)
+
+
+def shown_classes(classes: NDArray[Any], model: Model) -> NDArray[Any]:
+    """`classes_`. Without a row for each label of several, scikit-learn sees a binary task."""
+    return np.tile(classes, (model.n_outputs, 1)) if has_several_labels(model) else classes
+
+
 def _width(model: Model) -> int:
     return model.n_outputs if is_multiclass(model) else 2

@@ -31,6 +31,7 @@ class Settings(BaseEstimator):
     """Keeps its arguments unchanged, as scikit-learn requires. `fit` checks them."""
 
     _default_rounds = 100
+    _own_arguments: tuple[str, ...] = OWN_ARGUMENTS
 
     def __init__(
         self,
@@ -157,7 +158,7 @@ class Settings(BaseEstimator):
         return self
 
     def _training_arguments(self) -> dict[str, Any]:
-        return {k: v for k, v in self.get_params().items() if k not in OWN_ARGUMENTS}
+        return {k: v for k, v in self.get_params().items() if k not in self._own_arguments}
 
     def get_num_boosting_rounds(self) -> int:
         """The most rounds that `fit` runs."""
