@@ -16,19 +16,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpuboost.other_libraries import objective_advice, value_advice
+
 Reader: TypeAlias = Callable[[str, Any], Any]
 
 LARGEST_INTEGER = 2**31 - 1
 _LONGEST_TEXT = 1_000_000
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the nearest known word, with a leading space, or nothing."""
-    nearest = difflib.get_close_matches(word[:100], list(known), n=1)
+    nearest = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def _refuse(name: str, wanted: str, value: Any, hint: str = "") -> ValueError:
+    if advice := value_advice(name, value):
+        hint = f" {advice}"
     return ValueError(f"{name} must be {wanted}, not {reprlib.repr(value)}.{hint}")
 
 
@@ -91,7 +95,7 @@ def choice(*options: str) -> Reader:
     def reader(name: str, value: Any) -> str:
         if not isinstance(value, str) or value not in options:
             wanted = "one of " + ", ".join(map(repr, options))
-            raise _refuse(name, wanted, value, suggest(str(value), options))
+            raise _refuse(name, wanted, value, suggest(str(value).lower(), options))
         return str(value)
 
     return reader
@@ -126,6 +130,8 @@ def objective(name: str, value: Any) -> Any:
     """A name or a `gb.loss`. The objectives check which ones exist."""
     if isinstance(value, numbers.Number | list | tuple | Mapping):
         raise _refuse(name, "the name of an objective or a function marked @gb.loss", value)
+    if isinstance(value, str) and (advice := objective_advice(value)):
+        raise ValueError(f"Unknown objective {reprlib.repr(value)}. {advice}")
     return value
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost import param_values as read
+from gpuboost.other_libraries import PARAMETERS, parameter_advice
 
 ParamsLike: TypeAlias = "Params | Mapping[str, Any] | Iterable[tuple[str, Any]] | None"
 
@@ -176,7 +177,7 @@ _FIXED = {
     "default_direction": ("learn", "Leave it out: each split learns where missing values go."),
 }
 
-# Names that belong to another call, or to another library.
+# Names that belong to another call.
 _ELSEWHERE = {
     "n_estimators": "Pass num_boost_round= to train() or cv().",
     "num_round": "Pass num_boost_round= to train() or cv().",
@@ -186,9 +187,9 @@ _ELSEWHERE = {
     "missing": "Pass it to DMatrix().",
     "feature_types": "Pass it to DMatrix().",
     "feature_weights": "Pass it to DMatrix().",
-    "num_leaves": "Did you mean 'max_leaves'?",
-    "metric": "Did you mean 'eval_metric'?",
-    "verbose": "Did you mean 'verbosity'?",
+    "categorical_features": "Pass it to DMatrix().",
+    "validation_fraction": "Only the estimators take it. Pass evals= to train().",
+    "class_weight": "Only the classifiers take it. Use scale_pos_weight, or weights by row.",
 }
 
 _TREE_UPDATERS = {
@@ -227,7 +228,7 @@ def canonical(params: ParamsLike) -> dict[str, Any]:
     spellings: dict[str, str] = {}
     for spelling, value in _pairs(params):
         name = ALIASES.get(spelling, spelling)
-        if value is None and (name in _READERS or name in _ELSEWHERE):
+        if value is None and (name in _READERS or name in _ELSEWHERE or name in PARAMETERS):
             continue
         if name in IGNORED:
             continue
@@ -237,7 +238,7 @@ def canonical(params: ParamsLike) -> dict[str, Any]:
                 raise ValueError(f"{name}={value!r} is not supported. {advice}")
             continue
         if name not in _READERS and name != "gpu_id":
-            raise ValueError(f"Unknown parameter {spelling!r}. {_advice(spelling)}")
+            raise ValueError(f"Unknown parameter {spelling!r}. {_advice(spelling, value)}")
         if name == "eval_metric" and name in values:  # A list of pairs may repeat it.
             value = read.names(name, values[name]) + read.names(name, value)
         elif spellings.get(name, spelling) != spelling and values[name] != value:
@@ -262,11 +263,15 @@ def _pairs(params: Any) -> list[tuple[str, Any]]:
     return [(str(name), value) for name, value in pairs]
 
 
-def _advice(name: str) -> str:
-    if name in _ELSEWHERE:
-        return _ELSEWHERE[name]
-    nearest = difflib.get_close_matches(name.lower()[:100], [*_READERS, *ALIASES], n=1, cutoff=0.5)
-    return f"Did you mean {nearest[0]!r}?" if nearest else "docs/parameters.md lists them all."
+def _advice(name: str, value: Any) -> str:
+    """Another library's name, or a slip of one, comes before a guess by spelling at one of ours."""
+    word, ours = name.lower()[:100], [*_READERS, *ALIASES]
+    nearest = difflib.get_close_matches(word, [*ours, *_ELSEWHERE, *PARAMETERS], n=1, cutoff=0.85)
+    if not nearest or nearest[0] in ours:
+        return read.suggest(word, ours, 0.7).strip() or "docs/parameters.md lists them all."
+    [meant] = nearest
+    advice = _ELSEWHERE.get(meant) or str(parameter_advice(meant, value))
+    return advice if meant == name else f"It is close to {meant!r}. {advice}"
 
 
 def _translate_old_spellings(values: dict[str, Any]) -> None:

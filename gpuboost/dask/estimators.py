@@ -24,6 +24,7 @@ from gpuboost.sklearn import (
     labels,
 )
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
+from gpuboost.sklearn.fit_arguments import with_advice
 
 
 class _OnCluster(Estimator):
@@ -112,6 +113,7 @@ class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
 
     _local_class = GPUBoostClassifier
 
+    @with_advice
     def fit(
         self,
         X: Any,

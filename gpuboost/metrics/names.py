@@ -6,6 +6,7 @@ import math
 import re
 from typing import NamedTuple
 
+from gpuboost.other_libraries import metric_advice
 from gpuboost.param_values import LARGEST_INTEGER, suggest
 
 RANKING = ("ndcg", "map", "pre")
@@ -39,7 +40,10 @@ def parse_name(name: str) -> Name:
     minus = name.endswith("-")
     kind, at, text = name.removesuffix("-").partition("@")
     if kind not in KINDS:
-        hint = suggest(kind.lower(), KINDS) or f" The metrics are {', '.join(KINDS)}."
+        if advice := metric_advice(kind):
+            raise ValueError(f"Unknown eval_metric {name!r}. {advice}")
+        word = kind.partition(":")[0].lower()  # CatBoost writes NDCG:top=5.
+        hint = suggest(word, KINDS, 0.75) or f" The metrics are {', '.join(KINDS)}."
         raise ValueError(f"Unknown eval_metric {name!r}.{hint}")
     if minus and kind not in RANKING:
         raise ValueError(f"eval_metric {name!r}: only ndcg, map and pre may end in '-'.")

@@ -16,6 +16,7 @@ from gpuboost.model.model import Rounds
 from gpuboost.objectives import from_config
 from gpuboost.sklearn import class_weights, labels
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts, on_host
+from gpuboost.sklearn.fit_arguments import with_advice
 from gpuboost.sklearn.settings import OWN_ARGUMENTS
 
 
@@ -26,6 +27,7 @@ class Classifier(ClassifierMixin, Estimator):
     _own_arguments = (*OWN_ARGUMENTS, "class_weight")
     classes_: NDArray[Any]
 
+    @with_advice
     def fit(
         self,
         X: Any,

@@ -28,7 +28,7 @@ def read_labels(y: Any) -> Any:
         y = np.array(given, object)  # Beside a string, NumPy has turned NaN into "nan".
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected; it is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
         y = y[:, 0]
     if y.dtype.kind == "O" and y.ndim == 1:
         items = y.tolist()

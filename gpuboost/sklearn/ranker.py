@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
+from gpuboost.sklearn.fit_arguments import with_advice
 from gpuboost.sklearn.functions import take_functions
 
 
@@ -20,6 +21,7 @@ class GPUBoostRanker(Estimator):
 
     _scores_each_query = True
 
+    @with_advice
     def fit(
         self,
         X: Any,
@@ -87,6 +89,6 @@ def _with_queries(X: Any, group: Any, qid: Any) -> tuple[Any, dict[str, Any]]:
         warnings.warn(
             "No queries were given, so all rows are ranked as one. Pass qid or group (eval_qid or "
             'eval_group for an eval_set), or put a column named "qid" in X.',
-            stacklevel=4,
+            stacklevel=5,
         )
     return X, {"group": group, "qid": qid}

@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts, on_host
+from gpuboost.sklearn.fit_arguments import with_advice
 
 
 class GPUBoostRegressor(RegressorMixin, Estimator):
@@ -19,6 +20,7 @@ class GPUBoostRegressor(RegressorMixin, Estimator):
     for `early_stopping_rounds` when `fit` gets no `eval_set`.
     """
 
+    @with_advice
     def fit(
         self,
         X: Any,

@@ -10,6 +10,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 
 from gpuboost import param_values
+from gpuboost.other_libraries import ESTIMATOR_ARGUMENTS
 from gpuboost.params import canonical
 
 # Arguments that the estimator uses itself. Every other one is a training parameter.
@@ -168,7 +169,13 @@ class Settings(BaseEstimator):
 
     def _params(self) -> dict[str, Any]:
         """The parameters that are set, under one name each, with the seed drawn."""
+        for name, value in self._kwargs.items():
+            if name in ESTIMATOR_ARGUMENTS and value is not None:
+                raise ValueError(f"Unknown parameter {name!r}. {ESTIMATOR_ARGUMENTS[name]}")
         params = canonical(self._training_arguments())
+        param_values.objective(
+            "objective", params.get("objective")
+        )  # Before the labels are blamed.
         if "seed" in params:
             params["seed"] = param_values.seed("random_state", params["seed"])
         return params
