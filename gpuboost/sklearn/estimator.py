@@ -199,8 +199,8 @@ class Estimator(Settings):
             lenient = () if name in ("device", "nthread") else (ValueError,)
             with contextlib.suppress(*lenient):
                 change = canonical({name: metric_names(value) if name == "eval_metric" else value})
-                if name not in ("device", "gpu_id"):
-                    change.pop("device", None)  # As tree_method="gpu_hist" would set it.
+                if name != "device":
+                    change.pop("device", None)  # As "gpu_hist" or gpu_id would set it.
                 kept = {k: v for k, v in canonical(booster._params).items() if k != name}
                 booster._params = parse_params(kept | change)
 
