@@ -47,6 +47,18 @@ def test_the_model_and_its_scores_are_those_of_grouped_rows(fields):
     assert outcome(pickle.loads(pickle.dumps(scattered))) == outcome(grouped)
 
 
+def test_a_frame_with_categories_and_a_qid_column():
+    pytest.importorskip("sklearn")
+    frame = pytest.importorskip("pandas").DataFrame(
+        {"x": X[:, 0], "side": np.where(X[:, 1] > 0, "left", "right"), "qid": QID.astype(str)}
+    )
+    scattered, grouped = (
+        gb.GPUBoostRanker(n_estimators=3, device="cpu").fit(frame.iloc[rows], Y[rows])
+        for rows in (slice(None), ORDER)
+    )
+    assert scattered.get_booster().save_raw() == grouped.get_booster().save_raw()
+
+
 def test_rows_on_the_device(cuda):
     cupy = importlib.import_module("cupy")
     fields = {"data": X, "label": Y, "qid": QID, "weight": QID % 3 + 1.0}
