@@ -6,7 +6,6 @@ import math
 import os
 import pickle
 import tempfile
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -18,6 +17,7 @@ from gpuboost.boosting.live import copy_model
 from gpuboost.files import write_atomically
 from gpuboost.metrics import direction_of
 from gpuboost.model.model import Model
+from gpuboost.notices import warn
 
 __all__ = [
     "EarlyStopping",
@@ -176,13 +176,12 @@ class EarlyStopping(TrainingCallback):
         metric, entries = self._watched(evals_log)
         scores = [entry[0] if isinstance(entry, tuple) else entry for entry in entries]
         if self._direction(metric) is None and min(scores) == scores[0] < max(scores):
-            warnings.warn(
+            warn(
                 f"Early stopping minimised {metric!r}, which rose from {scores[0]:.5g} in the "
                 f"first round to {max(scores):.5g}, so the first round counts as the best. If "
                 "higher is better, pass maximize=True, or for an estimator "
                 f"callbacks=[gb.callback.EarlyStopping(rounds={self.rounds}, maximize=True)]. "
-                "maximize=False silences this warning.",
-                stacklevel=2,
+                "maximize=False silences this warning."
             )
 
     def _watched(self, evals_log: _EvalsLog) -> tuple[str, list[Any]]:

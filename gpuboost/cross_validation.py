@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost import param_values
+from gpuboost import notices, param_values
 from gpuboost.backends import select_backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import Fit, device_for
@@ -58,6 +58,7 @@ class Folds:
             fold.bst.set_attr(**attributes)
 
 
+@notices.once()
 def cv(
     params: ParamsLike,
     dtrain: DMatrix,

@@ -6,12 +6,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from gpuboost import notices
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.table import match_columns
 from gpuboost.model import predict
 from gpuboost.model.model import Model, Rounds
-from gpuboost.notices import warn
 from gpuboost.params import Params
 
 Kind: TypeAlias = Literal["value", "margin", "leaf", "contributions", "interactions"]
@@ -48,6 +49,7 @@ def predict_row(
     return result if result.size == 1 and not strict_shape else result.reshape(1, -1)
 
 
+@notices.once()
 def predict_rows(
     model: Model, params: Params, dataset: Dataset, kind: Kind, rounds: Rounds, strict_shape: bool
 ) -> Any:
@@ -61,6 +63,8 @@ def predict_rows(
     elif kind in ("contributions", "interactions"):
         from gpuboost.model import shap
 
+        # The result is as wide as the model, so data of another width is refused before it is made.
+        match_columns(dataset.feature_names, dataset.num_col(), model.schema, model.schema.empty)
         explain = shap.contributions if kind == "contributions" else shap.interactions
         result = explain(backend, model, dataset, rounds)
     else:
@@ -83,6 +87,7 @@ def predict_rows(
     return exported
 
 
+@notices.once()
 def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]:
     """The value of each of `eval_metric`, or else of the objective's own metric."""
     from gpuboost import metrics
@@ -98,16 +103,12 @@ def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]
     return metrics.read([evaluator])[0]
 
 
-def warn_of_no_offset() -> None:
-    warn(
-        "This model was trained with a base_margin (an offset), but these rows have none, so they "
-        "start from base_score. Pass their offsets as base_margin."
-    )
-
-
 def _check_offset(backend: Backend, model: Model, dataset: Dataset) -> None:
-    if model.has_offset and dataset.num_row() and dataset.targets(backend).base_margin is None:
-        warn_of_no_offset()
+    if model.has_offset and dataset.targets(backend).base_margin is None:
+        notices.warn(
+            "This model was trained with a base_margin (an offset), but these rows have none, so "
+            "they start from base_score. Pass their offsets as base_margin."
+        )
 
 
 def _tree_grid(model: Model, rounds: Rounds) -> tuple[int, int, int]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.protocol import Alone
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import Fit
 from gpuboost.boosting.scoring import Scorer, Scores, score
@@ -111,9 +110,8 @@ class Monitor:
 
     def finish(self) -> Any:
         """The model that the last callback returns."""
-        if isinstance(self._comm, Alone):  # On a cluster the client warns, where it is seen.
-            for stopper in self._stoppers:
-                stopper._warn_if_backwards(self.log)
+        for stopper in self._stoppers:
+            stopper._warn_if_backwards(self.log)
         model = self._model
         for callback in self._callbacks:
             model = callback.after_training(model)

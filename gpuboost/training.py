@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from gpuboost import param_values
+from gpuboost import notices, param_values
 from gpuboost.backends import select_backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import Fit, device_for
@@ -71,6 +71,7 @@ def train(
     )
 
 
+@notices.once()
 def train_together(
     backend: Backend | None,
     params: ParamsLike,

@@ -423,3 +423,34 @@ def test_cards_follow_each_workers_own_numbering():
     assert assign(rotated) == [0, 0, 0]
     with pytest.raises(LookupError, match="on b, NCCL is missing"):
         assign([rotated[0], Offer("b", {}, "NCCL is missing")])
+
+
+def test_columns_are_judged_over_all_workers_and_warnings_reach_the_client(client):
+    rows = np.arange(N)
+    frame = FRAME.assign(
+        customer=[f"c{row}" for row in rows],
+        shop=pd.Categorical(rows % 350),  # Two or three rows each, and on different workers.
+        grade=pd.Categorical.from_codes(np.digitize(SIGNAL, [-1, 1]), [*"cab"], ordered=True),
+        late=pd.array(np.where(rows >= 850, "yes", None), "string"),
+        day=pd.Timestamp("2025-01-01") + pd.to_timedelta(rows % 9, "D"),
+    )
+    params = PARAMS | {"monotone_constraints": {"grade": 1}}
+    local, distributed = matrices(client, data=frame, label=Y, base_margin=rows / N)
+    with pytest.warns(UserWarning, match="Nearly all values of feature 'customer'") as caught:
+        booster = gbd.train(client, params, distributed, 2)["booster"]
+    assert sum("customer" in str(warning.message) for warning in caught) == 1
+    with pytest.warns(UserWarning, match="'customer'"):
+        assert booster.save_raw() == gb.train(params, local, 2).save_raw()
+    with (
+        pytest.warns(UserWarning, match="'day' held dates"),
+        pytest.warns(UserWarning, match="trained with a base_margin"),
+    ):
+        gbd.predict(client, booster, spread(client, frame.assign(day=1)))
+
+
+def test_a_continued_fit_learns_a_category_that_one_worker_holds(client):
+    first = gb.train(PARAMS, gb.DMatrix(FRAME[:800], Y[:800]), 2)
+    local, distributed = matrices(client, data=FRAME, label=Y)
+    booster = gbd.train(client, PARAMS, distributed, 2, xgb_model=first)["booster"]
+    assert booster._model.schema.categorical[4][-1] == "only at the end"
+    assert booster.save_raw() == gb.train(PARAMS, local, 2, xgb_model=first).save_raw()

@@ -256,3 +256,22 @@ def test_a_write_keeps_links_and_permissions(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
     with pytest.raises(FileNotFoundError, match=r"absent/model\.json"):
         booster.save_model(tmp_path / "absent" / "model.json")
+
+
+def test_a_small_file_cannot_ask_for_gigabytes():
+    rows = np.arange(40.0).reshape(20, 2) % 3
+    document = json.loads(gb.train({"device": "cpu"}, gb.DMatrix(rows, np.ones(20)), 1).save_raw())
+
+    def load(**changes):
+        changed = document | {"schema": document["schema"] | changes}
+        return gb.Booster({"device": "cpu"}, model_file=json.dumps(changed).encode())
+
+    counts = [{"feature": feature, "count": 2**24} for feature in range(2)]
+    for coding in ("values", "array_codes"):
+        with pytest.raises(ValueError, match="needs the values of the categories"):
+            load(coding=coding, categories=counts)
+    by_codes = load(coding="codes", categories=counts)
+    with pytest.raises(ValueError, match="has 16,777,216 codes for feature 'f0'"):
+        gb.train({}, gb.DMatrix(rows, np.ones(20)), 1, xgb_model=by_codes)
+    with pytest.raises(ValueError, match="data has 2 columns"):
+        load(n_features=2**26).predict(rows, pred_interactions=True)

@@ -15,7 +15,6 @@ from gpuboost.params import _ELSEWHERE, canonical, parse_params
 ensemble = pytest.importorskip("sklearn.ensemble")
 
 X, Y = np.arange(30.0)[:, None], np.arange(30) % 3
-AWAITED = {"min_cat_rows", "categorical_features"}
 
 
 def advice_for(params):
@@ -38,8 +37,7 @@ def arguments(*functions):
 
 def advised(*names):
     found = {advice.name for name in names for advice in getattr(tables, name).values()} - {None}
-    awaited = pytest.mark.xfail(reason="Not added yet", strict=True)
-    return [pytest.param(name, marks=[awaited] * (name in AWAITED)) for name in sorted(found)]
+    return sorted(found)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpuboost.params import Params
 
 NEARLY_ALL = 0.8  # The share of a column's values in rare levels at which a fit warns.
+MOST_SPARE_CODES = 2**16  # A small file may claim millions, and their bins would take gigabytes.
 
 
 def new_schema(backend: Backend, params: Params, dtrain: Dataset) -> Schema:
@@ -159,6 +160,11 @@ def _with_new_codes_alone(schema: Schema, feature: int, levels: Levels) -> Seque
     else:
         codes = [code for code in levels.values if not isinstance(code, str) and code < math.inf]
         count = int(max(codes, default=-1)) + 1
+    if len(known) > max(MOST_SPARE_CODES, 2 * count):
+        raise ValueError(
+            f"xgb_model has {len(known):,} codes for feature {schema.name(feature)!r}, each of "
+            f"which would need a bin, but dtrain's stay below {count:,}; train a new model"
+        )
     if count <= len(known):
         return known
     if schema.coding != "codes" or count >= MAX_CATEGORIES:

@@ -13,12 +13,11 @@ import distributed
 from distributed import Client, Future
 
 from gpuboost.booster import Booster
-from gpuboost.boosting.scoring import known_directions
-from gpuboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
+from gpuboost.callback import EvaluationMonitor, TrainingCallback
 from gpuboost.dask.dmatrix import DaskDMatrix, get_client
 from gpuboost.dask.links import PeerLost, accept_links
 from gpuboost.dask.worker import Plan, Share, print_on_client, train_worker
-from gpuboost.monitoring import gather_callbacks
+from gpuboost.notices import warn
 from gpuboost.params import ParamsLike, canonical, parse_params
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def train(
     """
     client = get_client(client)
     params = canonical(params)
-    checked = parse_params(params)
+    parse_params(params)
     matrices, named = _distinct_sets(dtrain, evals)
     callbacks = list(callbacks or ())
     if verbose_eval:
@@ -76,13 +75,11 @@ def train(
     }
     tasks = _start(client, matrices, named, cloudpickle.dumps(arguments))
     try:
-        booster, history = _wait(client, tasks)
+        booster, history, messages = _wait(client, tasks)
     finally:
         client.cancel(list(tasks.values()))  # The workers notice, and stop.
-    for callback in gather_callbacks(callbacks, early_stopping_rounds, maximize, False):
-        if isinstance(callback, EarlyStopping):
-            callback._directions = known_directions(checked, custom_metric)
-            callback._warn_if_backwards(history)
+    for message in messages:
+        warn(message)
     return {"booster": booster, "history": history}
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import pickle
 from typing import Any, NamedTuple
 
 import distributed
 import numpy as np
 
+from gpuboost import notices
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend, Communicator
 from gpuboost.booster import Booster
@@ -119,14 +121,17 @@ def print_on_client(line: str) -> None:
 
 def train_worker(
     plan: Plan, partitions: list[list[dict[str, Any]]]
-) -> tuple[Booster, dict[str, Any]] | None:
-    """The model and the history from rank 0, and None from the others."""
+) -> tuple[Booster, dict[str, Any], list[str]] | None:
+    """The model, the history and every worker's warnings from rank 0, and None from the others."""
     worker = distributed.get_worker()
     task = worker.get_current_task()
     distributed.secede()  # Holding a task slot, two fits could each wait for the other's.
     arguments = pickle.loads(plan.arguments)
     params = parse_params(arguments["params"])
-    with Links(worker, plan.fit, task, plan.addresses) as links:
+    with (
+        Links(worker, plan.fit, task, plan.addresses) as links,
+        notices.once(silent=True) as messages,
+    ):
         comm = DaskCommunicator(links)
         threads = params.nthread or worker.state.nthreads
         backend = select_backend(choose_device(comm, params.device), threads, comm)
@@ -144,5 +149,6 @@ def train_worker(
             evals_result=history,
             **arguments,
         )
+        warnings = list(dict.fromkeys(itertools.chain(*comm.allgather(messages))))
         comm.finish()
-    return (booster, history) if comm.rank == 0 else None
+    return (booster, history, warnings) if comm.rank == 0 else None

@@ -61,7 +61,12 @@ class Estimator(Settings):
         self._require_target(y)
         weights = self.feature_weights if feature_weights is None else feature_weights
         return self._matrix(
-            X, y, feature_types=self.feature_types, feature_weights=weights, **arguments
+            X,
+            y,
+            feature_types=self.feature_types,
+            categorical_features=self.categorical_features,
+            feature_weights=weights,
+            **arguments,
         )
 
     def _require_target(self, y: Any) -> None:

@@ -10,12 +10,14 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 
 from gpuboost import param_values
+from gpuboost.data.feature_types import Columns, FeatureTypes
 from gpuboost.other_libraries import ESTIMATOR_ARGUMENTS
 from gpuboost.params import canonical
 
 # Arguments that the estimator uses itself. Every other one is a training parameter.
 OWN_ARGUMENTS = (
     "callbacks",
+    "categorical_features",
     "early_stopping_rounds",
     "enable_categorical",
     "feature_types",
@@ -33,6 +35,7 @@ class Settings(BaseEstimator):
 
     _default_rounds = 100
     _own_arguments: tuple[str, ...] = OWN_ARGUMENTS
+    categorical_features: Columns = None  # Pickles of version 0.1.0 lack it.
 
     def __init__(
         self,
@@ -66,7 +69,8 @@ class Settings(BaseEstimator):
         multi_strategy: str | None = None,
         missing: float | None = math.nan,
         enable_categorical: bool = True,
-        feature_types: Sequence[str] | None = None,
+        feature_types: FeatureTypes = None,
+        categorical_features: Columns = None,
         feature_weights: Any = None,
         unseen_categories: str = "other",
         importance_type: str | None = None,
@@ -111,6 +115,7 @@ class Settings(BaseEstimator):
         self.missing = missing
         self.enable_categorical = enable_categorical
         self.feature_types = feature_types
+        self.categorical_features = categorical_features
         self.feature_weights = feature_weights
         self.unseen_categories = unseen_categories
         self.importance_type = importance_type
@@ -173,9 +178,8 @@ class Settings(BaseEstimator):
             if name in ESTIMATOR_ARGUMENTS and value is not None:
                 raise ValueError(f"Unknown parameter {name!r}. {ESTIMATOR_ARGUMENTS[name]}")
         params = canonical(self._training_arguments())
-        param_values.objective(
-            "objective", params.get("objective")
-        )  # Before the labels are blamed.
+        # Checked now, or the labels would be blamed for another library's name of an objective.
+        param_values.objective("objective", params.get("objective"))
         if "seed" in params:
             params["seed"] = param_values.seed("random_state", params["seed"])
         return params
