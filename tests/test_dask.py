@@ -432,7 +432,7 @@ def test_columns_are_judged_over_all_workers_and_warnings_reach_the_client(clien
         shop=pd.Categorical(rows % 350),  # Two or three rows each, and on different workers.
         grade=pd.Categorical.from_codes(np.digitize(SIGNAL, [-1, 1]), [*"cab"], ordered=True),
         late=pd.array(np.where(rows >= 850, "yes", None), "string"),
-        day=pd.Timestamp("2025-01-01") + pd.to_timedelta(rows % 9, "D"),
+        day=pd.Timestamp("2025-01-01") + pd.to_timedelta(Y + rows % 3, "D"),
     )
     params = PARAMS | {"monotone_constraints": {"grade": 1}}
     local, distributed = matrices(client, data=frame, label=Y, base_margin=rows / N)
