@@ -272,3 +272,21 @@ def test_a_classifier_that_stores_no_labels_predicts_numbered_classes(run, n_cla
     found = table(run("predict", "model.json", PENGUINS))
     assert found.prediction.tolist() == model.predict(features).tolist()
     assert found.probability_1.tolist() == model.predict_proba(features)[:, 1].tolist()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_redirected_output_is_utf8(run, monkeypatch, encoding):
+    Path("t.csv").write_text("größe,y\n" + "1,低\n2,高\n" * 20, encoding="utf-8")
+
+    def redirected(*words):
+        streams = [io.TextIOWrapper(io.BytesIO(), encoding, write_through=True) for _ in range(2)]
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", streams[0])
+            patch.setattr(sys, "stderr", streams[1])
+            assert main(words) == 0
+        return [stream.buffer.getvalue().decode() for stream in streams]
+
+    assert all("高" in text for text in redirected("train", "t.csv", "-t", "y", "--json"))
+    assert "probability_高" in redirected("predict", "model.json", "t.csv")[0]
+    assert "größe" in redirected("explain", "model.json")[0]
+    assert "größe" in redirected("info", "model.json")[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib
+import io
 import os
 import signal
 import sys
@@ -31,6 +32,9 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a redirected one a code page.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         _run(parse(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
