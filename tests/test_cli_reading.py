@@ -195,3 +195,28 @@ def test_duckdb_can_reach_nothing_but_the_table(tmp_path):
             assert sheet.one(f"SELECT current_setting('{name}')") == (False,)
         with pytest.raises(ValueError, match="disabled by configuration"):
             sheet.query(f"FROM read_csv('{other}')")
+
+
+ALIGNED = """\
+town         price         day    y
+Malmö       1234.5  2024-01-31   no \t
+"Oslo, N"       NA  2024-02-01  yes
+
+   NA        -0.25 \t2024-03-02   no
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--separator", " "], ["--separator=space"]])
+@pytest.mark.parametrize("text", [ALIGNED, "Prices in 2024\n\n" + ALIGNED, saved(delimiter=" ")])
+def test_columns_set_apart_by_spaces(tmp_path, text, flags):
+    assert read(written(tmp_path, text), *flags)[0] == EXPECTED
+
+
+def test_aligned_columns_with_no_header_or_a_gap(tmp_path):
+    path = written(tmp_path, '  1  "a  b"  no\n 20     a5" yes\n')
+    columns, _ = read(path, "--no-header", "--separator=space", "--target=f2")
+    assert columns == {"f0": [1, 20], "f1": ["a  b", 'a5"']}
+    with pytest.raises(ValueError, match="line 3, has fewer cells than the header's 4"):
+        read(written(tmp_path, ALIGNED.replace("NA  2024", "    2024")))
+    with pytest.raises(ValueError, match="Its columns are 'id', 'sale y'"):
+        read(written(tmp_path, "id,sale y\n1,2\n"))

@@ -82,9 +82,9 @@ _PAIR = _checked(
     lambda text: tuple(map(str.strip, text.split("=", 1))), lambda p: len(p) == 2, "KEY=VALUE"
 )
 _SEPARATOR = _checked(
-    lambda text: "\t" if text.lower() in ("tab", "\\t") else text,
+    lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text),
     lambda text: len(text) == 1 and text not in '"\r\n',
-    "one character, or tab",
+    "one character, tab or space",
 )
 _DATA = "a CSV, TSV, Parquet or LibSVM file; - is standard input"
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -20,6 +21,7 @@ from gpuboost.cli.output import note
 MAX_TITLE_ROWS = 50
 SEPARATORS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
 BLANKS = " \t\n\u00a0"
+_QUOTED_OR_GAP = re.compile(r'((?<![^ \t])(?:"[^"]*")+)|[ \t]+')
 
 
 class Header(NamedTuple):
@@ -35,12 +37,28 @@ def fold(text: str) -> str:
     return " ".join(plain.split()).removesuffix(".")
 
 
+def squeeze(line: str) -> str:
+    """A line of aligned columns, with one space between its cells."""
+    return _QUOTED_OR_GAP.sub(lambda found: found[1] or " ", line.strip(BLANKS)) + "\n"
+
+
 def warn_of_twins(name: str, values: Iterable[Any]) -> None:
     seen: dict[str, Any] = {}
     for value in values:
         if (twin := seen.setdefault(fold(str(value)), value)) != value:
             note(f"Warning: {name!r} holds both {twin!a} and {value!a}, which are kept apart.")
             return
+
+
+def is_spaced(path: Path, expected: Iterable[str]) -> bool:
+    """Whether spaces, and no other separator, set `expected` names apart in the first rows."""
+    wanted = set(map(fold, expected))
+
+    def names(separator: str) -> list[list[str]]:
+        return [row for row in _first_rows(path, separator) if wanted & set(map(fold, row))]
+
+    plain = any(set(SEPARATORS).isdisjoint("".join(row)) for row in names(" "))
+    return plain and not any(map(names, SEPARATORS))
 
 
 def find_header(path: Path, separators: str, expected: Iterable[str]) -> Header | None:

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 
 import duckdb
 
-from gpuboost.cli.header import BLANKS, SEPARATORS, find_header, fold
+from gpuboost.cli.header import BLANKS, SEPARATORS, find_header, fold, is_spaced, squeeze
 from gpuboost.cli.output import listed, note
 from gpuboost.param_values import suggest
 
@@ -139,11 +139,27 @@ class Sheet:
         return ["" if name.startswith("__index_level_") else name for name in names]
 
     def _load_text(self, path: str, expected: Sequence[str]) -> list[str]:
-        copy = self._scratch / "text.csv"
+        copy, squeezed = self._scratch / "text.csv", self._scratch / "squeezed.csv"
         with open_text(path, self.options.encoding) as text, copy.open("w", encoding="utf-8") as to:
             shutil.copyfileobj(text, to, 2**20)
+        expected = () if self.options.no_header else expected
+        separators = self.options.separator or (" " if is_spaced(copy, expected) else SEPARATORS)
+        if separators != " ":
+            return self._load_cells(copy, separators, expected)
+        with copy.open(encoding="utf-8") as text, squeezed.open("w", encoding="utf-8") as to:
+            to.writelines(map(squeeze, text))
+        try:
+            return self._load_cells(squeezed, " ", expected)
+        except ValueError as error:  # The columns are not aligned, if two spaces are an empty cell.
+            self.query("DROP TABLE IF EXISTS cells; DROP TABLE IF EXISTS reject_errors")
+            self.query("DROP TABLE IF EXISTS reject_scans")
+            with contextlib.suppress(ValueError):
+                return self._load_cells(copy, " ", expected)
+            raise error
+
+    def _load_cells(self, copy: Path, separators: str, expected: Sequence[str]) -> list[str]:
         source = literal(glob.escape(str(copy)))
-        separator, skipped, names = self._read_header(copy, expected)
+        separator, skipped, names = self._read_header(copy, separators, expected)
         self.separator = separator
         self._make_room(len(names))
         columns = [f"c{index}" for index in range(len(names))]
@@ -173,17 +189,16 @@ class Sheet:
         copy.unlink()
         return names
 
-    def _read_header(self, copy: Path, expected: Sequence[str]) -> tuple[str, int, list[str]]:
+    def _read_header(
+        self, copy: Path, separators: str, expected: Sequence[str]
+    ) -> tuple[str, int, list[str]]:
         """The separator, the number of rows before the data, and the names ("" for none)."""
-        no_header = self.options.no_header
-        header = find_header(
-            copy, self.options.separator or SEPARATORS, () if no_header else expected
-        )
+        header = find_header(copy, separators, expected)
         if header is None:
             raise ValueError(f"{self.path} is empty, or starts with no row of a table")
         if any("\0" in cell for cell in header.cells):
             raise ValueError(f"{self.path} is not text; see --format and --encoding")
-        if no_header:
+        if self.options.no_header:
             return header.separator, 0, [f"f{index}" for index in range(len(header.cells))]
         if header.has_title:
             note(f"{self.path}: the header is row {header.row + 1}; the rows above are left out.")
