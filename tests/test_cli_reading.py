@@ -5,6 +5,7 @@ import csv
 import datetime
 import gzip
 import io
+import shlex
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ pytest.importorskip("duckdb")
 
 import duckdb
 
+from gpuboost.cli import main
 from gpuboost.cli.arguments import parse
 from gpuboost.cli.inputs import file_options, open_input
 from gpuboost.cli.sheet import FileOptions, Sheet
@@ -220,3 +222,33 @@ def test_aligned_columns_with_no_header_or_a_gap(tmp_path):
         read(written(tmp_path, ALIGNED.replace("NA  2024", "    2024")))
     with pytest.raises(ValueError, match="Its columns are 'id', 'sale y'"):
         read(written(tmp_path, "id,sale y\n1,2\n"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["#" * 300, "not measured, " * 20],
+        ["don't know", 'a "gap"', "$HOME `x` \\ !"],
+        ["two  spaces", "two\nlines", "no\u00a0break", "\u200b", "bell\a"],
+        ["--", "-x", "---", "--drop"],
+        ["İ", "ΚΕΝΟΣ"],
+    ],
+)
+def test_the_advice_for_stray_words_works_when_pasted(tmp_path, capsys, words):
+    path = written(tmp_path, column([*range(20), *words]))
+    assert main(["cv", path, "--target=y"]) == 1
+    advice = capsys.readouterr().err.partition(" or pass ")[2].partition(" if that")[0]
+    assert read(path, *shlex.split(advice))[0] == {"x": [*range(20), *[None] * len(words)]}
+
+
+def test_two_dashes_are_a_missing_word_in_any_form(tmp_path):
+    path, config = written(tmp_path, column([1, "--"])), written(tmp_path, 'missing = "--"', "c")
+    for flag in ("--missing=--", f"--config={config}"):
+        assert read(path, flag)[0] == {"x": [1, None]}
+
+
+@pytest.mark.parametrize("cells", [[f"${n}" for n in range(30)], ["1.5", "2.5", "2,5"]])
+def test_numbers_are_not_offered_as_missing_words(tmp_path, cells):
+    with pytest.raises(ValueError, match="Correct it") as caught:
+        read(written(tmp_path, column(cells)))
+    assert "--missing" not in str(caught.value)

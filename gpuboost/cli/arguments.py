@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import itertools
+import re
 import tomllib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -19,13 +21,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _build()
+    parser, argv = _build(), _shield_missing_words(argv)
     args = parser.parse_args(argv)
     if args.config:
         flags, params = _read_config(args.config)
         try:
             # The file's flags come first, so that those on the command line win.
-            args, unknown = parser.parse_known_args([argv[0], *flags, *argv[1:]])
+            args, unknown = parser.parse_known_args(
+                [argv[0], *_shield_missing_words(flags), *argv[1:]]
+            )
         except argparse.ArgumentError as error:
             raise ValueError(f"{args.config}: {error}") from None
         if unknown:
@@ -36,6 +40,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             )
         args.config_params = params
     return args
+
+
+def _shield_missing_words(argv: Sequence[str]) -> list[str]:
+    """Put a space before each --missing word. argparse takes -x for a flag, and drops --."""
+    return [
+        f" {word}" if before == "--missing" else re.sub("^--missing=", "--missing= ", word)
+        for before, word in itertools.pairwise(["", *argv])
+    ]
 
 
 def _read_config(path: str) -> tuple[list[str], dict[str, Any]]:
@@ -179,6 +191,6 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=(".", ","), metavar="MARK", help=". or , (default: detected)")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     add("--no-header", action="store_true", help="the columns are then f0, f1, ...")
-    add("--missing", **many, metavar="WORD", help="a cell that means no value; repeatable")
+    add("--missing", **many, type=str.strip, metavar="WORD", help="means no value; repeatable")
     add("--drop", **many, metavar="COLUMN", help="not a feature; repeatable")
     add("--cache-dir", **many, metavar="FOLDER", help="for scratch files; repeatable")

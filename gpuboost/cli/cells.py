@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 
 from gpuboost.cli import spellings
 from gpuboost.cli.header import BLANKS, fold
-from gpuboost.cli.output import listed, note
+from gpuboost.cli.output import listed, note, quoted
 from gpuboost.cli.sheet import Sheet, literal
 from gpuboost.data.columns import Coded, Column
 from gpuboost.lazy import cached_property
 
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.
+_MOST_WORDS = 10  # That a message offers to --missing.
 _DECIMAL_SAMPLE = 200_000  # Cells
 _COLUMNS_PER_QUERY = 32  # DuckDB's planning takes time that grows with the square of this.
 
@@ -119,8 +120,16 @@ class Cells:
         return f" AND {text} NOT IN ({', '.join(map(literal, words))})" if words else ""
 
     def _present(self, column: int) -> str:
-        words = [word.lower() for word in (*MISSING_NUMBER, *self._missing)]
-        return f"c{column} IS NOT NULL" + self._unless(f"lower({self.text(column)})", words)
+        text = self.text(column)
+        sql = f"c{column} IS NOT NULL" + self._unless(
+            f"lower({text})", [*map(str.lower, MISSING_NUMBER)]
+        )
+        if not self._missing:
+            return sql
+        cell, *words = (
+            f"lower({spellings.as_word(t)})" for t in (text, *map(literal, self._missing))
+        )
+        return f"{sql} AND {cell} NOT IN ({', '.join(words)})"
 
     def _finish(self, sql: str, kind: str = "DOUBLE") -> Reading:
         sql = f"({sql})::{kind}"
@@ -136,28 +145,27 @@ class Cells:
     def _number(self, column: int) -> str:
         return spellings.number(f"c{column}", self.text(column), self._decimal_mark)
 
-    def _first_failure(self, column: int, sql: str) -> tuple[Any, ...] | None:
-        """The first cell that is neither missing nor read by `sql`: its row, and its text."""
-        failed = f"CASE WHEN ({sql}) IS NULL THEN {self._present(column)} END"
-        return self.sheet.one(
-            f"SELECT rowid + 1, {self.text(column)} FROM cells WHERE {failed} LIMIT 1"
-        )
+    def _failing(self, column: int, sql: str) -> str:
+        """The rows whose cell is neither missing nor read by `sql`."""
+        return f"FROM cells WHERE CASE WHEN ({sql}) IS NULL THEN {self._present(column)} END"
+
+    def _fits(self, column: int, sql: str) -> bool:
+        return not self.sheet.one(f"SELECT 1 {self._failing(column, sql)} LIMIT 1")
 
     def _convert(self, column: int) -> Reading | None:
         """The one reading, as numbers, booleans or dates, that fits every cell."""
         if column in self._plain_columns:
             return self._finish(f"c{column}")
         text, date_format = self.text(column), self.sheet.options.date_format
-        stray = self._first_failure(column, self._number(column))
-        if stray is None:
+        if self._fits(column, self._number(column)):
             self._check_marks(column)
             return self._finish(self._number(column))
-        if not self._first_failure(column, spellings.boolean(text)):
+        if self._fits(column, spellings.boolean(text)):
             return self._finish(spellings.boolean(text))
         if not date_format and not self._mostly(column, spellings.LIKE_A_DATE):
             return None
         readings = spellings.dates(text, date_format)
-        fitting = [sql for sql in readings if not self._first_failure(column, sql)]
+        fitting = [sql for sql in readings if self._fits(column, sql)]
         if len(fitting) > 1 and (
             doubt := self.sheet.one(f"SELECT {text} FROM cells WHERE {' <> '.join(fitting)}")
         ):
@@ -236,17 +244,28 @@ class Cells:
         readings, kind, flag = [self._number(column)], "a number", ""
         if self._mostly(column, spellings.LIKE_A_DATE):
             readings = spellings.dates(self.text(column), self.sheet.options.date_format)
-            kind, flag = "a date like the others", "pass --date-format, "
-        row, cell = max(filter(None, (self._first_failure(column, sql) for sql in readings)))
+            kind, flag = "a date like the others", ", or pass --date-format"
+        strays = min((self._strays(column, sql) for sql in readings), key=len)
+        row, cell = strays[0]
         other = "," if self._decimal_mark == "." else "."
         if self.sheet.one(f"SELECT {spellings.is_number(literal(cell), other)}")[0]:
             kind = f"a number with the decimal mark {self._decimal_mark!r}"
-            flag = f"pass --decimal {other} if that is the file's mark, "
+            remedy = f"Correct it, or pass --decimal {other} if that is the file's mark"
+        elif len(strays) > _MOST_WORDS:
+            remedy = f"Correct it and the others, such as {listed([strays[1][1]])}{flag}"
+        else:
+            words = " ".join(f"--missing {quoted(word)}" for _, word in strays)
+            remedy = f"Correct it{flag}, or pass {words} if that means no value"
         return ValueError(
             f"column {self._name(column)} of {self.sheet.path} holds {listed([cell])} in data row "
-            f"{row}, which is not {kind}. Correct it, {flag}or pass --missing {listed([cell])} if "
-            f"it means no value{advice}"
+            f"{row}, which is not {kind}. {remedy}{advice}"
         )
+
+    def _strays(self, column: int, sql: str) -> list[tuple[int, str]]:
+        """The first distinct cells that `sql` cannot read, each after its row."""
+        word = spellings.as_word(self.text(column))
+        query = f"SELECT min(rowid) + 1, {word} {self._failing(column, sql)} GROUP BY 2 ORDER BY 1"
+        return self.sheet.query(f"{query} LIMIT 1000").fetchall()
 
 
 def _respell(levels: Sequence[str], known: Sequence[str]) -> list[str]:

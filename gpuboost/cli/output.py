@@ -32,6 +32,11 @@ def listed(items: Sequence[Any], most: int = 10) -> str:
     )
 
 
+def quoted(word: str) -> str:
+    """The word as it must be typed in a shell. Unlike shlex.quote, it always has quotes."""
+    return "'" + word.replace("'", "'\"'\"'") + "'"
+
+
 def as_json(value: Any) -> str:
     """Strict JSON, in which NaN and the infinities are null."""
 

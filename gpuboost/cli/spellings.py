@@ -20,6 +20,11 @@ def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {literal(pattern)})"
 
 
+def as_word(text: str) -> str:
+    """The text as one can copy it from a message: short, on one line, with nothing invisible."""
+    return rf"trim(left(trim(regexp_replace({text}, '[\pZ\pC]+', ' ', 'g')), 60))"
+
+
 def is_number(text: str, mark: str) -> str:
     """Whether the text is a number with this decimal mark, with or without thousands marks."""
     grouped = rf"[1-9]\d{{0,2}}([{_thousands(mark)}]\d{{3}})+"
