@@ -290,3 +290,16 @@ def test_redirected_output_is_utf8(run, monkeypatch, encoding):
     assert "probability_高" in redirected("predict", "model.json", "t.csv")[0]
     assert "größe" in redirected("explain", "model.json")[0]
     assert "größe" in redirected("info", "model.json")[0]
+
+
+def test_codes_stay_text_in_a_file_that_holds_only_numbers(run):
+    pd.DataFrame({"zip": ["02134", "10001", "SW1A 1AA"] * 40, "y": [0.5, 9, 4] * 40}).to_csv(
+        "t.csv"
+    )
+    train(run, file="t.csv", target="y")
+    expected = table(run("predict", "model.json", "t.csv")).prediction[:2].tolist()
+    assert expected[0] < expected[1]
+    Path("new.csv").write_text("zip\n02134\n10001\n")
+    pd.DataFrame({"zip": [2134.0, 10001.0]}).to_parquet("new.parquet")
+    for name in ("new.csv", "new.parquet"):
+        assert table(run("predict", "model.json", name)).prediction.tolist() == expected

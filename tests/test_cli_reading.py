@@ -252,3 +252,49 @@ def test_numbers_are_not_offered_as_missing_words(tmp_path, cells):
     with pytest.raises(ValueError, match="Correct it") as caught:
         read(written(tmp_path, column(cells)))
     assert "--missing" not in str(caught.value)
+
+
+NUMBERS = [f"0{2100 + n}" for n in range(30)]
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["PC 17599", "A/5 21171", "STON/O2. 3101282", "LINE"],
+        ["pc 17599", "pc 17599"],
+        ["SW1A 1AA", "K1A 0B1"],
+        ["02134-1001", "10001-0001"],
+        ["85123A", "1012 AB"],
+        ["4F-77", "12-3456-7"],
+    ],
+)
+def test_codes_among_numbers_make_categories(tmp_path, capsys, codes):
+    assert read(written(tmp_path, column(NUMBERS + codes)))[0] == {"x": NUMBERS + codes}
+    assert "'x' holds codes such as" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["O5"],
+        ["#####", "n.a.", "Err:502", "Err:502"],
+        ["12 kg", "13kg", "1200 mg"],
+        ["1500W", "2048 MB"],
+        ["USD 12", "Rs. 500"],
+        ["about 12", "less than 5"],
+        ["R$ 5", "US$7"],
+        ["1,23,456", "12,34,567"],
+        ["2024-01-31", "31/01/2024"],
+        ["x1", "x2", "0.5", "1.5", "2.5"],
+        ["x1", "x2", *range(1000)],
+    ],
+)
+def test_slips_and_amounts_among_numbers_are_not_codes(tmp_path, cells):
+    with pytest.raises(ValueError, match="data row 31, which is not a number"):
+        read(written(tmp_path, column(NUMBERS + cells)))
+
+
+@pytest.mark.parametrize("form", ["{} kg", "{}.5km/h", "EUR {}", "R$ {}"])
+def test_a_column_of_amounts_with_units_gets_a_warning(tmp_path, capsys, form):
+    read(written(tmp_path, column(map(form.format, range(30)))))
+    assert "Warning: column 'x' is read as categories" in capsys.readouterr().err

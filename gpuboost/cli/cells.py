@@ -9,11 +9,11 @@ import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gpuboost.cli import spellings
-from gpuboost.cli.header import BLANKS, fold
+from gpuboost.cli.header import BLANKS, fold, meaning
 from gpuboost.cli.output import listed, note, quoted
 from gpuboost.cli.sheet import Sheet, literal
 from gpuboost.data.columns import Coded, Column
@@ -21,7 +21,9 @@ from gpuboost.lazy import cached_property
 
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.
+_STRINGS = ("VARCHAR", "ENUM", "UUID")
 _MOST_WORDS = 10  # That a message offers to --missing.
+_LEAST_CODES = 0.005  # The share of cells below which codes among numbers are taken for slips.
 _DECIMAL_SAMPLE = 200_000  # Cells
 _COLUMNS_PER_QUERY = 32  # DuckDB's planning takes time that grows with the square of this.
 
@@ -41,7 +43,7 @@ class Cells:
 
     def infer(self, column: int, advice: str) -> Reading:
         """Numbers, or else categories. `advice` says how to ask for categories."""
-        is_string = self.sheet.types[column].startswith(("VARCHAR", "ENUM", "UUID"))
+        is_string = self.sheet.types[column].startswith(_STRINGS)
         if not is_string:
             return self.numbers(column)
         if not self.sheet.is_text:  # Parquet states its types.
@@ -51,8 +53,22 @@ class Cells:
         if reading := self._convert(column):
             return reading
         if self._mostly(column, f"{spellings.LIKE_A_NUMBER}|{spellings.LIKE_A_DATE}"):
-            raise self._not_a_number(column, advice)
-        return self.categories(column)
+            if not (code := self._code_among_numbers(column)):
+                raise self._not_a_number(column, advice)
+            note(
+                f"Column {self._name(column)} holds codes such as {listed([code])} among its "
+                "numbers, so it is read as categories."
+            )
+            return self.categories(column)
+        reading = self.categories(column)
+        if len(reading.levels or ()) > _MOST_WORDS and self._mostly(
+            column, spellings.LIKE_A_MEASURE
+        ):
+            note(
+                f"Warning: column {self._name(column)} is read as categories. If it holds amounts, "
+                "remove their units."
+            )
+        return reading
 
     def numbers(self, column: int) -> Reading:
         """A column that must hold numbers, booleans or dates."""
@@ -85,7 +101,10 @@ class Cells:
         self.sheet.query(f"CREATE TYPE {enum} AS ENUM (SELECT DISTINCT {text} {source} ORDER BY 1)")
         codes = f"coalesce(enum_code(try_cast({text} AS {enum}))::INTEGER, -1)"
         levels = [row[0] for row in rows]
-        return Reading(codes, levels if known is None else _respell(levels, known))
+        if known is None:
+            return Reading(codes, levels)
+        is_numeric = not self.sheet.types[column].startswith(_STRINGS)  # 2134.0 was once 02134.
+        return Reading(codes, _respell(levels, known, meaning if is_numeric else fold))
 
     def text(self, column: int) -> str:
         cell = f"c{column}::VARCHAR"
@@ -234,10 +253,33 @@ class Cells:
         alike = f"{spellings.matches('value', pattern)}::INTEGER"
         return bool(
             self.sheet.one(
-                f"SELECT avg({alike}) >= 0.5 OR sum(n * {alike}) >= sum(n) / 2 FROM ("
-                f"SELECT {self.text(column)} AS value, count(*) AS n FROM cells "
-                f"WHERE {self._present(column)} GROUP BY 1)"
+                f"SELECT avg({alike}) >= 0.5 OR sum(n * {alike}) >= sum(n) / 2 "
+                f"FROM {self._counts(column)}"
             )[0]
+        )
+
+    def _code_among_numbers(self, column: int) -> str | None:
+        """One of the column's codes, if they are too many to be slips of the hand.
+
+        They must also outnumber the distinct words, amounts and fractions.
+        """
+        like_code, amount, date = (
+            spellings.matches("value", pattern)
+            for pattern in (spellings.LIKE_A_CODE, spellings.LIKE_AN_AMOUNT, spellings.LIKE_A_DATE)
+        )
+        code = f"({like_code} AND NOT {amount} AND NOT {date})"
+        other = f"NOT {code} AND NOT {spellings.matches('value', '[0-9]+')}"
+        return self.sheet.one(
+            f"SELECT CASE WHEN sum(n) FILTER ({code}) >= greatest(2, sum(n) * {_LEAST_CODES}) "
+            f"AND count_if({code}) > count_if({other}) THEN min(value) FILTER ({code}) END "
+            f"FROM {self._counts(column)}"
+        )[0]
+
+    def _counts(self, column: int) -> str:
+        """A table of each distinct `value`, and the number `n` of its cells."""
+        return (
+            f"(SELECT {self.text(column)} AS value, count(*) AS n FROM cells "
+            f"WHERE {self._present(column)} GROUP BY 1)"
         )
 
     def _not_a_number(self, column: int, advice: str) -> ValueError:
@@ -268,7 +310,7 @@ class Cells:
         return self.sheet.query(f"{query} LIMIT 1000").fetchall()
 
 
-def _respell(levels: Sequence[str], known: Sequence[str]) -> list[str]:
-    exact, counts = set(known), Counter(map(fold, known))
-    by_fold = {fold(level): level for level in known if counts[fold(level)] == 1}
-    return [level if level in exact else by_fold.get(fold(level), level) for level in levels]
+def _respell(levels: Sequence[str], known: Sequence[str], key: Callable[[str], Any]) -> list[str]:
+    exact, counts = set(known), Counter(map(key, known))
+    by_key = {key(level): level for level in known if counts[key(level)] == 1}
+    return [level if level in exact else by_key.get(key(level), level) for level in levels]

@@ -37,6 +37,14 @@ def fold(text: str) -> str:
     return " ".join(plain.split()).removesuffix(".")
 
 
+def meaning(label: Any) -> float | str:
+    """Like `fold`, and the same for all spellings of a number."""
+    try:
+        return float(label)
+    except (ValueError, OverflowError):
+        return fold(str(label))
+
+
 def squeeze(line: str) -> str:
     """A line of aligned columns, with one space between its cells."""
     return _QUOTED_OR_GAP.sub(lambda found: found[1] or " ", line.strip(BLANKS)) + "\n"

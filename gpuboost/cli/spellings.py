@@ -15,6 +15,17 @@ LIKE_A_DATE = (
     rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([T ].*)?"
 )
 
+# A code (PC 17599, 85123A, 4F-77, 02134-1001) has letters or parts, and is not an amount.
+LIKE_A_CODE = r"#?\pL[\pL\d ./_#-]*\d[\pL\d ./_-]*|\d{4,}[ -]?[A-Z]{1,2}|\d+-?[A-Z]+-?\d[A-Z\d-]*"
+LIKE_A_CODE += r"|\d{4,}([-/_]\d+)+|\d+([-/_]\d+)*[-/_]\d{4,}([-/_]\d+)*"
+_BEFORE_AMOUNTS = (
+    "usd|eur|gbp|jpy|chf|cad|aud|nzd|inr|cny|rmb|sek|nok|dkk|pln|czk|brl|mxn|rub|zar|rs|rp|kr"
+    r"|about|approx|around|ca\.|circa|over|under|above|below|up to|\pL+ than|at least|min|max"
+)
+_UNITS = "[KMGWVL]|[KM][GMW]|[KMGT]B|CM|ML|LB|OZ|FT|CC|HP|HZ"
+LIKE_AN_AMOUNT = rf"(?i:{_BEFORE_AMOUNTS})\.? ?{LIKE_A_NUMBER}|\d+ ?({_UNITS})"
+LIKE_A_MEASURE = rf"{LIKE_AN_AMOUNT}|[\pL]*\p{{Sc}}{LIKE_A_NUMBER}|{LIKE_A_NUMBER}\pL[\pL /.²³]*"
+
 
 def matches(text: str, pattern: str) -> str:
     return f"regexp_full_match({text}, {literal(pattern)})"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.header import fold, warn_of_twins
+from gpuboost.cli.header import meaning, warn_of_twins
 from gpuboost.cli.output import listed, note
 from gpuboost.data.columns import Coded, Column
 from gpuboost.model.model import Model
@@ -63,8 +63,8 @@ class Task:
         coded = _coded(target)
         codes, levels = coded.codes, coded.levels
         by_text = {str(label): code for code, label in enumerate(self.classes)}
-        by_meaning = {_meaning(label): code for code, label in enumerate(self.classes)}
-        found = [by_text.get(str(level), by_meaning.get(_meaning(level))) for level in levels]
+        by_meaning = {meaning(label): code for code, label in enumerate(self.classes)}
+        found = [by_text.get(str(level), by_meaning.get(meaning(level))) for level in levels]
         if None in found:
             raise ValueError(
                 f"{target.name!r} holds the class {levels[found.index(None)]!r}, which training "
@@ -161,10 +161,3 @@ def _label(number: float, spelling: str | None) -> str | int | float:
     if spelling in (None, str(plain)):
         return plain
     return number if spelling == str(number) else str(spelling)
-
-
-def _meaning(label: Any) -> float | str:
-    try:
-        return float(label)
-    except (ValueError, OverflowError):
-        return fold(str(label))
