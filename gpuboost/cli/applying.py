@@ -31,7 +31,8 @@ class _Scoring:
         self.classes = class_labels(model)
         if self.classes is not None and len(self.classes) != max(2, model.n_outputs):
             raise ValueError(f"{args.model} lists classes that do not match its outputs")
-        self.source = open_input(args.file, args, file_options(args, model), model.schema, stack)
+        options = file_options(args, model.attributes)
+        self.source = open_input(args.file, args, options, model.schema, stack)
         self.source.kept(args.keep, 0, 0)  # A wrong name shows before anything is written.
 
     def batches(self, width: int, **how: Any) -> Iterator[tuple[list[list[Any]], NDArray[Any]]]:

@@ -9,11 +9,12 @@ import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gpuboost.cli import spellings
 from gpuboost.cli.header import BLANKS, fold, meaning
+from gpuboost.cli.marks import decimal_marks, doubtful
 from gpuboost.cli.output import listed, note, quoted
 from gpuboost.cli.sheet import Sheet, literal
 from gpuboost.data.columns import Coded, Column
@@ -24,7 +25,6 @@ MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter 
 _STRINGS = ("VARCHAR", "ENUM", "UUID")
 _MOST_WORDS = 10  # That a message offers to --missing.
 _LEAST_CODES = 0.005  # The share of cells below which codes among numbers are taken for slips.
-_DECIMAL_SAMPLE = 200_000  # Cells
 _COLUMNS_PER_QUERY = 32  # DuckDB's planning takes time that grows with the square of this.
 
 
@@ -36,8 +36,10 @@ class Reading(NamedTuple):
 
 
 class Cells:
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: Sheet, numeric: Iterable[int]) -> None:
+        """`numeric` holds the columns that may be read as numbers."""
         self.sheet = sheet
+        self._strings = [column for column in numeric if sheet.types[column] == "VARCHAR"]
         self._missing = [word.strip() for word in sheet.options.missing]
         self._enums = 0
 
@@ -196,10 +198,6 @@ class Cells:
         return self._finish(fitting[0]) if fitting else None
 
     @cached_property
-    def _strings(self) -> list[int]:
-        return [column for column, kind in enumerate(self.sheet.types) if kind == "VARCHAR"]
-
-    @cached_property
     def _plain_columns(self) -> set[int]:
         """Those that hold nothing but plain numbers. Most do, and need no other check."""
         if self._decimal_mark == "," or self._point_is_doubtful:
@@ -217,17 +215,13 @@ class Cells:
 
     @cached_property
     def _marks_seen(self) -> list[str]:
-        """The decimal marks for which the first rows hold a number that the other cannot read."""
-        if self.sheet.options.decimal:
-            return [self.sheet.options.decimal]
-        strings = self._strings
-        cells = f"SELECT unnest([{', '.join(f'c{i}' for i in strings)}]) AS cell FROM cells"
-        point, comma = (spellings.is_number("trim(cell)", mark) for mark in ".,")
-        seen = self.sheet.one(
-            f"SELECT bool_or({point} AND NOT {comma}), bool_or({comma} AND NOT {point}) "
-            f"FROM ({cells} WHERE rowid <= {_DECIMAL_SAMPLE // len(strings)})"
-        )
-        return [mark for mark, is_seen in zip(".,", seen, strict=True) if is_seen]
+        return decimal_marks(self.sheet, self._strings)
+
+    def marks_to_remember(self) -> dict[str, str]:
+        """The decimal mark by the separator, unless the file is as a clean one would be."""
+        separator, marks = self.sheet.separator, self._marks_seen
+        is_odd = self.sheet.options.decimal or separator == ";" or marks == [","]
+        return {separator: marks[0]} if separator and is_odd and len(marks) == 1 else {}
 
     @property
     def _decimal_mark(self) -> str:
@@ -239,10 +233,9 @@ class Cells:
             return
         marks = ".," if self._point_is_doubtful else ","
         text = self.text(column)
-        doubtful = spellings.matches(text, rf"[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}")
         has_mark = " OR ".join(f"contains(c{column}, '{mark}')" for mark in marks)
-        sql = f"SELECT {text} FROM cells WHERE CASE WHEN {has_mark} THEN {doubtful} END LIMIT 1"
-        if doubt := self.sheet.one(sql):
+        rows = f"FROM cells WHERE CASE WHEN {has_mark} THEN {doubtful(text, marks)} END"
+        if doubt := self.sheet.one(f"SELECT {text} {rows} LIMIT 1"):
             raise ValueError(
                 f"column {self._name(column)} of {self.sheet.path} holds {doubt[0]!r}, where the "
                 "mark could be for decimals or for thousands; pass --decimal , or --decimal ."

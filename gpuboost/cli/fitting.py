@@ -12,7 +12,7 @@ from typing import Any
 import gpuboost as gb
 from gpuboost.backends import select_backend
 from gpuboost.cli.examples import Examples
-from gpuboost.cli.inputs import MISSING_WORDS, file_options, open_input
+from gpuboost.cli.inputs import file_options, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
 from gpuboost.data.schema import Schema
@@ -35,7 +35,7 @@ class _Job:
         for name in checked.eval_metric:
             check_name(name)
         self.seed, self.device = checked.seed, select_backend(checked.device, checked.nthread).name
-        self.options = file_options(args, model)
+        self.options = file_options(args, model.attributes if model else None)
         source = open_input(args.file, args, self.options, model.schema if model else None, stack)
         self._schema: Schema = source.schema
         if model is None:
@@ -48,17 +48,19 @@ class _Job:
             target = source.target("classification" if self.task.classes else "regression")
             self.params = given
         self.examples = Examples(source, target, self.task)
+        remembered = {CLASSES: self.task.classes} | source.remembered()
+        self._attributes = {name: json.dumps(v) for name, v in remembered.items() if v}
 
     def validation_file(self, path: str) -> Any:
-        source = open_input(path, self._args, self.options, self._schema, self._stack)
+        options = file_options(self._args, self._attributes)
+        source = open_input(path, self._args, options, self._schema, self._stack)
         target = source.target("classification" if self.task.classes else "regression")
         examples = Examples(source, target, self.task)
         return examples.dataset(examples.rows, self.options)
 
     def save(self, booster: Any, path: str | Path) -> None:
         """Save the model with what `predict` needs to read files and name classes."""
-        remembered = {CLASSES: self.task.classes, MISSING_WORDS: self.options.missing}
-        booster.set_attr(**{name: json.dumps(v) for name, v in remembered.items() if v})
+        booster.set_attr(**self._attributes)
         booster.save_model(path)
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import math
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,21 +18,24 @@ from gpuboost.cli.header import warn_of_twins
 from gpuboost.cli.libsvm import read_libsvm
 from gpuboost.cli.output import listed, note
 from gpuboost.cli.sheet import FileOptions, Sheet, file_format
-from gpuboost.cli.task import Target, stored_list
+from gpuboost.cli.task import Target, stored_dict, stored_list
 from gpuboost.data.columns import Coded, ColumnTable
 from gpuboost.data.schema import CATEGORICAL, Schema
 from gpuboost.data.table import Table
-from gpuboost.model.model import Model
 
-MISSING_WORDS = "missing_words"  # The model's attribute that holds --missing, as a JSON list.
+# The model's attributes that say how its training files were read, as JSON.
+MISSING_WORDS = "missing_words"
+DECIMAL_MARKS = "decimal_marks"
 BATCH_CELLS = 2**23
 
 
-def file_options(args: Namespace, model: Model | None) -> FileOptions:
+def file_options(args: Namespace, attributes: Mapping[str, str] | None) -> FileOptions:
+    """The flags, with what a model's `attributes` remember of its training files."""
     names = [field.name for field in dataclasses.fields(FileOptions)]
     given: Any = {name: value for name in names if (value := getattr(args, name, None))}
-    remembered = stored_list(model.attributes, MISSING_WORDS) if model else []
-    return FileOptions(**given | {"missing": sorted({*map(str, remembered), *args.missing})})
+    attributes = attributes or {}
+    given["missing"] = sorted({*map(str, stored_list(attributes, MISSING_WORDS)), *args.missing})
+    return FileOptions(**given, decimal_marks=stored_dict(attributes, DECIMAL_MARKS))
 
 
 def open_input(
@@ -46,39 +49,61 @@ def open_input(
     if file_format(path, options) == "libsvm":
         return LibsvmInput(path, args, options, schema)
     expected = [*filter(None, [args.target]), *((schema and schema.feature_names) or ())]
-    return TableInput(Cells(Sheet(path, options, expected, stack)), args, schema)
+    wanted = None
+    if schema and schema.feature_names:
+        wanted = [*expected, *filter(None, [args.weight, args.qid]), *getattr(args, "keep", ())]
+    return TableInput(Sheet(path, options, expected, stack, wanted), args, schema)
 
 
 def batch_bounds(n_rows: int, cells_per_row: int) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([*range(0, n_rows, max(1, BATCH_CELLS // cells_per_row)), n_rows])
 
 
+def _holds_text(schema: Schema, feature: int) -> bool:
+    known = schema.categories[feature]
+    return known is not None and (not known or isinstance(known[0], str))
+
+
 class TableInput:
-    def __init__(self, cells: Cells, args: Namespace, schema: Schema | None) -> None:
-        self._cells, self._sheet, self._args = cells, cells.sheet, args
-        self.path, self.n_rows = cells.sheet.path, cells.sheet.n_rows
+    def __init__(self, sheet: Sheet, args: Namespace, schema: Schema | None) -> None:
+        self._sheet, self._args = sheet, args
+        self.path, self.n_rows = sheet.path, sheet.n_rows
         self._roles = {
             flag: self._sheet.find(name, f"--{flag}")
             for flag in ("target", "weight", "qid")
             if (name := getattr(args, flag))
         }
         self.has_queries = "qid" in self._roles
-        self._readings, self.schema = self._match(schema) if schema else self._infer()
+        columns = self._find_features(schema) if schema else self._free_columns()
+        numeric = [c for f, c in enumerate(columns) if not (schema and _holds_text(schema, f))]
+        self._cells = Cells(sheet, [*numeric, *self._roles.values()])
+        self._readings, self.schema = (
+            self._match(columns, schema) if schema else self._infer(columns)
+        )
         self.cells_per_row = len(self._readings)
+
+    def remembered(self) -> dict[str, Any]:
+        """What a model needs in order to read another file as this one was read."""
+        options = self._sheet.options
+        return {
+            MISSING_WORDS: options.missing,
+            DECIMAL_MARKS: {**options.decimal_marks, **self._cells.marks_to_remember()},
+        }
 
     def _free_columns(self) -> list[int]:
         dropped = [self._sheet.find(name, "--drop") for name in self._args.drop]
         taken = {*self._roles.values(), *dropped}
         return [i for i, name in enumerate(self._sheet.names) if name and i not in taken]
 
-    def _infer(self) -> tuple[list[Reading], Schema]:
-        sheet, cells, columns = self._sheet, self._cells, self._free_columns()
+    def _infer(self, columns: list[int]) -> tuple[list[Reading], Schema]:
+        sheet, cells = self._sheet, self._cells
         if not columns:
             raise ValueError(f"{self.path} has no column left to learn from")
         if unnamed := [index + 1 for index, name in enumerate(sheet.names) if not name]:
             note(f"Columns with no name are left out: number {listed(unnamed)}.")
         forced = {sheet.find(name, "--categorical") for name in self._args.categorical}
         names = [sheet.names[column] for column in columns]
+        sheet.check_distinct(names)
         readings = [
             cells.categories(column)
             if column in forced
@@ -92,18 +117,21 @@ class TableInput:
             warn_of_twins(names[feature], values)
         return readings, Schema.of(len(names), names, None, levels)
 
-    def _match(self, schema: Schema) -> tuple[list[Reading], Schema]:
+    def _find_features(self, schema: Schema) -> list[int]:
         if schema.feature_names is not None:
-            columns = [self._sheet.find(n, "a feature of the model") for n in schema.feature_names]
-        elif len(columns := self._free_columns()) != schema.n_features:
+            return [self._sheet.find(n, "a feature of the model") for n in schema.feature_names]
+        if len(columns := self._free_columns()) != schema.n_features:
             raise ValueError(
                 f"the model has {schema.n_features} features with no names, but {self.path} has "
                 f"{len(columns)} columns; name those that are not features in --drop"
             )
+        return columns
+
+    def _match(self, columns: list[int], schema: Schema) -> tuple[list[Reading], Schema]:
         readings = []
         for feature, column in enumerate(columns):
             known: Any = schema.categories[feature]
-            if known is None or (known and not isinstance(known[0], str)):
+            if not _holds_text(schema, feature):
                 readings.append(self._cells.numbers(column))
                 continue
             readings.append(self._cells.categories(column, known))
@@ -176,6 +204,9 @@ class LibsvmInput:
         self.cells_per_row = 1
         if schema is None:
             note(f"{path}: {self.n_rows:,} rows, {entries.n_columns:,} features.")
+
+    def remembered(self) -> dict[str, Any]:
+        return {}
 
     def features(self, start: int, stop: int) -> Table:
         entries = self._file.entries

@@ -10,8 +10,8 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -22,13 +22,14 @@ from gpuboost.cli.output import listed, note
 from gpuboost.param_values import suggest
 
 MAX_COLUMNS = 20_000
+_MAX_LINE_BYTES = 16_000_000
 _DIALECT = """quote='"', escape='"', comment='', header=false, hive_partitioning=false"""
 _SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".svm": "libsvm", ".libsvm": "libsvm"}
 
 
 @dataclass(frozen=True)
 class FileOptions:
-    """The command line's flags for reading a file, under the same names."""
+    """The command line's flags for reading a file, under the same names, and what training saw."""
 
     format: str | None = None
     encoding: str = "utf-8-sig"
@@ -39,6 +40,7 @@ class FileOptions:
     missing: Sequence[str] = ()
     cache_dir: Sequence[str] = ()
     paged: bool = False
+    decimal_marks: Mapping[str, str] = field(default_factory=dict)  # By separator.
 
 
 def file_format(path: str, options: FileOptions) -> str:
@@ -79,11 +81,17 @@ class Sheet:
     """A file's rows as the table `cells`, with columns c0, c1, ... and `rowid` from 0.
 
     `expected` holds names that the header should have, which tell it from a title above it.
+    If `wanted` is given, a Parquet file's other columns are left empty.
     The table lives in a scratch folder, so it may be larger than memory.
     """
 
     def __init__(
-        self, path: str, options: FileOptions, expected: Sequence[str], stack: contextlib.ExitStack
+        self,
+        path: str,
+        options: FileOptions,
+        expected: Sequence[str],
+        stack: contextlib.ExitStack,
+        wanted: Sequence[str] | None = None,
     ) -> None:
         self.path, self.options = "standard input" if path == "-" else path, options
         parent = options.cache_dir[0] if options.cache_dir else None
@@ -95,13 +103,12 @@ class Sheet:
         self.separator: str | None = None
         files = [] if self.is_text else _parquet_files(Path(path))
         self._database = stack.enter_context(_connect(self._scratch, files, options.paged))
-        self.names = self._load_text(path, expected) if self.is_text else self._load(files)
+        self.names = self._load_text(path, expected) if self.is_text else self._load(files, wanted)
+        self._name_counts = Counter(self.names)
         self.types = [row[1] for row in self.query("DESCRIBE cells").fetchall()]
         self.n_rows: int = self.one("SELECT count(*) FROM cells")[0]
         if not self.n_rows:
             raise ValueError(f"{self.path} has no rows of data")
-        if repeated := [name for name, count in Counter(self.names).items() if name and count > 1]:
-            raise ValueError(f"{self.path} has two columns named {repeated[0]!r}; rename one")
 
     def query(self, sql: str) -> Any:
         try:
@@ -116,6 +123,7 @@ class Sheet:
     def find(self, name: str, purpose: str) -> int:
         """The column of that name. Letter case and spaces count only to tell two apart."""
         if name and name in self.names:
+            self.check_distinct([name])
             return self.names.index(name)
         alike = [index for index, own in enumerate(self.names) if own and fold(own) == fold(name)]
         if len(alike) == 1:
@@ -128,13 +136,22 @@ class Sheet:
             f"Its columns are {listed([own for own in self.names if own])}.{hint}"
         )
 
-    def _load(self, files: Sequence[Path]) -> list[str]:
+    def check_distinct(self, names: Iterable[str]) -> None:
+        for name in names:
+            if self._name_counts[name] > 1:
+                raise ValueError(f"{self.path} has two columns named {name!r}; rename one")
+
+    def _load(self, files: Sequence[Path], wanted: Sequence[str] | None) -> list[str]:
         patterns = ", ".join(literal(glob.escape(str(file))) for file in files)
         source = f"read_parquet([{patterns}], hive_partitioning=false)"
         names = [row[0] for row in self.query(f"DESCRIBE FROM {source}").fetchall()]
         self._make_room(len(names))
-        columns = ", ".join(f"c{index}" for index in range(len(names)))
-        self.query(f"CREATE TABLE cells AS FROM {source} AS source({columns})")
+        folded = set(map(fold, names if wanted is None else wanted))
+        columns = ", ".join(
+            f"#{index + 1} AS c{index}" if fold(name) in folded else f"NULL AS c{index}"
+            for index, name in enumerate(names)
+        )
+        self.query(f"CREATE TABLE cells AS SELECT {columns} FROM {source}")
         # pandas stores an unnamed index under this name.
         return ["" if name.startswith("__index_level_") else name for name in names]
 
@@ -168,6 +185,7 @@ class Sheet:
         self.query(
             f"CREATE TABLE cells AS FROM read_csv({source}, {_DIALECT}, auto_detect=false, "
             f"delim={literal(separator)}, skip={skipped}, store_rejects=true, "
+            f"max_line_size={_MAX_LINE_BYTES}, buffer_size={2 * _MAX_LINE_BYTES}, "
             f"columns={dict.fromkeys(columns, 'VARCHAR')}) "
             f"WHERE coalesce({', '.join(filled)}) IS NOT NULL"
         )
@@ -196,6 +214,9 @@ class Sheet:
         header = find_header(copy, separators, expected)
         if header is None:
             raise ValueError(f"{self.path} is empty, or starts with no row of a table")
+        if len(header.cells) == 1 and len(separators) > 1:  # One column: 1,5 is not two cells.
+            usual = (own for own in self.options.decimal_marks if own in tuple(separators))
+            header = header._replace(separator=next(usual, header.separator))
         if any("\0" in cell for cell in header.cells):
             raise ValueError(f"{self.path} is not text; see --format and --encoding")
         if self.options.no_header:

@@ -146,6 +146,14 @@ def stored_list(attributes: Mapping[str, str], name: str) -> list[Any]:
     raise ValueError(f"the model's attribute {name!r} is not a JSON list of strings or numbers")
 
 
+def stored_dict(attributes: Mapping[str, str], name: str) -> dict[str, str]:
+    with contextlib.suppress(ValueError, RecursionError):
+        items = json.loads(attributes.get(name, "{}"))
+        if isinstance(items, dict) and all(isinstance(item, str) for item in items.values()):
+            return items
+    raise ValueError(f"the model's attribute {name!r} is not a JSON object of strings")
+
+
 def _coded(target: Target) -> Coded:
     if isinstance(target.column, Coded):
         return target.column
