@@ -247,7 +247,9 @@ def test_two_dashes_are_a_missing_word_in_any_form(tmp_path):
         assert read(path, flag)[0] == {"x": [1, None]}
 
 
-@pytest.mark.parametrize("cells", [[f"${n}" for n in range(30)], ["1.5", "2.5", "2,5"]])
+@pytest.mark.parametrize(
+    "cells", [[f"${n}" for n in range(30)], ["1.5", "2.5", "2,5"], ["6.2", "6.2\x1a"]]
+)
 def test_numbers_are_not_offered_as_missing_words(tmp_path, cells):
     with pytest.raises(ValueError, match="Correct it") as caught:
         read(written(tmp_path, column(cells)))
@@ -270,7 +272,7 @@ NUMBERS = [f"0{2100 + n}" for n in range(30)]
 )
 def test_codes_among_numbers_make_categories(tmp_path, capsys, codes):
     assert read(written(tmp_path, column(NUMBERS + codes)))[0] == {"x": NUMBERS + codes}
-    assert "'x' holds codes such as" in capsys.readouterr().err
+    assert "holds codes such as" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -297,4 +299,9 @@ def test_slips_and_amounts_among_numbers_are_not_codes(tmp_path, cells):
 @pytest.mark.parametrize("form", ["{} kg", "{}.5km/h", "EUR {}", "R$ {}"])
 def test_a_column_of_amounts_with_units_gets_a_warning(tmp_path, capsys, form):
     read(written(tmp_path, column(map(form.format, range(30)))))
-    assert "Warning: column 'x' is read as categories" in capsys.readouterr().err
+    assert "If it holds amounts, remove their units" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("bands", [["<25", "25-29", "30+"], [">=7.25", "< 7.25"], ["[40, 50)"] * 2])
+def test_a_column_of_bands_is_categorical(tmp_path, bands):
+    assert read(written(tmp_path, column(bands)))[0] == {"x": bands}

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gpuboost.cli.cells import Cells, Reading
 from gpuboost.cli.header import warn_of_twins
 from gpuboost.cli.libsvm import read_libsvm
-from gpuboost.cli.output import listed, note
+from gpuboost.cli.output import listed, note, quoted
 from gpuboost.cli.sheet import FileOptions, Sheet, file_format
 from gpuboost.cli.task import Target, stored_dict, stored_list
 from gpuboost.data.columns import Coded, ColumnTable
@@ -107,8 +107,8 @@ class TableInput:
         readings = [
             cells.categories(column)
             if column in forced
-            else cells.infer(column, "; or name the column in --categorical or --drop")
-            for column in columns
+            else cells.infer(column, f"; or pass --categorical={quoted(name)}, or --drop it")
+            for column, name in zip(columns, names, strict=True)
         ]
         levels = {f: read.levels for f, read in enumerate(readings) if read.levels is not None}
         kinds = f" Categorical: {listed([names[f] for f in levels])}." if levels else ""

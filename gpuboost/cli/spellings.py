@@ -24,7 +24,10 @@ _BEFORE_AMOUNTS = (
 )
 _UNITS = "[KMGWVL]|[KM][GMW]|[KMGT]B|CM|ML|LB|OZ|FT|CC|HP|HZ"
 LIKE_AN_AMOUNT = rf"(?i:{_BEFORE_AMOUNTS})\.? ?{LIKE_A_NUMBER}|\d+ ?({_UNITS})"
-LIKE_A_MEASURE = rf"{LIKE_AN_AMOUNT}|[\pL]*\p{{Sc}}{LIKE_A_NUMBER}|{LIKE_A_NUMBER}\pL[\pL /.²³]*"
+LIKE_A_MEASURE = rf"{LIKE_AN_AMOUNT}|[\pL]*\p{{Sc}}{LIKE_A_NUMBER}|{LIKE_A_NUMBER}\pL[\pL/.²³]*"
+LIKE_A_BAND = (
+    r"[<>≤≥]=? ?[\d.,]+|[\d.,]+ ?(\+|- ?[\d.,]+)|[\[(]-?[\d.]+, ?-?[\d.]+[\])]"  # <25, 65+
+)
 
 
 def matches(text: str, pattern: str) -> str:
@@ -60,8 +63,8 @@ def boolean(text: str) -> str:
     return f"CASE lower({text}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END::DOUBLE"
 
 
-def dates(text: str, given_format: str | None) -> list[str]:
-    """Seconds since 1970, in UTC: by the given format, or else day first and month first."""
+def dates(text: str, given_format: str | None) -> dict[str, str]:
+    """Seconds since 1970, in UTC, for the given format, or else for day first and month first."""
     stamp = f"epoch(try_cast({text} AS TIMESTAMPTZ))"
     year_first = f"CASE WHEN {matches(text, '[0-9]{4}[-/].*')} THEN {stamp} END"
 
@@ -69,7 +72,15 @@ def dates(text: str, given_format: str | None) -> list[str]:
         return f"epoch(try_strptime({text}, [{', '.join(map(literal, formats))}]))"
 
     if given_format:
-        return [f"coalesce({parsed([given_format])}, {year_first})"]
+        # DuckDB is lenient: its %Y takes 24 for the year 24, and its %Y%m%d fits 453191.
+        time = f"try_strptime({text}, {literal(given_format)})"
+        is_exact = (
+            f"CASE WHEN {matches(text, '[0-9]+')} THEN strftime({time}, {literal(given_format)}) "
+            f"= {text} ELSE year({time}) >= 100 OR {matches(text, '.*00[0-9][0-9].*')} END"
+        )
+        return {
+            given_format: f"coalesce(CASE WHEN {is_exact} THEN epoch({time}) END, {year_first})"
+        }
 
     def ordered(first: str, second: str) -> str:
         days = [mark.join((first, second, year)) for mark in "/-" for year in ("%y", "%Y")]
@@ -77,7 +88,7 @@ def dates(text: str, given_format: str | None) -> list[str]:
         others = parsed([day + time for time in _TIMES for day in days])
         return f"coalesce({year_first}, CASE WHEN {matches(text, LIKE_A_DATE)} THEN {others} END)"
 
-    return [ordered("%d", "%m"), ordered("%m", "%d")]
+    return {"%d/%m/%Y": ordered("%d", "%m"), "%m/%d/%Y": ordered("%m", "%d")}
 
 
 def _thousands(mark: str) -> str:
