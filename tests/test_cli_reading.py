@@ -19,7 +19,8 @@ from gpuboost.cli.arguments import parse
 from gpuboost.cli.inputs import file_options, open_input
 from gpuboost.cli.sheet import FileOptions, Sheet
 from gpuboost.cli.task import choose_task
-from gpuboost.data.columns import Coded
+from gpuboost.data.columns import Coded, time_of
+from gpuboost.data.times import seconds
 
 HEADER = ["town", "price", "day", "y"]
 ROWS = [
@@ -51,6 +52,7 @@ def read(path, *flags):
         source = open_input(path, args, file_options(args, None), None, stack)
         task = choose_task(source.target(None), None, {})
         columns = source.features(0, source.n_rows)._columns
+    columns = [seconds(column) if time_of(column) else column for column in columns]
     values = [
         [None if code < 0 else column.levels[code] for code in column.codes]
         if isinstance(column, Coded)

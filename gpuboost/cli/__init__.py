@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import importlib
 import io
 import os
@@ -27,6 +28,13 @@ _COMMANDS = {
     "explain": ("applying", "explain"),
     "export": ("applying", "export"),
     "info": ("info", "info"),
+}
+# The library's warnings speak of Python's arguments.
+_REWORDED = {
+    "category_names=True": "--category-names",
+    "xgb_model": "the model",
+    "dtrain": "the file",
+    "Pass their offsets as base_margin.": "Offsets can be given from Python only.",
 }
 
 
@@ -67,10 +75,15 @@ def _run(args: argparse.Namespace) -> None:
             # A request to end is taken as Ctrl-C, so rounds are saved and scratch files removed.
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, previous)
-        warnings.showwarning = lambda message, *_, **__: note(
-            f"Warning: {message}".replace("category_names=True", "--category-names")
-        )
+        warn_once = functools.cache(_warn)  # Each batch or fold would repeat it.
+        warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
         getattr(importlib.import_module(f"gpuboost.cli.{module}"), function)(args, stack)
+
+
+def _warn(message: str) -> None:
+    for python_words, words in _REWORDED.items():
+        message = message.replace(python_words, words)
+    note(f"Warning: {message}")
 
 
 def _check_output(args: argparse.Namespace) -> None:

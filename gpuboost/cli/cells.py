@@ -10,7 +10,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gpuboost.cli import spellings
@@ -20,6 +20,7 @@ from gpuboost.cli.output import listed, note, quoted
 from gpuboost.cli.sheet import Sheet, literal
 from gpuboost.cli.survey import MISSING_TEXT, Stray, Survey, unless
 from gpuboost.data.columns import Coded, Column
+from gpuboost.data.schema import DATE, DURATION
 from gpuboost.lazy import cached_property
 
 _STRINGS = ("VARCHAR", "ENUM", "UUID")
@@ -32,9 +33,12 @@ class Reading(NamedTuple):
     """SQL for a column's numbers, or for its codes into `levels`."""
 
     sql: str
-    levels: Sequence[str] | None = None
-    time: str | None = None  # "date" or "duration", if the numbers are seconds.
+    levels: Sequence[Any] | None = None
+    time: str | None = None  # DATE or DURATION, if the numbers are seconds.
     date_format: str | None = None  # Where the cells could have been read in another way.
+
+
+NOTHING = Reading("'nan'::FLOAT")
 
 
 class Cells:
@@ -91,7 +95,7 @@ class Cells:
                 return reading
             raise self._not_a_number(survey, "")
         if kind.startswith(("DATE", "TIME", "INTERVAL")):
-            time = "date" if kind.startswith(_DATES) else "duration"
+            time = DATE if kind.startswith(_DATES) else DURATION
             return self._finish(f"epoch({survey.cell})")._replace(time=time)
         return self._finish(survey.cell, "FLOAT" if kind == "FLOAT" else "DOUBLE")
 
@@ -118,7 +122,7 @@ class Cells:
             survey, strays, "a date, as it was in training", ", or pass --date-format"
         )
 
-    def categories(self, column: int, known: Sequence[str] | None = None) -> Reading:
+    def categories(self, column: int, known: Collection[str] | None = None) -> Reading:
         """Levels take the spelling in `known` if they differ from it only in case or spaces."""
         text = Survey(self.sheet, column).text
         absent = set(self._missing)
@@ -137,6 +141,12 @@ class Cells:
             return Reading(codes, levels)
         is_numeric = not self.sheet.types[column].startswith(_STRINGS)  # 2134.0 was once 02134.
         return Reading(codes, _respell(levels, known, meaning if is_numeric else fold))
+
+    def integers(self, column: int) -> Reading:
+        """Whole numbers as categories, since floats would merge long ids."""
+        reading = self.categories(column)
+        ids = [int(s) if re.fullmatch(r"-?\d+", s) else math.nan for s in reading.levels or ()]
+        return reading._replace(levels=ids)
 
     def fetch(self, readings: Sequence[Reading], start: int, stop: int) -> list[Column]:
         """Those rows of each column. A missing number is NaN."""
@@ -197,14 +207,14 @@ class Cells:
             return None
         if len(fitting) > 1:
             if not (doubt := survey.example(" <> ".join(readings.values()))):
-                return self._finish(readings[fitting[0]])._replace(time="date")
+                return self._finish(readings[fitting[0]])._replace(time=DATE)
             fitting = [name for name in fitting if _order(name) == _order(usual_format or "")]
             if not fitting:
                 raise ValueError(
                     f"{survey.title} holds dates such as {doubt!r}, where the day or the month "
                     "could be first; pass --date-format, such as %d/%m/%Y or %m/%d/%Y"
                 )
-        return self._finish(readings[fitting[0]])._replace(time="date", date_format=fitting[0])
+        return self._finish(readings[fitting[0]])._replace(time=DATE, date_format=fitting[0])
 
     @cached_property
     def _plain_columns(self) -> set[int]:
@@ -286,7 +296,7 @@ def _order(date_format: str) -> list[str]:
     return re.findall("%-?([dmyY])", date_format)[:2]
 
 
-def _respell(levels: Sequence[str], known: Sequence[str], key: Callable[[str], Any]) -> list[str]:
+def _respell(levels: Sequence[str], known: Collection[str], key: Callable[[str], Any]) -> list[str]:
     exact, counts = set(known), Counter(map(key, known))
     by_key = {key(level): level for level in known if counts[key(level)] == 1}
     return [level if level in exact else by_key.get(key(level), level) for level in levels]

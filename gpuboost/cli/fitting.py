@@ -15,7 +15,6 @@ from gpuboost.cli.examples import Examples
 from gpuboost.cli.inputs import file_options, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
-from gpuboost.data.schema import Schema
 from gpuboost.metrics import check_name
 from gpuboost.params import canonical, parse_params
 
@@ -37,7 +36,7 @@ class _Job:
         self.seed, self.device = checked.seed, select_backend(checked.device, checked.nthread).name
         self.options = file_options(args, model.attributes if model else None)
         source = open_input(args.file, args, self.options, model.schema if model else None, stack)
-        self._schema: Schema = source.schema
+        self._source = source
         if model is None:
             asked = asked_task(args.task, given, source.has_queries)
             target = source.target(asked)
@@ -52,8 +51,8 @@ class _Job:
         self._attributes = {name: json.dumps(v) for name, v in remembered.items() if v}
 
     def validation_file(self, path: str) -> Any:
-        options = file_options(self._args, self._attributes)
-        source = open_input(path, self._args, options, self._schema, self._stack)
+        options, schema = file_options(self._args, self._attributes), self._source.learned_schema()
+        source = open_input(path, self._args, options, schema, self._stack, schema.empty)
         target = source.target("classification" if self.task.classes else "regression")
         examples = Examples(source, target, self.task)
         return examples.dataset(examples.rows, self.options)

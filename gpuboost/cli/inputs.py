@@ -7,25 +7,30 @@ import dataclasses
 import itertools
 import math
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.cells import Cells, Reading
-from gpuboost.cli.header import warn_of_twins
+from gpuboost.cli.cells import NOTHING, Cells, Reading
+from gpuboost.cli.header import fold, warn_of_twins
 from gpuboost.cli.libsvm import read_libsvm
 from gpuboost.cli.output import listed, note, quoted
 from gpuboost.cli.sheet import FileOptions, Sheet, file_format
+from gpuboost.cli.survey import Survey
 from gpuboost.cli.task import Target, stored_dict, stored_list
-from gpuboost.data.columns import Coded, ColumnTable
-from gpuboost.data.schema import CATEGORICAL, Schema
+from gpuboost.data.cells import FLOAT64_INTEGERS
+from gpuboost.data.columns import Coded, Column, ColumnTable
+from gpuboost.data.schema import CATEGORICAL, DATE, Schema
 from gpuboost.data.table import Table
+from gpuboost.lazy import cached_property
+from gpuboost.notices import warn
 
 # The model's attributes that say how its training files were read, as JSON.
 MISSING_WORDS = "missing_words"
 DECIMAL_MARKS = "decimal_marks"
+DATE_FORMATS = "date_formats"
 BATCH_CELLS = 2**23
 
 
@@ -35,7 +40,11 @@ def file_options(args: Namespace, attributes: Mapping[str, str] | None) -> FileO
     given: Any = {name: value for name in names if (value := getattr(args, name, None))}
     attributes = attributes or {}
     given["missing"] = sorted({*map(str, stored_list(attributes, MISSING_WORDS)), *args.missing})
-    return FileOptions(**given, decimal_marks=stored_dict(attributes, DECIMAL_MARKS))
+    return FileOptions(
+        **given,
+        decimal_marks=stored_dict(attributes, DECIMAL_MARKS),
+        date_formats=stored_dict(attributes, DATE_FORMATS),
+    )
 
 
 def open_input(
@@ -44,15 +53,20 @@ def open_input(
     options: FileOptions,
     schema: Schema | None,
     stack: contextlib.ExitStack,
+    unused: Collection[int] = (),
 ) -> TableInput | LibsvmInput:
-    """The features are those of `schema`, or else every column with no other role."""
+    """The features are those of `schema`, or else every column with no other role.
+
+    The `unused` ones are not read, and count as missing.
+    """
     if file_format(path, options) == "libsvm":
         return LibsvmInput(path, args, options, schema)
-    expected = [*filter(None, [args.target]), *((schema and schema.feature_names) or ())]
-    wanted = None
-    if schema and schema.feature_names:
-        wanted = [*expected, *filter(None, [args.weight, args.qid]), *getattr(args, "keep", ())]
-    return TableInput(Sheet(path, options, expected, stack, wanted), args, schema)
+    names, wanted = (schema and schema.feature_names) or (), None
+    if names:
+        others = args.target, args.weight, args.qid, *getattr(args, "keep", ())
+        wanted = [*filter(None, others), *(n for f, n in enumerate(names) if f not in unused)]
+    sheet = Sheet(path, options, [*filter(None, [args.target]), *names], stack, wanted)
+    return TableInput(sheet, args, schema, unused)
 
 
 def batch_bounds(n_rows: int, cells_per_row: int) -> Iterator[tuple[int, int]]:
@@ -60,12 +74,22 @@ def batch_bounds(n_rows: int, cells_per_row: int) -> Iterator[tuple[int, int]]:
 
 
 def _holds_text(schema: Schema, feature: int) -> bool:
-    known = schema.categories[feature]
-    return known is not None and (not known or isinstance(known[0], str))
+    return feature in schema.categorical and schema.holds_text(feature) is not False
+
+
+def _as_times(column: Any, time: str | None) -> Column:
+    """Seconds in the type by which the library knows dates and durations."""
+    if time is None:
+        return column
+    whole = np.floor(column)  # Far from 1970, a float64 cannot hold the microseconds.
+    spans = whole.astype("m8[s]") + np.rint((column - whole) * 1e6).astype("m8[us]")
+    return np.datetime64(0, "us") + spans if time == DATE else spans
 
 
 class TableInput:
-    def __init__(self, sheet: Sheet, args: Namespace, schema: Schema | None) -> None:
+    def __init__(
+        self, sheet: Sheet, args: Namespace, schema: Schema | None, unused: Collection[int]
+    ) -> None:
         self._sheet, self._args = sheet, args
         self.path, self.n_rows = sheet.path, sheet.n_rows
         self._roles = {
@@ -74,20 +98,40 @@ class TableInput:
             if (name := getattr(args, flag))
         }
         self.has_queries = "qid" in self._roles
-        columns = self._find_features(schema) if schema else self._free_columns()
-        numeric = [c for f, c in enumerate(columns) if not (schema and _holds_text(schema, f))]
+        self._resumes = bool(getattr(args, "resume", None))
+        self._columns = self._find_features(schema, unused) if schema else self._all_features()
+        numeric = [c for f, c in self._columns.items() if not (schema and _holds_text(schema, f))]
         self._cells = Cells(sheet, [*numeric, *self._roles.values()])
-        self._readings, self.schema = (
-            self._match(columns, schema) if schema else self._infer(columns)
-        )
+        self._is_new, names = schema is None, [sheet.names[c] for c in self._columns.values()]
+        self.schema = schema or Schema(len(names), names, knows_columns=True)
+        self._readings = [self._read(feature) for feature in range(self.schema.n_features)]
         self.cells_per_row = len(self._readings)
+        if self._is_new:
+            self._describe()
+
+    def learned_schema(self) -> Schema:
+        """The features once these rows are trained on, for reading a validation file."""
+        schema = self.schema
+        fresh = {f: self._readings[f] for f in self._columns if self._is_new or f in schema.empty}
+        levels = {f: values for f, values in schema.categorical.items() if f not in fresh}
+        levels |= {f: read.levels for f, read in fresh.items() if read.levels is not None}
+        empty = {f for f in fresh if Survey(self._sheet, self._columns[f]).is_empty()}
+        return dataclasses.replace(
+            Schema.of(schema.n_features, schema.feature_names, None, levels, schema.coding),
+            rare=schema.rare,
+            times={**schema.times, **{f: read.time for f, read in fresh.items() if read.time}},
+            empty=schema.empty.difference(fresh) | empty,
+            knows_columns=schema.knows_columns,
+        )
 
     def remembered(self) -> dict[str, Any]:
         """What a model needs in order to read another file as this one was read."""
-        options = self._sheet.options
+        options, readings = self._sheet.options, enumerate(self._readings)
+        formats = {self.schema.name(f): r.date_format for f, r in readings if r.date_format}
         return {
             MISSING_WORDS: options.missing,
             DECIMAL_MARKS: {**options.decimal_marks, **self._cells.marks_to_remember()},
+            DATE_FORMATS: {**options.date_formats, **formats},
         }
 
     def _free_columns(self) -> list[int]:
@@ -95,53 +139,75 @@ class TableInput:
         taken = {*self._roles.values(), *dropped}
         return [i for i, name in enumerate(self._sheet.names) if name and i not in taken]
 
-    def _infer(self, columns: list[int]) -> tuple[list[Reading], Schema]:
-        sheet, cells = self._sheet, self._cells
-        if not columns:
+    def _all_features(self) -> dict[int, int]:
+        if not (columns := self._free_columns()):
             raise ValueError(f"{self.path} has no column left to learn from")
-        if unnamed := [index + 1 for index, name in enumerate(sheet.names) if not name]:
+        if unnamed := [index + 1 for index, name in enumerate(self._sheet.names) if not name]:
             note(f"Columns with no name are left out: number {listed(unnamed)}.")
-        forced = {sheet.find(name, "--categorical") for name in self._args.categorical}
-        names = [sheet.names[column] for column in columns]
-        sheet.check_distinct(names)
-        readings = [
-            cells.categories(column)
-            if column in forced
-            else cells.infer(column, f"; or pass --categorical={quoted(name)}, or --drop it")
-            for column, name in zip(columns, names, strict=True)
-        ]
-        levels = {f: read.levels for f, read in enumerate(readings) if read.levels is not None}
-        kinds = f" Categorical: {listed([names[f] for f in levels])}." if levels else ""
-        note(f"{self.path}: {self.n_rows:,} rows, {len(names):,} features.{kinds}")
-        for feature, values in levels.items():
-            warn_of_twins(names[feature], values)
-        return readings, Schema.of(len(names), names, None, levels)
+        self._sheet.check_distinct(self._sheet.names[column] for column in columns)
+        return dict(enumerate(columns))
 
-    def _find_features(self, schema: Schema) -> list[int]:
-        if schema.feature_names is not None:
-            return [self._sheet.find(n, "a feature of the model") for n in schema.feature_names]
-        if len(columns := self._free_columns()) != schema.n_features:
-            raise ValueError(
-                f"the model has {schema.n_features} features with no names, but {self.path} has "
-                f"{len(columns)} columns; name those that are not features in --drop"
-            )
-        return columns
+    def _find_features(self, schema: Schema, unused: Collection[int]) -> dict[int, int]:
+        """The column of each feature that is to be read."""
+        sheet, free = self._sheet, self._free_columns()
+        if schema.feature_names is None:
+            if len(free) != schema.n_features:
+                raise ValueError(
+                    f"the model has {schema.n_features} features with no names, but {self.path} "
+                    f"has {len(free)} columns; name those that are not features in --drop"
+                )
+            return {f: column for f, column in enumerate(free) if f not in unused}
+        present = {fold(sheet.names[column]) for column in free}
+        columns = {
+            feature: sheet.find(name, "a feature of the model")
+            for feature, name in enumerate(schema.feature_names)
+            if feature not in schema.empty or (feature not in unused and fold(name) in present)
+        }
+        known = set(map(fold, schema.feature_names))
+        if self._resumes and (
+            new := [sheet.names[c] for c in free if fold(sheet.names[c]) not in known]
+        ):
+            warn(f"--resume ignores columns that the model lacks: {listed(new)}.")
+        return {f: column for f, column in columns.items() if f not in unused}
 
-    def _match(self, columns: list[int], schema: Schema) -> tuple[list[Reading], Schema]:
-        readings = []
-        for feature, column in enumerate(columns):
-            known: Any = schema.categories[feature]
-            if not _holds_text(schema, feature):
-                readings.append(self._cells.numbers(column))
-                continue
-            readings.append(self._cells.categories(column, known))
-            if unseen := sorted(set(readings[-1].levels or ()) - set(known)):
-                name, shown = schema.name(feature), listed(unseen, 3)
-                note(f"Categories of {name!r} that training lacked count as missing: {shown}.")
-        return readings, schema
+    @cached_property
+    def _forced(self) -> set[int]:
+        return {self._sheet.find(name, "--categorical") for name in self._args.categorical}
+
+    def _read(self, feature: int) -> Reading:
+        schema, cells, name = self.schema, self._cells, self.schema.name(feature)
+        if (column := self._columns.get(feature)) is None:
+            return NOTHING
+        if self._is_new or feature in schema.empty:
+            if column in self._forced:
+                return cells.categories(column)
+            return cells.infer(column, f"; or pass --categorical={quoted(name)}, or --drop it")
+        known: Any = schema.codes.get(feature, ())
+        if _holds_text(schema, feature):
+            reading = cells.categories(column, known)
+            lists_all = not (self._resumes or schema.is_open(feature) or feature in schema.times)
+            if lists_all and (unseen := sorted(set(reading.levels or ()).difference(known))):
+                note(f"Categories of {name!r} that training lacked: {listed(unseen, 3)}.")
+            return reading
+        usual_format = self._sheet.options.date_formats.get(name)
+        if schema.times.get(feature) == DATE or (usual_format and not schema.knows_columns):
+            return cells.dates(column, usual_format)
+        reading = cells.numbers(column)
+        has_long_ids = any(type(id_) is int and abs(id_) > FLOAT64_INTEGERS for id_ in known)
+        return cells.integers(column) if has_long_ids else reading
+
+    def _describe(self) -> None:
+        pairs = zip(self.schema.feature_names or (), self._readings, strict=True)
+        levels = {name: read.levels for name, read in pairs if read.levels is not None}
+        kinds = f" Categorical: {listed(list(levels))}." if levels else ""
+        note(f"{self.path}: {self.n_rows:,} rows, {len(self._readings):,} features.{kinds}")
+        for name, values in levels.items():
+            warn_of_twins(name, values)
 
     def features(self, start: int, stop: int) -> Table:
         columns = self._cells.fetch(self._readings, start, stop)
+        if self.schema.knows_columns:  # An older model gets the very seconds that it always got.
+            columns = [_as_times(c, r.time) for c, r in zip(columns, self._readings, strict=True)]
         types = [CATEGORICAL if isinstance(column, Coded) else "float" for column in columns]
         return ColumnTable(columns, stop - start, self.schema.feature_names, types)
 
@@ -204,6 +270,9 @@ class LibsvmInput:
         self.cells_per_row = 1
         if schema is None:
             note(f"{path}: {self.n_rows:,} rows, {entries.n_columns:,} features.")
+
+    def learned_schema(self) -> Schema:
+        return self.schema
 
     def remembered(self) -> dict[str, Any]:
         return {}

@@ -41,6 +41,7 @@ class FileOptions:
     cache_dir: Sequence[str] = ()
     paged: bool = False
     decimal_marks: Mapping[str, str] = field(default_factory=dict)  # By separator.
+    date_formats: Mapping[str, str] = field(default_factory=dict)  # By feature.
 
 
 def file_format(path: str, options: FileOptions) -> str:
