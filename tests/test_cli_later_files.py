@@ -78,6 +78,11 @@ def test_extra_columns_of_a_parquet_file_are_not_read(run, expected):
     assert predict(run, "parts") == expected * 2
 
 
+def test_an_extra_column_may_differ_from_a_feature_only_in_case(run, expected):
+    pd.DataFrame({"X": [9, 0], "list": [[1], []], "x": [1.25, 2.25]}).to_parquet("new.parquet")
+    assert predict(run, "new.parquet") == expected
+
+
 def test_a_feature_that_is_there_twice_is_refused(run, expected):
     result = run("predict", "model.json", save("new.csv", "x,x", "1,2"), status=1)
     assert "two columns named 'x'" in result.err

@@ -147,6 +147,12 @@ class Sheet:
         source = f"read_parquet([{patterns}], hive_partitioning=false)"
         names = [row[0] for row in self.query(f"DESCRIBE FROM {source}").fetchall()]
         self._make_room(len(names))
+        # DuckDB renames x to x_1 if X comes first, and a model from an earlier release may say x_1.
+        pairs = zip(names, self._parquet_names(files[0]), strict=True)
+        names = [
+            renamed if renamed != own and renamed in (wanted or ()) else own
+            for renamed, own in pairs
+        ]
         folded = set(map(fold, names if wanted is None else wanted))
         columns = ", ".join(
             f"#{index + 1} AS c{index}" if fold(name) in folded else f"NULL AS c{index}"
@@ -155,6 +161,18 @@ class Sheet:
         self.query(f"CREATE TABLE cells AS SELECT {columns} FROM {source}")
         # pandas stores an unnamed index under this name.
         return ["" if name.startswith("__index_level_") else name for name in names]
+
+    def _parquet_names(self, file: Path) -> list[str]:
+        """The columns' names, from a schema that lists each nested field after its parent."""
+        schema = f"parquet_schema({literal(glob.escape(str(file)))})"
+        names, nested = [], 0
+        for name, n_children in self.query(f"SELECT name, num_children FROM {schema}").fetchall()[
+            1:
+        ]:
+            if not nested:
+                names.append(name)
+            nested = max(nested - 1, 0) + (n_children or 0)
+        return names
 
     def _load_text(self, path: str, expected: Sequence[str]) -> list[str]:
         copy, squeezed = self._scratch / "text.csv", self._scratch / "squeezed.csv"
