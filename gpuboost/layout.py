@@ -99,7 +99,8 @@ class Cuts:
     """Each feature's bins, on the host. Feature f owns `lows[offsets[f]:offsets[f + 1]]`.
 
     Bin 0 holds missing values, and its low is NaN. Bin b of a numeric feature holds the values from
-    its low up to the next bin's; the low of bin 1 is -inf. A categorical bin b holds code b - 1.
+    its low up to the next bin's; the low of bin 1 is -inf, and the others lie between training
+    values. A categorical bin b holds code b - 1.
     """
 
     offsets: NDArray[np.int64]

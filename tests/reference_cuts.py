@@ -8,13 +8,29 @@ from gpuboost.data.bins import make_bins
 from gpuboost.layout import DenseValues
 
 
+def reference_threshold(below, above):
+    """Found with NumPy's own float32 conversion."""
+    below, above, largest = float(below), float(above), float(np.finfo(np.float32).max)
+    low, high = (float(np.float32(np.clip(x, -largest, largest))) for x in (below, above))
+    if low == high or above == np.inf:
+        middle = below / 2 + above / 2
+        return (middle if middle > below else above) + 0.0
+    middle = (low + high) / 2
+    are_round = all(np.frexp(x)[0] * 2**16 % 1 == 0 for x in (low, high))
+    if middle == 0 or (are_round and float(np.float32(middle)) == middle):
+        return middle + 0.0
+    right = max(np.float32(middle), np.nextafter(np.float32(low), np.float32(high)))
+    tie = (float(right) + float(np.nextafter(right, np.float32(low)))) / 2
+    return tie if np.float32(tie) == right else np.nextafter(tie, np.inf)
+
+
 def reference_lows(column, weights, n_bins):
     """The lows of a column's bins, without the missing bin. Weights are whole numbers."""
     counted = ~np.isnan(column) & (weights > 0)
     values, inverse = np.unique(column[counted].astype(np.float64), return_inverse=True)
     mass = np.bincount(inverse, weights[counted]).astype(np.int64)
     if len(values) <= n_bins:
-        return np.r_[-np.inf, values[1:]]
+        return np.array([-np.inf, *map(reference_threshold, values[:-1], values[1:])])
     heavy = np.zeros(len(values), bool)
     while True:
         share = Fraction(int(mass[~heavy].sum()), n_bins - int(heavy.sum()))
@@ -27,7 +43,7 @@ def reference_lows(column, weights, n_bins):
     picks = np.union1d(light, np.flatnonzero(heavy))
     behind_heavy = np.flatnonzero(heavy[picks[:-1]] & ~heavy[picks[1:]])
     picks[behind_heavy + 1] = picks[behind_heavy] + 1
-    return np.r_[-np.inf, values[picks[1:]]]
+    return np.array([-np.inf, *map(reference_threshold, values[picks[1:] - 1], values[picks[1:]])])
 
 
 def awkward_columns(n_rows, dtype, seed=0):

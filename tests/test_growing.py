@@ -91,13 +91,15 @@ def test_the_first_trees_are_xgboosts(option):
     ours = fit(params, (features, target), 3)
     theirs = xgboost.train(params, xgboost.DMatrix(features, target), 3)
 
-    def splits(booster):
+    def splits(booster, shift=0.0):
         table = booster.trees_to_dataframe().query("Feature != 'Leaf'")
+        table["Split"] += shift
         # Either library may set missing values apart by a threshold beyond all the others.
         table["Split"] = table["Split"].where(table["Split"].abs() <= 2)
         return table.sort_values(["Tree", "Gain"])
 
-    found, expected = splits(ours), splits(theirs)
+    # Values are a quarter apart. XGBoost's thresholds are on them, and ours midway.
+    found, expected = splits(ours, 0.125), splits(theirs)
     assert list(found["Feature"]) == list(expected["Feature"])
     for column in ("Split", "Gain", "Cover"):
         np.testing.assert_allclose(found[column], expected[column], rtol=1e-3)
@@ -117,7 +119,7 @@ def test_ties_go_to_the_lowest_feature_and_bin(device):
     column = np.arange(4.0)
     dtrain = gb.DMatrix(np.tile(column[:, None], 70), [0, 1, 1, 0])
     [root] = splits_of(trees_of(fit({"device": device, "max_depth": 1}, dtrain, 1))[0])
-    assert (root["feature"], root["threshold"], root["default_left"]) == (0, 1, 0)
+    assert (root["feature"], root["threshold"], root["default_left"]) == (0, 0.5, 0)
 
 
 @pytest.mark.parametrize("option", [{}, {"max_delta_step": 8}], ids=["free", "bounded"])
@@ -142,7 +144,7 @@ def test_tied_thresholds_go_to_the_lower(device, option, low, high):
 
     upwards, downwards = root(column), root(-column)  # Each finds one of the two splits.
     assert upwards["gain"] == downwards["gain"]
-    assert (upwards["threshold"], downwards["threshold"]) == (low, 1 - high)
+    assert (upwards["threshold"], downwards["threshold"]) == (low - 0.5, 0.5 - high)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ def test_tied_missing_values_go_right_unless_left_has_the_lower_bin(
     g, h = np.pad(g, (0, 64)), np.pad(np.ones(len(g)), (0, 64))
     [tree] = grow({"device": device, "max_depth": 1}, gb.DMatrix(column[:, None], g), g, h)
     [root] = splits_of(tree)
-    assert (root["threshold"], root["default_left"]) == (1, default_left)
+    assert (root["threshold"], root["default_left"]) == (0.5, default_left)
 
 
 def test_lossguide_takes_the_highest_gain_next_and_depthwise_the_oldest_node():
@@ -239,7 +241,7 @@ def test_many_bins_find_a_fine_threshold(device):
         [tree] = trees_of(fit({"device": device, "max_depth": 1, "max_bin": max_bin}, dtrain, 1))
         return tree.nodes[0]["threshold"]
 
-    assert threshold(8192) == 6501 != threshold(256)
+    assert threshold(8192) == 6500.5 != threshold(256)
 
 
 def test_many_bins_give_the_same_bytes_on_cuda(cuda):

@@ -1,9 +1,10 @@
 """Exact cuts for rows that are never sorted together: batches, workers and very long columns.
 
 A sample proposes edges. One pass counts the weight at each edge and in the gap above it. The rule
-for cuts then runs on that summary and marks the gaps in which a bin would start, and a second pass
-fetches the values in those. If they are too many, it fetches a sample of them as further edges, and
-the counting starts again. Samples decide only how many passes it takes, never the cuts.
+for cuts then runs on that summary and marks the gaps in which a bin would start or end, and a
+second pass fetches the values in those. If they are too many, it fetches a sample of them as
+further edges, and the counting starts again. Samples decide only how many passes it takes, never
+the cuts.
 """
 
 from __future__ import annotations

@@ -22,6 +22,7 @@ from gpuboost.backends.stages.columns import (
 from gpuboost.backends.stages.growing import Gradients, Growth
 from gpuboost.backends.stages.predict import dense_value, sparse_value
 from gpuboost.backends.stages.scores import NO_SPLIT, record_split
+from gpuboost.backends.stages.thresholds import threshold_between
 from gpuboost.data import transfer
 from gpuboost.data.cuts import sparse_cuts
 from gpuboost.data.dataset import Dataset
@@ -66,13 +67,6 @@ def wants_columns(backend: Backend, params: Params, dataset: Dataset, schema: Sc
     return n_cells > CELLS_PER_ENTRY * n_stored
 
 
-@portable
-def midpoint(below: float, above: float) -> float:
-    """A threshold between two values. It is `above` where no number lies between them."""
-    middle = 0.5 * below + 0.5 * above
-    return middle + 0.0 if middle > below else above + 0.0
-
-
 @functools.cache
 def _programs(is_sparse: bool) -> tuple[Callable[..., None], Callable[..., None]]:
     read: Any = sparse_value if is_sparse else dense_value
@@ -103,7 +97,9 @@ def _programs(is_sparse: bool) -> tuple[Callable[..., None], Callable[..., None]
                 above = read(values, row, feature, False)
                 break
             at += 1
-        return midpoint(below, min(above, 0.0) if bin < absent and offer.order & 1 != 0 else above)
+        if bin < absent and offer.order & 1 != 0:
+            above = min(above, 0.0)
+        return threshold_between(below, above)
 
     @portable
     def accept_offer(fresh: int, work: ColumnWork, values: Values, cuts: BinLows) -> None:

@@ -2,7 +2,7 @@
 
 The column is counted into the cells of a grid. A cell with one distinct key is an entry of the
 sorted column as it stands, and any other is a gap. Only the gaps in which the rule for cuts would
-start a bin are opened: their keys, a few percent of all, are fetched and sorted.
+start or end a bin are opened: their keys, a few percent of all, are fetched and sorted.
 """
 
 from __future__ import annotations

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Lows(NamedTuple):
-    """The least key in each bin of some numeric features, one feature after another."""
+    """The key of the cut before each bin of some numeric features, one feature after another."""
 
     counts: NDArray[np.int64]
     keys: NDArray[np.int64]

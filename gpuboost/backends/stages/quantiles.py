@@ -8,6 +8,8 @@ one after a heavy value starts right behind it. For 4 bins:
     values  1 2 3 3 3 3 3 3 4 5 6 7      3 is heavy; ranks 0, 2, 4 of 1 2 4 5 6 7 are 1, 4, 6
     bins    1 2|3 3 3 3 3 3|4 5|6 7
 
+The cut before a bin lies between its first value and the value before that (`thresholds.py`).
+
 A heavy value always covers one of the ranks, so the rule only probes the column, and its cost
 grows with the logarithm of the column's length.
 """
@@ -16,9 +18,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gpuboost.backends.stages.thresholds import threshold_between
 from gpuboost.layout import Array
 from gpuboost.portable import portable
-from gpuboost.portable.keys import NAN_KEY
+from gpuboost.portable.keys import NAN_KEY, key_value, ordered_key
 
 MISSING_KEY = NAN_KEY
 
@@ -38,7 +41,7 @@ class SortedColumns(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Column c gets `counts[c]` bins, which start at the values `lows[slots[c]:]`.
+    """Column c gets `counts[c]` bins, which start at the keys `lows[slots[c]:]`.
 
     It needs as many slots as it has entries or bins, whichever is less.
     """
@@ -92,6 +95,12 @@ def _weight_before(columns: SortedColumns, position: int) -> int:
 @portable
 def _is_gap(columns: SortedColumns, position: int) -> bool:
     return columns.has_gaps and columns.kinds[position] != VALUE
+
+
+@portable
+def _want(columns: SortedColumns, position: int) -> None:
+    if _is_gap(columns, position):
+        columns.kinds[position] = WANTED_GAP
 
 
 @portable
@@ -174,12 +183,15 @@ def choose_bins(column: int, columns: SortedColumns, n_bins: int, choice: Choice
     for place in range(count):
         pick = choice.picks[2 * slot + place]
         position = pick >> 1
-        if _is_gap(columns, position):
-            columns.kinds[position] = WANTED_GAP
+        _want(columns, position)
         if (previous & 1) > (pick & 1):
             position = _run_stop(columns.keys, previous >> 1, stop)
-            if _is_gap(columns, position):
-                columns.kinds[position] = WANTED_GAP
-        choice.lows[slot + place] = columns.keys[position]
+            _want(columns, position)
+        low = columns.keys[position]
+        if place > 0:
+            _want(columns, position - 1)
+            below = key_value(columns.keys[position - 1])
+            low = ordered_key(threshold_between(below, key_value(low)))
+        choice.lows[slot + place] = low
         previous = pick
     choice.counts[column] = count
