@@ -9,6 +9,7 @@ from gpuboost.boosting.step import State, Step
 from gpuboost.layout import Array
 from gpuboost.model.predict import add_tree
 from gpuboost.objectives.softmax import Softmax
+from gpuboost.objectives.step_limits import StepLimit
 from gpuboost.tree.grower import Grower
 
 # Past so many rows times classes, each class's derivatives are written just before its trees, over
@@ -42,6 +43,9 @@ class NewtonStep(Step):
         self._round_margins = train.margins  # As they were when the round began.
         if self._refits:
             self._leaves = backend.empty(train.targets.n_rows, np.int32)
+            objective = state.model.objective
+            may_run_away = objective.has_log_margins or isinstance(problem, CustomProblem)
+            self._limit = StepLimit(backend, train.targets, objective) if may_run_away else None
             if len(self.outputs) > 1:
                 self._round_margins = backend.empty(train.margins.shape, np.float64)
 
@@ -85,10 +89,18 @@ class NewtonStep(Step):
             self._softmax.gradients_of(output, margins, self.gradients[0], self.hessians[0])
         grower.grow(round, output, parallel_index, params.eta / params.num_parallel_tree)
         if self._refits:
-            grower.sampled_leaves(self._leaves)
-            where = self._round_margins, output, self._leaves, grower.capacity
-            grower.set_leaves(self.state.problem.leaf_steps(*where, self.gradients, self.hessians))
+            grower.set_leaves(self._leaf_steps(output))
         grower.keep()
+
+    def _leaf_steps(self, output: int) -> Array:
+        """The steps that suit the loss itself in the leaves of the tree just grown."""
+        state, leaves = self.state, self._leaves
+        self.grower.sampled_leaves(leaves)
+        where = self._round_margins, output, leaves, self.grower.capacity
+        steps = state.problem.leaf_steps(*where, self.gradients, self.hessians)
+        if self._limit is not None:
+            self._limit.apply(steps, leaves, self.gradients[output], state.params.min_child_weight)
+        return steps
 
     def collect(self) -> None:
         if not self._uncollected_rounds:

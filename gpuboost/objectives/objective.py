@@ -76,6 +76,8 @@ NAMES = tuple(_KINDS)
 
 _LEVELS = {"reg:quantileerror": "quantile_alpha", "reg:expectileerror": "expectile_alpha"}
 
+_LOG_LINKS = ("log", "logit", "half_logit", "softmax", "argmax")
+
 # How some of XGBoost's models predict: quantiles that may cross, and expectiles as positive gaps.
 _IMPORTED_LINKS = {"reg:quantileerror": "identity", "reg:expectileerror": "gaps"}
 
@@ -118,6 +120,13 @@ class Objective:
     def refits_leaves(self) -> bool:
         """Whether the hessians say too little, so that every booster needs `leaf_steps`."""
         return self.kind.problem.refits_leaves if self.traced is None else self.traced.is_flat
+
+    @property
+    def has_log_margins(self) -> bool:
+        """Whether margins are logarithms, of odds or of a mean, so that a step of 4 is long."""
+        if self.kind.link in _LOG_LINKS or self.name.startswith(("rank:", "binary:logitraw")):
+            return True
+        return self.traced is not None and user.falls_for_ever(self.traced)
 
     @property
     def loss_value(self) -> Callable[[float, float], float] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import reprlib
@@ -133,6 +134,17 @@ def check_link(link: Any) -> None:
 @functools.cache
 def compiled(source: str) -> Callable[..., Any]:
     return portable_from_source(source, tracing.NAMESPACE)
+
+
+def falls_for_ever(traced: Traced) -> bool:
+    """Whether the loss of a label of 0 or 1 flattens out with no minimum, as log loss does."""
+    derivatives = compiled(traced.derivatives)
+    for label, way in ((0.0, -1.0), (1.0, 1.0)):
+        with contextlib.suppress(ArithmeticError, ValueError):  # The loss need not take that label.
+            near, far = (-way * derivatives(label, way * margin)[0] for margin in (6.0, 12.0))
+            if 0.0 < far < 0.25 * near:
+                return True
+    return False
 
 
 @functools.cache
