@@ -110,6 +110,72 @@ def test_tolerance_ends_training():
     assert 3 < train(1000, tolerance=1e-4).num_boosted_rounds() < 100
 
 
+@pytest.mark.parametrize(
+    ("x_scale", "y_scale", "eta"), [(1e4, 1, 0.5), (1, 1e-5, 0.5), (1, 1, 0.003)], ids=str
+)
+def test_small_steps_do_not_pass_for_convergence(x_scale, y_scale, eta):
+    x, y = X * x_scale, (Y - np.average(Y, weights=WEIGHTS)) * y_scale
+    booster = train(2000, x, y, tolerance=0.001 if eta < 0.5 else 0.01, eta=eta)
+    assert booster.num_boosted_rounds() < 2000
+    assert np.std(booster.predict(x) - y) < 0.4 * np.std(y)
+
+
+def test_any_tolerance_keeps_a_round_and_a_converged_fit_stays_converged(device):
+    assert train(5, tolerance=1e9, device=device).save_raw() == train(1).save_raw()
+    done = train(100, tolerance=0.05, device=device)
+    assert train(100, model=done, tolerance=0.05, device=device).save_raw() == done.save_raw()
+
+
+FAR = np.column_stack([2020 + X[:, 0], 1.7e9 + 20 * X[:, 1], X[:, 2:], np.full(120, 0.1)])
+
+
+def test_columns_far_from_zero_are_learned():
+    booster = train(100, FAR)
+    np.testing.assert_allclose(booster.predict(FAR), train(100).predict(X), atol=1e-4)
+    assert abs(coefficients(booster)[-1]) < 100  # A constant column is not centred into noise.
+
+
+def test_centring_keeps_the_minimum_of_the_penalised_loss():
+    from sklearn.linear_model import Ridge
+
+    ridge = Ridge(alpha=0.3 * WEIGHTS.sum()).fit(FAR, Y, WEIGHTS)
+    found = train(100, FAR, reg_lambda=0.3).predict(FAR)
+    np.testing.assert_allclose(found, ridge.predict(FAR), atol=1e-5)
+
+
+def test_centred_columns_give_one_model_everywhere(cuda):
+    x = FAR.copy()
+    x[3::40, 0] = 0
+    expected, rows = train(2, x), np.random.default_rng(1).permutation(np.flatnonzero(WEIGHTS))
+    for other in (
+        train(2, x, device="cuda"),
+        train(2, sparse.csr_array(x), device="cuda"),
+        train(2, sparse.csr_array(x)),
+        train(2, x[rows], Y[rows], WEIGHTS[rows]),
+        train(1, x, model=train(1, x)),
+    ):
+        assert other.save_raw() == expected.save_raw()
+
+    def work(backend, part):
+        data = gb.DMatrix(x[part], label=Y[part], weight=WEIGHTS[part])
+        fit = Fit(backend, parse_params(LINEAR), data)
+        fit.advance(), fit.advance()
+        return fit.finish().learner.weights.tobytes()
+
+    assert set(on_workers(work, np.split(rows, [20]))) == {coefficients(expected).tobytes()}
+
+
+@pytest.mark.parametrize(
+    ("objective", "usual", "special"),
+    [("binary:logistic", 0.001, 0.7), ("count:poisson", 1, 200), ("reg:gamma", 1, 1e-4)],
+)
+def test_a_small_group_far_from_the_rest_does_not_run_away(device, objective, usual, special):
+    x = (np.arange(4000) < 8)[:, None] * 1.0
+    y = np.where(x[:, 0], special, usual)
+    booster = train(60, x, y, None, objective=objective, device=device)
+    np.testing.assert_allclose(booster.predict(x), y, rtol=0.02)
+
+
 def test_evaluation_sets_follow_the_model():
     history = {}
     data, held_out = gb.DMatrix(X[:80], label=Y[:80]), gb.DMatrix(X[80:], label=Y[80:])

@@ -6,6 +6,9 @@ gains h x d, so that the next feature sees the change.
 
 Features that share a block move at once. A row with c entries in the block counts c times in their
 H, which bounds the joint quadratic, so the sweep still cannot raise it.
+
+Where margins are logarithms that model holds only nearby, so no step moves the margin of a row with
+a typical x by more than `LONGEST_LOG_STEP`.
 """
 
 from __future__ import annotations
@@ -17,10 +20,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.boosting.linear_columns import Block, make_blocks
+from gpuboost.boosting.linear_scales import centre_and_measure
 from gpuboost.boosting.step import State, Step
 from gpuboost.layout import Array
 from gpuboost.model import predict
 from gpuboost.model.linear import Linear
+from gpuboost.objectives.step_limits import LONGEST_LOG_STEP
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import INFINITE, NOT_A_NUMBER
 from gpuboost.portable.exact import total
@@ -33,6 +38,7 @@ class Rule(NamedTuple):
     eta: float
     l2: float
     l1: float
+    longest_step: float  # In margins.
 
 
 @portable
@@ -49,7 +55,13 @@ def _entry_terms(
 
 @portable
 def _propose(
-    slot: int, sums: Array, rule: Rule, stride: int, coefficients: Array, changes: Array
+    slot: int,
+    sums: Array,
+    rule: Rule,
+    stride: int,
+    sizes: Array,
+    coefficients: Array,
+    changes: Array,
 ) -> None:
     coefficient = coefficients[slot * stride]
     slope = total(sums, 2 * slot) + rule.l2 * coefficient
@@ -60,14 +72,22 @@ def _propose(
             change = max(-(slope + rule.l1) / curvature, -coefficient)
         else:
             change = min(-(slope - rule.l1) / curvature, -coefficient)
+        if abs(change) * sizes[slot * stride] > rule.longest_step:
+            reach = rule.longest_step / sizes[slot * stride]
+            change = reach if change > 0.0 else -reach
     changes[slot * stride] = (
         rule.eta * change if abs(slope) + curvature < INFINITE else NOT_A_NUMBER
     )
 
 
 @portable
-def _move_coefficient(slot: int, stride: int, changes: Array, coefficients: Array) -> None:
+def _move_coefficient(
+    slot: int, stride: int, changes: Array, coefficients: Array, centre: float, bias: Array
+) -> None:
+    """Only a block with one slot has a centre."""
     coefficients[slot * stride] += changes[slot * stride]
+    if centre != 0.0:
+        bias[0] -= centre * changes[0]
 
 
 @portable
@@ -117,8 +137,16 @@ class LinearStep(Step):
         ones, unused = backend.empty(n_rows, np.float64), backend.zeros(1, np.int32)
         backend.for_each(_fill_ones, n_rows, ones)
         self._bias_block = Block(n_rows, True, ones, unused, unused, unused)
-        sums = backend.reduce.sum(_weight, n_rows, ones if weights is None else weights)
-        self._total_weight = float(backend.reduce.totals(sums)[0])
+        weights = ones if weights is None else weights
+        self._total_weight = float(
+            backend.reduce.totals(backend.reduce.sum(_weight, n_rows, weights))[0]
+        )
+        scales = centre_and_measure(
+            backend, self._blocks, self._n_features, weights, self._total_weight
+        )
+        self._centres, self._sizes = np.append(scales.centres, 0.0), np.append(scales.sizes, 1.0)
+        self._sizes_on_backend = backend.upload(self._sizes)
+        self._longest_step = LONGEST_LOG_STEP if model.objective.has_log_margins else INFINITE
         self._changes = backend.zeros(self._n_features + 1, np.float64)
 
     def add_learner(self, round: int) -> bool:
@@ -135,7 +163,7 @@ class LinearStep(Step):
                 f"booster='gblinear' overflowed in round {round}. Lower eta, raise lambda, or "
                 "scale the features and labels down."
             )
-        if state.params.tolerance and np.abs(after - before).max() <= state.params.tolerance:
+        if self._has_converged(before, after):
             return False
 
         # Margins are computed afresh, as a loaded model would compute them.
@@ -151,6 +179,18 @@ class LinearStep(Step):
     def collect(self) -> None:
         self.state.model.learner = self._linear
 
+    def _has_converged(self, before: NDArray[np.float64], after: NDArray[np.float64]) -> bool:
+        """Whether a round is too small to keep. The model alone decides, so a resumed fit agrees.
+
+        A small coefficient of a large column, a small label or a small eta must not pass for
+        convergence, so the round's effect on margins is judged too, and against the model's own.
+        """
+        tolerance, changes = self.state.params.tolerance, np.abs(after - before)
+        if not tolerance or self._linear.n_rounds == 0:
+            return False
+        moved, whole = (changes * self._sizes).max(), (np.abs(after) * self._sizes).max()
+        return bool(changes.max() <= tolerance and moved <= tolerance * min(whole, 1.0))
+
     def _select(self, round: int, output: int, coefficients: Array) -> Iterable[int]:
         """The blocks to update, in order, as `feature_selector` chooses them."""
         params, n_blocks = self.state.params, len(self._blocks)
@@ -160,7 +200,9 @@ class LinearStep(Step):
         if selector == "greedy":
             return self._greediest(count, output, coefficients)
         if selector == "thrifty":
-            return np.argsort(-self._sizes(output, coefficients), kind="stable")[:count].tolist()
+            return np.argsort(-self._next_moves(output, coefficients), kind="stable")[
+                :count
+            ].tolist()
         key = mix(mix(mix(params.seed, _ORDER_STREAM), round), output)
         draws = [mix(key, index) for index in range(n_blocks)]
         if selector == "shuffle":
@@ -169,9 +211,9 @@ class LinearStep(Step):
 
     def _greediest(self, count: int, output: int, coefficients: Array) -> Iterator[int]:
         for _ in range(count):
-            yield int(self._sizes(output, coefficients).argmax())
+            yield int(self._next_moves(output, coefficients).argmax())
 
-    def _sizes(self, output: int, coefficients: Array) -> NDArray[np.float64]:
+    def _next_moves(self, output: int, coefficients: Array) -> NDArray[np.float64]:
         """How far each feature's coefficient would move if it went next."""
         for index in range(len(self._blocks)):
             self._propose(index, output, coefficients)
@@ -185,12 +227,14 @@ class LinearStep(Step):
         else:
             block, penalty = self._blocks[index], self._total_weight
             n_slots = len(range(index, self._n_features, stride))
-        rule = Rule(params.eta, penalty * params.reg_lambda, penalty * params.reg_alpha)
+        rule = Rule(
+            params.eta, penalty * params.reg_lambda, penalty * params.reg_alpha, self._longest_step
+        )
         derivatives = self.gradients[output], self.hessians[output]
         sums = backend.reduce.sum_groups(
             _entry_terms, block.n_entries, n_slots, block, *derivatives, width=2
         )
-        arrays = coefficients[index:], self._changes[index:]
+        arrays = self._sizes_on_backend[index:], coefficients[index:], self._changes[index:]
         backend.for_each(_propose, n_slots, sums, rule, stride, *arrays, cost=400)
         return block, n_slots
 
@@ -201,5 +245,6 @@ class LinearStep(Step):
             self._changes[index:],
             (self.hessians[output], self.gradients[output]),
         )
-        for_each(_move_coefficient, n_slots, stride, changes, coefficients[index:])
+        centre, bias = float(self._centres[index]), coefficients[self._n_features :]
+        for_each(_move_coefficient, n_slots, stride, changes, coefficients[index:], centre, bias)
         for_each(_move_gradient, block.n_entries, block, stride, changes, *derivatives)
