@@ -48,6 +48,29 @@ def test_objectives(objective, assert_agree):
     assert_agree(booster_of(trees, Schema(4), objective, base, config), numbers()[0])
 
 
+@pytest.mark.parametrize("objective", ["rank:ndcg", "rank:map", "rank:pairwise"])
+def test_unbiased_ranking_loads_and_trains_on(objective, assert_agree):
+    features, target = numbers()
+    ours = booster_of([stump()], Schema(4), objective, config={"lambdarank_unbiased": True})
+    data = xgboost.DMatrix(features, target > 0, qid=np.arange(len(target)) // 10)
+    theirs = xgboost.train({"nthread": 1}, data, 1, xgb_model=assert_agree(ours, features))
+    assert theirs.num_boosted_rounds() == 2
+
+
+@pytest.mark.parametrize("value", [1e-60, 1e-40, 1e60])
+@pytest.mark.parametrize(
+    ("objective", "setting"),
+    [
+        ("binary:logistic", "scale_pos_weight"),
+        ("reg:pseudohubererror", "huber_slope"),
+        ("count:poisson", "max_delta_step"),
+        ("survival:aft", "aft_loss_distribution_scale"),
+    ],
+)
+def test_a_setting_beyond_float32(objective, setting, value, assert_agree):
+    assert_agree(booster_of([stump()], Schema(4), objective, config={setting: value}), numbers()[0])
+
+
 @pytest.mark.parametrize("link", ["identity", "log", "logit"])
 def test_a_loss_of_the_user(link, assert_agree):
     assert_agree(booster_of([stump()], Schema(4), "user", config={"link": link}), numbers()[0])

@@ -62,6 +62,7 @@ _BY_LINK = {
 _SAFE_MARGINS = {"log": (-80.0, 80.0), "logit": (-12.0, 2.0)}
 _LEAST = 1e-6  # The least probability, and the least gap between expectiles, in XGBoost.
 _NEGLIGIBLE = 5e-7
+_LEAST_SETTING, _LARGEST_SETTING = 1e-37, 1e38
 
 
 class StoredObjective(NamedTuple):
@@ -141,6 +142,9 @@ def write_objective(model: Model) -> StoredObjective:
         defaults = from_config({"name": name}).config if name != objective.name else {}
         values = defaults | objective.config | {"num_class": model.n_outputs}
         section[key] = {setting: _text(values[setting]) for setting in settings}
+    if _SECTIONS[name] == _RANKING and objective.params.lambdarank_unbiased:
+        # XGBoost insists on the positions' biases. Given none, it estimates them afresh.
+        section |= dict.fromkeys(("ti+", "tj-"), np.empty(0, np.float32))
 
     scale, link = (2.0, "logit") if link == "half_logit" else (1.0, link)
     margins = scale * model.base_margin
@@ -162,4 +166,7 @@ def write_objective(model: Model) -> StoredObjective:
 
 
 def _text(value: Any) -> str:
+    """XGBoost refuses a setting beyond float32's normal range. None of them affects predictions."""
+    if isinstance(value, float) and value > 0:
+        value = min(max(value, _LEAST_SETTING), _LARGEST_SETTING)
     return str(int(value) if isinstance(value, bool) else value)
