@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpuboost as gb
+from gpuboost.backends.stages.thresholds import threshold_between
 from gpuboost.data.schema import Schema
 from gpuboost.model.linear import Linear
 from gpuboost.objectives import NAMES
@@ -152,6 +153,22 @@ def test_thresholds_keep_their_sides(assert_agree):
     trees += [stump(0, np.inf, (16.0, 32.0))]
     values = [0.1, 0.7, 1.0, 1 + 2**-23, -1e30, 1e30, np.nan]
     assert_agree(booster_of(trees, Schema(1)), np.array(values)[:, None])
+
+
+@pytest.mark.filterwarnings("error:Feature")
+@pytest.mark.parametrize("method", ["hist", "approx", "exact"])
+@pytest.mark.parametrize("scale", [1, 1e9])
+def test_trained_thresholds_lose_nothing(method, scale, assert_agree):
+    random = np.random.default_rng(0)
+    features = (2 * random.integers(-9, 9, (300, 2)) + 1) / 10 * scale
+    data = gb.DMatrix(features, random.normal(size=300))
+    ours = gb.train({"device": "cpu", "tree_method": method}, data, 5)
+    assert_agree(ours, random.integers(-20, 20, (1000, 2)) * 0.1 * scale)
+
+
+def test_a_plain_midpoint_and_its_rounding_boundary_do_not_clash(assert_agree):
+    trees = [stump(0, 0.5), stump(0, threshold_between(0.4, 0.6))]
+    assert_agree(booster_of(trees, Schema(1)), np.array([[0.4], [0.5], [0.6]]))
 
 
 @pytest.mark.parametrize(

@@ -177,8 +177,11 @@ def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:
     above = np.nextafter(rounded, _LARGEST)
     rounded = np.where(exact - rounded == above - exact, above, rounded)
 
+    # One at the point where rounding tips loses nothing, and needs none of the checks below.
+    with np.errstate(over="ignore"):
+        tips = np.nextafter(exact, -np.inf).astype(np.float32) != exact.astype(np.float32)
     is_numeric = (nodes["feature"] != LEAF) & (nodes["category_count"] == 0)
-    order = np.flatnonzero(is_numeric & np.isfinite(exact))
+    order = np.flatnonzero(is_numeric & np.isfinite(exact) & ~(tips & (np.abs(exact) < _LARGEST)))
     order = order[np.lexsort((exact[order], nodes["feature"][order]))]
     features, exact, single = nodes["feature"][order], exact[order], rounded[order]
     advice = "Shift or rescale the feature, or convert it to float32, and train again."
