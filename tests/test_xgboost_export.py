@@ -136,11 +136,28 @@ def test_categories(assert_agree):
 
 
 def test_names_and_attributes_stay_as_they_are():
-    names = ["größe \U0001f332", 'a "b"\\\n']
+    names = ["größe \U0001f332", 'a "b"\\\n\r\t\u2028']
     ours = booster_of([stump()], Schema(2, names), attributes={"note": names[1]})
     for encoding in ("json", "ubj"):
         theirs = xgboost.Booster(model_file=ours.save_raw(encoding, format="xgboost"))
         assert (theirs.feature_names, theirs.attr("note")) == (names, names[1])
+
+
+@pytest.mark.parametrize(
+    "name", ["age_(18, 30]", "x[0", "price<5", "a\0b", "a\b", "\ud800"], ids=ascii
+)
+def test_names_that_xgboost_refuses_are_left_out(name, assert_agree):
+    ours = booster_of([stump()], Schema(4, ["a", name, "c", "d"]))
+    with pytest.warns(UserWarning, match="the file has no names"):
+        assert assert_agree(ours, numbers()[0]).feature_names is None
+
+
+def test_an_attribute_that_xgboost_cannot_parse_needs_ubjson():
+    ours = booster_of([stump()], Schema(4), attributes={"note": "page\f"})
+    with pytest.raises(ValueError, match=r"attribute 'note'.*\.ubj"):
+        ours.save_raw("json", format="xgboost")
+    theirs = xgboost.Booster(model_file=ours.save_raw("ubj", format="xgboost"))
+    assert theirs.attr("note") == "page\f"
 
 
 def test_integer_categories_in_an_array(assert_agree):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import re
+import reprlib
 import warnings
 from typing import Any
 
@@ -24,6 +26,8 @@ from gpuboost.model.model import Model
 VERSION = [3, 4, 0]  # Earlier versions read the file too.
 _NO_PARENT = 2**31 - 1
 _LARGEST = np.finfo(np.float32).max
+_UNREAD_ESCAPES = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # By XGBoost's JSON parser.
+_NOT_IN_NAMES = re.compile(rf"[][<\ud800-\udfff]|{_UNREAD_ESCAPES.pattern}")
 
 
 def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
@@ -63,7 +67,7 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
     is_multiclass = objective.section["name"].startswith("multi:")
     learner = {
         "attributes": dict(sorted(attributes.items())),
-        "feature_names": list(schema.feature_names or ()),
+        "feature_names": _feature_names(schema),
         "feature_types": list(types or ()),
         "gradient_booster": booster,
         "learner_model_param": {
@@ -78,8 +82,25 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
     document = {"learner": learner, "version": VERSION}
     if binary:
         return ubjson.dumps(document)
+    for key, value in attributes.items():
+        if _UNREAD_ESCAPES.search(key + value):
+            raise _cannot_hold(
+                f"the control characters of attribute {key!r} as JSON", "Save it as .ubj."
+            )
     # XGBoost's parser does not expand \u escapes.
     return json.dumps(document, separators=(",", ":"), ensure_ascii=False, default=_listed).encode()
+
+
+def _feature_names(schema: Schema) -> list[str]:
+    """None, if XGBoost would refuse data with these names: it could then score nothing."""
+    names = list(schema.feature_names or ())
+    if refused := [name for name in names if _NOT_IN_NAMES.search(name)]:
+        _warn(
+            f"XGBoost takes no feature name with [, ], < or a control character, as in "
+            f"{reprlib.repr(refused)}, so the file has no names. Give XGBoost the columns in the "
+            "order of training, or rename them and train again."
+        )
+    return [] if refused else names
 
 
 def _listed(array: NDArray[Any]) -> list[Any]:
