@@ -108,6 +108,13 @@ def test_a_linear_model_with_a_base_margin_for_each_output(assert_agree):
     assert_agree(ours, numbers()[0], trees=False)
 
 
+def test_a_linear_model_that_float32_would_cancel_is_a_warning():
+    seconds = np.arange(60.0)
+    data = gb.DMatrix(1.7e9 + seconds[:, None], seconds)
+    with pytest.warns(UserWarning, match="Centre such features"):
+        gb.train({"device": "cpu", "booster": "gblinear"}, data, 5).save_raw(format="xgboost")
+
+
 def test_several_targets(assert_agree):
     assert_agree(booster_of([stump(0), stump(1)], Schema(4), base=(1.0, 2.0)), numbers()[0])
 

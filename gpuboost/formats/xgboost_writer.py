@@ -26,6 +26,7 @@ from gpuboost.model.model import Model
 VERSION = [3, 4, 0]  # Earlier versions read the file too.
 _NO_PARENT = 2**31 - 1
 _LARGEST = np.finfo(np.float32).max
+_FAR_BIAS = 2**14  # Float32 then keeps three digits of a margin.
 _UNREAD_ESCAPES = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # By XGBoost's JSON parser.
 _NOT_IN_NAMES = re.compile(rf"[][<\ud800-\udfff]|{_UNREAD_ESCAPES.pattern}")
 
@@ -49,6 +50,11 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
         categories.warn_about_codes(names, schema)
     if isinstance(model.learner, Linear):
         booster = _linear(model.learner, objective.scale, objective.remainder)
+        if (np.abs(model.learner.bias) > _FAR_BIAS * np.maximum(abs(model.base_margin), 1)).any():
+            _warn(
+                "The bias is so large that it may be cancelling a feature far from 0. XGBoost adds "
+                "in float32, and would lose the difference. Centre such features and train again."
+            )
     else:
         forest = model.learner[slice(*model.resolve_rounds(None))]
         if schema.categorical:
