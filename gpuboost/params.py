@@ -309,6 +309,11 @@ def _defaults(given: dict[str, Any]) -> dict[str, Any]:
         defaults["objective"] = "multi:softmax"
     if given.get("objective") == "count:poisson":
         defaults["max_delta_step"] = 0.7
+    is_extreme = given.get("aft_loss_distribution") == "extreme"
+    if given.get("objective") == "reg:gamma" or (
+        given.get("objective") == "survival:aft" and is_extreme
+    ):
+        defaults["max_delta_step"] = 4.0  # Their curvature vanishes above a small label.
     if given.get("lambdarank_pair_method") == "mean":
         defaults["lambdarank_num_pair_per_sample"] = 1
     return defaults

@@ -81,6 +81,15 @@ def test_gbdt_beats_a_constant_and_keeps_up_with_gbtree(params, y, loss):
     assert found < 1.1 * held_out_loss(params | {"max_depth": 6}, y, loss)
 
 
+@pytest.mark.parametrize("objective", ["reg:gamma", "survival:aft"])
+def test_gbtree_does_not_run_away_on_labels_that_span_orders_of_magnitude(objective):
+    y, params = SKEWED[:N], {"objective": objective, "max_depth": 6}
+    if objective == "survival:aft":
+        params["aft_loss_distribution"] = "extreme"
+    booster = fit(params, gb.DMatrix(X[:N], y, label_lower_bound=y, label_upper_bound=y), 40)
+    assert gamma_loss(SKEWED[N:], booster.predict(X[N:], output_margin=True)).mean() < 2
+
+
 @pytest.mark.parametrize("params", [LOGISTIC, {}], ids=["link", "no link"])
 def test_a_function_that_gives_derivatives_is_limited_too(params):
     params = params | {"base_score": 0.01 if params else -4.6}
