@@ -141,10 +141,9 @@ def write_objective(model: Model) -> StoredObjective:
         key, *settings = _SECTIONS[name]
         defaults = from_config({"name": name}).config if name != objective.name else {}
         values = defaults | objective.config | {"num_class": model.n_outputs}
+        # When true, XGBoost wants the positions' biases beside it, and Treelite refuses those.
+        values["lambdarank_unbiased"] = False
         section[key] = {setting: _text(values[setting]) for setting in settings}
-    if _SECTIONS[name] == _RANKING and objective.params.lambdarank_unbiased:
-        # XGBoost insists on the positions' biases. Given none, it estimates them afresh.
-        section |= dict.fromkeys(("ti+", "tj-"), np.empty(0, np.float32))
 
     scale, link = (2.0, "logit") if link == "half_logit" else (1.0, link)
     margins = scale * model.base_margin
