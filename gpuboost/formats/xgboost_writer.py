@@ -207,8 +207,10 @@ def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:
     # One at the point where rounding tips loses nothing, and needs none of the checks below.
     with np.errstate(over="ignore"):
         tips = np.nextafter(exact, -np.inf).astype(np.float32) != exact.astype(np.float32)
+    # An odd one is still reported: it marks integers, such as 20240131, that float32 merges.
+    is_safe = tips & (np.abs(exact) < _LARGEST) & (np.clip(exact, -_LARGEST, _LARGEST) % 2 != 1)
     is_numeric = (nodes["feature"] != LEAF) & (nodes["category_count"] == 0)
-    order = np.flatnonzero(is_numeric & np.isfinite(exact) & ~(tips & (np.abs(exact) < _LARGEST)))
+    order = np.flatnonzero(is_numeric & np.isfinite(exact) & ~is_safe)
     order = order[np.lexsort((exact[order], nodes["feature"][order]))]
     features, exact, single = nodes["feature"][order], exact[order], rounded[order]
     advice = "Shift or rescale the feature, or convert it to float32, and train again."
