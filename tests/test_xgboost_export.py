@@ -172,6 +172,7 @@ def test_integer_categories_in_an_array(assert_agree):
     assert_agree(booster_of([stump(right_codes=[1])], schema), np.array([[2.0], [5.0], [9.0]]))
 
 
+@pytest.mark.filterwarnings("ignore:.*finer than float32")
 def test_thresholds_keep_their_sides(assert_agree):
     trees = [stump(0, t, (0.0, 2.0**i)) for i, t in enumerate([0.1, 0.7, 1 + 2**-24, -np.inf])]
     trees += [stump(0, np.inf, (16.0, 32.0))]
@@ -216,6 +217,7 @@ def test_what_the_format_cannot_hold_is_named(trees, categories, message, tmp_pa
     ("arguments", "message"),
     [
         ({"trees": [stump(1, 20240131.0)]}, "'f1'.*merges neighbouring integers"),
+        ({"trees": [stump(1, threshold_between(1.0, 1 + 1e-9))]}, "'f1'.*finer than float32"),
         ({"missing": 0.0}, "missing=0"),
         ({"schema": Schema(2, categories=[None, [-1, 4]])}, "'f1'. as codes"),
         (

@@ -233,4 +233,10 @@ def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:
             f"Feature {schema.name(feature)!r} has thresholds so large that float32 merges "
             "neighbouring integers. XGBoost may send values near them the other way."
         )
+    if fine := np.unique(features[(np.abs(exact) <= 2**24) & (single != exact)]).tolist():
+        _warn(
+            f"Features {reprlib.repr([schema.name(f) for f in fine])} have thresholds finer than "
+            "float32, so XGBoost may send the values next to them the other way. To rule that "
+            "out, train on float32."
+        )
     return rounded
