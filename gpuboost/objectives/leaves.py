@@ -45,14 +45,19 @@ def group_of(leaf: int, first: int) -> int:
 
 
 def leaf_sums(
-    backend: Backend, program: Callable[..., Any], n_rows: int, capacity: int, *arguments: Any
+    backend: Backend,
+    program: Callable[..., Any],
+    n_rows: int,
+    capacity: int,
+    *arguments: Any,
+    width: int = 2,
 ) -> Array:
-    """Float64 (capacity, 2), where `program(row, first, *arguments)` gives (group, term, term)."""
-    rounded = backend.empty((capacity, 2), np.float64)
+    """Float64 (capacity, width), where `program(row, first, *arguments)` gives (group, *terms)."""
+    rounded = backend.empty((capacity, width), np.float64)
     for first in range(0, capacity, LEAVES_AT_ONCE):
         count = min(LEAVES_AT_ONCE, capacity - first)
-        sums = backend.reduce.sum_groups(program, n_rows, count, first, *arguments, width=2)
-        backend.for_each(_round_into, 2 * count, sums, rounded[first : first + count], cost=200)
+        sums = backend.reduce.sum_groups(program, n_rows, count, first, *arguments, width=width)
+        backend.for_each(_round_into, width * count, sums, rounded[first : first + count], cost=200)
     return rounded
 
 

@@ -42,10 +42,8 @@ class Bounds(NamedTuple):
 
 
 @portable
-def _leaf_gradient(
-    row: int, first: int, leaves: Array, gradients: Array
-) -> tuple[int, float, float]:
-    return group_of(leaves[row], first), gradients[row], 0.0
+def _leaf_gradient(row: int, first: int, leaves: Array, gradients: Array) -> tuple[int, float]:
+    return group_of(leaves[row], first), gradients[row]
 
 
 @portable
@@ -65,7 +63,7 @@ def _limit_step(leaf: int, sums: Array, sizes: Array, bounds: Bounds, steps: Arr
         typical = bounds.unit_weight * total(sizes, 1) / whole if whole > 0.0 else 0.0
         curvature = min(min(EVIDENCE * typical, whole / EVIDENCE), bounds.most_curvature)
         if curvature > 0.0:
-            reach = min(abs(sums[2 * leaf]) / curvature, reach)
+            reach = min(abs(sums[leaf]) / curvature, reach)
         reach /= bounds.logs_in_margin
         steps[leaf] = min(max(steps[leaf], -reach), reach)
 
@@ -108,7 +106,7 @@ class StepLimit:
         """Shorten the leaves' `steps` in place. `leaves` has -1 for rows that are left out."""
         backend, rows = self._backend, (leaves, gradients)
         weights = (False, gradients) if self._weights is None else (True, self._weights)
-        sums = leaf_sums(backend, _leaf_gradient, leaves.size, steps.size, *rows)
+        sums = leaf_sums(backend, _leaf_gradient, leaves.size, steps.size, *rows, width=1)
         sizes = backend.reduce.sum(_gradient_sizes, leaves.size, *rows, *weights, width=2)
         bounds = Bounds(self._unit_weight, self._logs_in_margin, INFINITE, LONGEST_LOG_STEP)
         if not self._has_log_margins:
