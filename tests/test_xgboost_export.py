@@ -41,6 +41,7 @@ def assert_agree(tmp_path):
     return check
 
 
+@pytest.mark.filterwarnings("ignore:.*finer than float32")
 @pytest.mark.parametrize("objective", NAMES)
 def test_objectives(objective, assert_agree):
     trees = [stump(i % 4, i / 7 - 0.4, (-0.9, i / 3), default_left=i % 2) for i in range(6)]
