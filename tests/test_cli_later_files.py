@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+pytest.importorskip("duckdb")
+
+import duckdb
+
 import gpuboost as gb
 from gpuboost.cli import inputs
 from tests import test_cli
 
-duckdb = pytest.importorskip("duckdb")
 run = test_cli.run
 
 

@@ -8,14 +8,15 @@ import warnings
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuboost as gb
 from gpuboost.data import frames
 from tests.problems import fit
+
+pl = pytest.importorskip("polars")
+pa = pytest.importorskip("pyarrow")
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -16,6 +16,7 @@ def test_the_recording_device_agrees_with_the_emulator(name):
     workload = host_costs.WORKLOADS[name]
     shape = workload.shape._replace(n_rows=200, n_features=min(workload.shape.n_features, 24))
     small = {"max_depth": 0, "max_leaves": 4} if name == "best-first" else {"max_depth": 2}
+    small["min_cat_rows"] = 1  # Or so few rows would give no set of categories to download.
     fit = host_costs.make_fit(workload._replace(shape=shape, params=workload.params | small))
     with recording_device() as recorder:
         made_up = fit(2)

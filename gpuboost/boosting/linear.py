@@ -200,9 +200,8 @@ class LinearStep(Step):
         if selector == "greedy":
             return self._greediest(count, output, coefficients)
         if selector == "thrifty":
-            return np.argsort(-self._next_moves(output, coefficients), kind="stable")[
-                :count
-            ].tolist()
+            moves = self._next_moves(output, coefficients)
+            return np.argsort(-moves, kind="stable")[:count].tolist()
         key = mix(mix(mix(params.seed, _ORDER_STREAM), round), output)
         draws = [mix(key, index) for index in range(n_blocks)]
         if selector == "shuffle":
