@@ -189,6 +189,7 @@ class Booster:
         """Add one round that is fitted to these gradients and hessians."""
         if isinstance(dtrain, DMatrix):
             grad, hess = map(dtrain._rows.in_query_order, (grad, hess))
+            dtrain = dtrain.grouped_by_query()
         self.update(dtrain, iteration, lambda margins, data: (grad, hess))
 
     # Files and copies

@@ -29,6 +29,8 @@ __all__ = [
 
 _EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
 
+_EARLY_ROUNDS = 5
+
 
 class TrainingCallback:
     """The base class of callbacks.
@@ -170,15 +172,17 @@ class EarlyStopping(TrainingCallback):
         return self._directions.get(metric, direction_of(metric))
 
     def _warn_if_backwards(self, evals_log: _EvalsLog) -> None:
-        """A score of unknown direction that never fell below its start is likely to be a gain."""
+        """A score of unknown direction that rises from near its start is likely to be a gain."""
         if not evals_log:
             return
         metric, entries = self._watched(evals_log)
         scores = [entry[0] if isinstance(entry, tuple) else entry for entry in entries]
-        if self._direction(metric) is None and min(scores) == scores[0] < max(scores):
+        best = scores.index(min(scores))
+        has_risen = best < min(_EARLY_ROUNDS, len(scores) / 2) and scores[-1] > scores[0]
+        if self._direction(metric) is None and has_risen:
             warn(
                 f"Early stopping minimised {metric!r}, which rose from {scores[0]:.5g} in the "
-                f"first round to {max(scores):.5g}, so the first round counts as the best. If "
+                f"first round to {max(scores):.5g}, so round {best} counts as the best. If "
                 "higher is better, pass maximize=True, or for an estimator "
                 f"callbacks=[gb.callback.EarlyStopping(rounds={self.rounds}, maximize=True)]. "
                 "maximize=False silences this warning."

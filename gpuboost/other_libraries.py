@@ -157,6 +157,7 @@ PARAMETERS = _table(
         "'uniform' is bagging or Bernoulli, and 'gradient_based' is the relative of GOSS and MVS. "
         "Both need subsample below 1.",
     ),
+    ("bootstrap max_samples", "subsample", "Rows are drawn without replacement."),
     ("top_rate other_rate mvs_reg", "sampling_method", _GOSS),
     ("feature_fraction sub_feature", "colsample_bytree", ""),
     ("feature_fraction_bynode sub_feature_bynode", "colsample_bynode", ""),
@@ -267,6 +268,7 @@ PARAMETERS = _table(
 ESTIMATOR_ARGUMENTS = _table(
     (f"{_ROUNDS} num_round num_boost_round", "n_estimators", ""),
     (_PATIENCE, "early_stopping_rounds", "It needs validation_fraction or an eval_set."),
+    ("eval_set evals", "eval_set", "Pass it to fit()."),
 )
 
 FIT_ARGUMENTS = _table(

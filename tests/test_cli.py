@@ -303,3 +303,15 @@ def test_codes_stay_text_in_a_file_that_holds_only_numbers(run):
     pd.DataFrame({"zip": [2134.0, 10001.0]}).to_parquet("new.parquet")
     for name in ("new.csv", "new.parquet"):
         assert table(run("predict", "model.json", name)).prediction.tolist() == expected
+
+
+def test_a_warning_keeps_the_users_own_column_name(run):
+    FRAME.assign(dtrain_id=[f"p{row}x" for row in range(len(FRAME))]).to_csv("ids.csv", index=False)
+    assert "feature 'dtrain_id' are distinct" in train(run, file="ids.csv").err
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"), [("iterations", "--rounds"), ("cat_features", "--categorical")]
+)
+def test_another_librarys_parameter_points_to_the_flag(run, name, flag):
+    assert flag in run("train", PENGUINS, "--target=species", "-p", f"{name}=3", status=1).err

@@ -194,3 +194,13 @@ def test_what_it_cannot_use_is_named():
     pandas = pytest.importorskip("pandas")
     with pytest.raises(ValueError, match="'kind' is categorical"):
         train(1, pandas.DataFrame({"size": X[:, 0], "kind": ["a", "b"] * 60}))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_column_that_varies_only_by_float32_rounding_gets_no_large_coefficient(device, dtype):
+    random = np.random.default_rng(0)
+    totals = random.dirichlet(np.ones(5), 300).astype(np.float32).sum(axis=1)
+    labels = random.normal(size=300)
+    data = gb.DMatrix(totals[:, None].astype(dtype), labels)
+    booster = gb.train({"booster": "gblinear", "device": device}, data, 10)
+    assert abs(booster.predict(np.array([[0.999]]))[0]) < 0.5

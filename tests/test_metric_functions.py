@@ -43,7 +43,7 @@ def accuracy(truth, probabilities):
         (metrics.matthews_corrcoef, max),
         (metrics.brier_score_loss, min),
         (metrics.get_scorer("neg_log_loss"), max),
-        (metrics.make_scorer(accuracy, response_method="predict_proba"), max),
+        (metrics.make_scorer(lambda words, guess: np.mean(words == guess)), max),
         ([metrics.roc_auc_score, "logloss"], min),
         ([metrics.log_loss, "auc"], max),
         (["logloss", metrics.average_precision_score], max),
@@ -84,6 +84,10 @@ def test_a_callback_follows_the_metric_it_names_and_keeps_no_direction():
                 metrics.average_precision_score, response_method="predict_proba", pos_label="no"
             ),
         ),
+        (Y + 1, None, metrics.get_scorer("f1")),
+        (Y + 1, None, metrics.get_scorer("average_precision")),
+        (WORDS, None, metrics.make_scorer(lambda truth, guess: np.mean(guess == "yes"))),
+        (GRADES + 1, None, metrics.make_scorer(metrics.recall_score, average="macro", labels=[1])),
         (GRADES, None, metrics.get_scorer("f1_macro")),
         (GRADES, None, metrics.get_scorer("neg_log_loss")),
         (GRADES, "multi:softmax", metrics.get_scorer("balanced_accuracy")),
@@ -95,6 +99,29 @@ def test_a_scorer_logs_what_it_says_of_the_fitted_model(y, objective, scorer):
     assert_allclose(list(log_of(model).values())[-1][-1], scorer(model, X, y))
 
 
+def test_a_metric_that_names_a_label_gets_the_labels():
+    metric = partial(metrics.average_precision_score, pos_label="no")
+    model = fitted(eval_metric=metric)
+    expected = metric(WORDS, model.predict_proba(X)[:, 0])
+    assert_allclose(log_of(model)["average_precision_score"][-1], expected)
+
+
+def test_functions_that_cannot_be_called_say_why():
+    scorer = metrics.make_scorer(metrics.hinge_loss, response_method="decision_function")
+    with pytest.raises(ValueError, match="asks for 'decision_function'"):
+        fitted(eval_metric=scorer)
+    options = {"class_weight": "balanced", "validation_fraction": 0.2, "eval_metric": accuracy}
+    with pytest.raises(TypeError, match="class_weight with validation_fraction"):
+        gb.GPUBoostClassifier(**SMALL | options).fit(X, Y)
+
+
+def test_an_early_dip_does_not_hide_a_rising_score():
+    scores, data = iter([0.6, 0.5, 0.7, 0.8, 0.9]), gb.DMatrix(X, Y)
+    options = {"custom_metric": lambda *_: ("hits", next(scores)), "early_stopping_rounds": 3}
+    with pytest.warns(UserWarning, match="round 1 counts as the best"):
+        fit({}, data, 9, evals=[(data, "own")], **options)
+
+
 def test_functions_of_one_name_are_all_logged():
     log = log_of(fitted(eval_metric=[lambda y, p: 1.0, "auc", lambda y, p: 2.0]))
     assert list(log) == ["<lambda>", "auc", "<lambda>_2"]
@@ -103,8 +130,8 @@ def test_functions_of_one_name_are_all_logged():
 
 def test_names_that_say_their_direction():
     assert all(map(direction_of, ["precision", "precision_at_5", "aucroc", "mapk", "ndcg10"]))
-    assert {direction_of(n) for n in ["mape", "precision_loss", "my_rmse", "quantile"]} == {False}
-    assert {direction_of(n) for n in ["f1", "profit", "neg_log_loss"]} == {None}
+    assert {direction_of(n) for n in ["mape", "precision_loss", "auc_loss", "quantile"]} == {False}
+    assert {direction_of(n) for n in ["f1", "precise_mad", "neg_log_loss"]} == {None}
 
 
 def test_a_score_of_unknown_direction_that_only_rises_gets_a_warning():

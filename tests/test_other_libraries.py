@@ -128,3 +128,16 @@ def test_the_estimators_advise_their_own_words():
     for kind in (gb.GPUBoostClassifier, gb.GPUBoostRegressor, gb.GPUBoostRanker):
         with pytest.raises(TypeError, match=r"Did you mean 'categorical_features'.*constructor"):
             kind().fit(X, Y, cat_features=[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("n_estimator", "mean 'n_estimators'"),
+        ("eval_set", r"to fit\(\)"),
+        ("bootstrap", "subsample"),
+    ],
+)
+def test_an_estimator_gives_advice_that_suits_it(name, advice):
+    with pytest.raises(ValueError, match=advice):
+        gb.GPUBoostClassifier(**{name: 3}).fit(X, Y)

@@ -144,3 +144,9 @@ def test_pages_say_why_they_cannot(ids):
 
     with pytest.raises(ValueError, match=r"query 4 in row 2.*cannot be regrouped; sort the rows"):
         gb.PagedDMatrix(batches)
+
+
+def test_an_objective_function_is_warned_that_it_gets_regrouped_rows():
+    data = gb.DMatrix(np.arange(30.0)[:, None], np.arange(30) % 4, qid=np.arange(30) % 3)
+    with pytest.warns(UserWarning, match="obj gets a copy of them that is grouped"):
+        gb.train({"device": "cpu"}, data, 1, obj=lambda margins, _: (margins, np.ones(30)))

@@ -152,3 +152,12 @@ def test_one_model_on_both_back_ends_in_pages_and_on_workers(cuda):
         return train_together(backend, params, data.slice(rows), 3).save_raw()
 
     assert on_workers(work, parts) == [expected.save_raw()] * 2
+
+
+def test_scale_pos_weight_is_limited_as_the_same_weights_by_row_are(device):
+    features, labels = np.arange(600)[:, None] < 60, np.arange(600) < 6
+    params = {"booster": "gbdt", "objective": "binary:logistic", "device": device, "max_depth": 3}
+    by_parameter = gb.train(params | {"scale_pos_weight": 64}, gb.DMatrix(features, labels), 1)
+    weights = np.where(labels, 64, 1)
+    by_row = gb.train(params, gb.DMatrix(features, labels, weight=weights), 1)
+    np.testing.assert_allclose(by_parameter.predict(features), by_row.predict(features), rtol=1e-9)

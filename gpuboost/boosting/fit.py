@@ -45,6 +45,11 @@ class Fit:
         obj: CustomObjective | None = None,
     ) -> None:
         _check_dataset("dtrain", dtrain)
+        if obj is not None and dtrain.grouped_by_query() is not dtrain:
+            warn(
+                "The rows of a query are not adjacent, so obj gets a copy of them that is grouped "
+                "by query. It must read labels from its arguments, or else sort the rows by qid."
+            )
         dtrain, named = dtrain.grouped_by_query(), _read_evals(evals)
         if obj is not None and not callable(obj):
             raise TypeError(f"obj must be a function, not {obj!r}. Put a name in params instead.")

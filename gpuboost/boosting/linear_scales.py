@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.stages.predict import round_to_float32
 from gpuboost.boosting.linear_columns import Block
 from gpuboost.layout import Array
 from gpuboost.portable import portable
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 FAR_SHARE = 0.8  # Of the mean square, that the mean makes up when it is 2 deviations from 0.
 LEAST_SPREAD = 2.0**-44  # Of the mean. A column with less is constant but for rounding.
+LEAST_FLOAT32_SPREAD = 2.0**-21  # The same, if all its values are float32 numbers.
 
 
 class Scales(NamedTuple):
@@ -37,6 +39,19 @@ def _moment_terms(entry: int, block: Block, weights: Array) -> tuple[int, float,
         slot, row = block.slots[entry], block.rows[entry]
     term = weights[row] * block.values[entry]
     return slot, term, abs(term), term * block.values[entry]
+
+
+@portable
+def _beyond_float32(entry: int, block: Block, weights: Array) -> float:
+    value = block.values[entry]
+    weight = weights[entry if block.dense else block.rows[entry]]
+    return weight if round_to_float32(value) != value else 0.0
+
+
+def _least_spread(backend: Backend, block: Block, weights: Array) -> float:
+    """The values decide and their dtype does not, so that both precisions give one model."""
+    sums = backend.reduce.sum(_beyond_float32, block.n_entries, block, weights)
+    return LEAST_SPREAD if backend.reduce.totals(sums)[0] > 0 else LEAST_FLOAT32_SPREAD
 
 
 @portable
@@ -80,7 +95,7 @@ def centre_and_measure(
             backend.for_each(_add_entry, block.n_entries, block, column)
             centred = Block(column.size, True, column, unused, unused, unused)
             _, magnitude, square = _moments(backend, [centred], 1, weights)[:, 0]
-            if square / magnitude > LEAST_SPREAD * abs(means[feature]):
+            if square / magnitude > _least_spread(backend, block, weights) * abs(means[feature]):
                 blocks[feature], centres[feature] = centred, means[feature]
                 magnitudes[feature], squares[feature] = magnitude, square
         return Scales(centres, np.where(magnitudes > 0, squares / magnitudes, 0.0))

@@ -44,8 +44,9 @@ class NewtonStep(Step):
         if self._refits:
             self._leaves = backend.empty(train.targets.n_rows, np.int32)
             objective = state.model.objective
-            may_run_away = objective.has_log_margins or isinstance(problem, CustomProblem)
-            self._limit = StepLimit(backend, train.targets, objective) if may_run_away else None
+            is_custom, self._limit = isinstance(problem, CustomProblem), None
+            if objective.has_log_margins or is_custom:
+                self._limit = StepLimit(backend, train.targets, objective, is_custom)
             if len(self.outputs) > 1:
                 self._round_margins = backend.empty(train.margins.shape, np.float64)
 
@@ -99,7 +100,9 @@ class NewtonStep(Step):
         where = self._round_margins, output, leaves, self.grower.capacity
         steps = state.problem.leaf_steps(*where, self.gradients, self.hessians)
         if self._limit is not None:
-            self._limit.apply(steps, leaves, self.gradients[output], state.params.min_child_weight)
+            self._limit.apply(
+                steps, leaves, self.gradients[output], output, state.params.min_child_weight
+            )
         return steps
 
     def collect(self) -> None:

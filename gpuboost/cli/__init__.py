@@ -8,6 +8,7 @@ import functools
 import importlib
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -81,8 +82,9 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _warn(message: str) -> None:
-    for python_words, words in _REWORDED.items():
-        message = message.replace(python_words, words)
+    quoted = r"(?<!\w)'[^']*'"  # The user's own text, which stays as it is.
+    pattern = "|".join([quoted, *map(re.escape, _REWORDED)])
+    message = re.sub(pattern, lambda found: _REWORDED.get(found[0], found[0]), message)
     note(f"Warning: {message}")
 
 

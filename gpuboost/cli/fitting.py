@@ -16,11 +16,20 @@ from gpuboost.cli.inputs import file_options, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
 from gpuboost.metrics import check_name
+from gpuboost.other_libraries import PARAMETERS
 from gpuboost.params import canonical, parse_params
 
 ROUNDS = 100
 ROUNDS_WITH_EARLY_STOPPING = 1000
 PATIENCE = 20
+_OWN_FLAGS = {
+    **dict.fromkeys(("n_estimators", "num_round", "num_boost_round"), "--rounds"),
+    "early_stopping_rounds": "--early-stopping",
+    "validation_fraction": "--validation-fraction",
+    "categorical_features": "--categorical",
+    "missing": "--missing",
+    "xgb_model": "--resume",
+}
 
 
 class _Job:
@@ -155,9 +164,8 @@ def _given_params(args: Namespace) -> dict[str, Any]:
     """The configuration's parameters, overridden by the flags."""
     flags = [(name, v) for name in ("device", "seed") if (v := getattr(args, name)) is not None]
     pairs = [(k, v.split(",") if k == "eval_metric" else v) for k, v in args.param] + flags
-    own_flags = dict.fromkeys(("n_estimators", "num_round", "num_boost_round"), "--rounds")
-    own_flags |= {"early_stopping_rounds": "--early-stopping", "missing": "--missing"}
     for name, _ in [*args.config_params.items(), *pairs]:
-        if name in own_flags:
-            raise ValueError(f"{name} is not a parameter here; use {own_flags[name]}")
+        ours = PARAMETERS[name].name if name in PARAMETERS else name
+        if ours in _OWN_FLAGS:
+            raise ValueError(f"{name} is not a parameter here; use {_OWN_FLAGS[ours]}")
     return canonical(args.config_params) | canonical(pairs)

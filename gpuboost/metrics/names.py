@@ -24,7 +24,7 @@ KINDS = (
 
 _MAXIMISED = re.compile(r"(aucpr|auc|map|ndcg|pre|interval-regression-accuracy)(?![a-z])")
 # XGBoost goes by the first letters, so it also maximises these.
-_MAXIMISED_BY_XGBOOST = re.compile(r"auc|ndcg|mapk|mapat|prec")
+_MAXIMISED_BY_XGBOOST = re.compile(r"auc|ndcg|mapk|mapat|precision|prec(?![a-z])")
 _MINIMISED_WORDS = re.compile(r"loss|err|deviance|nloglik|(?<![a-z])(r?msl?e|mae|s?mape)(?![a-z])")
 
 
@@ -78,13 +78,13 @@ def direction_of(name: str) -> bool | None:
     A custom metric is judged by its first word, as in `auc_top`. A name such as `f1` says nothing:
     scripts for XGBoost, which minimises it, return the negated score under that name.
     """
-    if _MAXIMISED.match(name):
-        return True
     if name.startswith("neg"):
         return None
-    if name.partition("@")[0] in KINDS or _MINIMISED_WORDS.search(name.lower()):
+    if _MINIMISED_WORDS.search(name.lower()):
         return False
-    return True if _MAXIMISED_BY_XGBOOST.match(name) else None
+    if _MAXIMISED.match(name) or _MAXIMISED_BY_XGBOOST.match(name):
+        return True
+    return False if name.partition("@")[0] in KINDS else None
 
 
 def is_maximised(name: str) -> bool:

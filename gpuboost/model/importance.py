@@ -34,8 +34,9 @@ def feature_importances(model: Model, importance_type: str) -> NDArray[np.float6
 
 def _scores(model: Model, kind: str) -> tuple[NDArray[Any], NDArray[np.float64]]:
     if kind not in IMPORTANCE_TYPES:
+        hint = " Did you mean 'weight'? It counts splits." if kind == "split" else ""
         raise ValueError(
-            f"importance_type must be one of {', '.join(IMPORTANCE_TYPES)}, not {kind!r}."
+            f"importance_type must be one of {', '.join(IMPORTANCE_TYPES)}, not {kind!r}.{hint}"
         )
     if isinstance(model.learner, Linear):
         if kind != "weight":

@@ -41,6 +41,15 @@ class Bounds(NamedTuple):
     longest_step: float
 
 
+class RowWeights(NamedTuple):
+    """An array that is not needed is any other of the same length."""
+
+    weighted: bool
+    weights: Array
+    positive_weight: float  # scale_pos_weight, where the loss applies it.
+    labels: Array
+
+
 @portable
 def _leaf_gradient(row: int, first: int, leaves: Array, gradients: Array) -> tuple[int, float]:
     return group_of(leaves[row], first), gradients[row]
@@ -48,10 +57,12 @@ def _leaf_gradient(row: int, first: int, leaves: Array, gradients: Array) -> tup
 
 @portable
 def _gradient_sizes(
-    row: int, leaves: Array, gradients: Array, weighted: bool, weights: Array
+    row: int, leaves: Array, gradients: Array, rows: RowWeights
 ) -> tuple[float, float]:
     """A row of weight 2 counts as two rows."""
-    weight = weights[row] if weighted else 1.0
+    weight = rows.weights[row] if rows.weighted else 1.0
+    if rows.positive_weight != 1.0 and rows.labels[row] == 1.0:
+        weight *= rows.positive_weight
     size = abs(gradients[row]) if leaves[row] >= 0 else 0.0
     return size, (size * (size / weight) if weight > 0.0 else 0.0)
 
@@ -96,18 +107,31 @@ def _unit_weight(backend: Backend, weights: Array | None) -> float:
 class StepLimit:
     """The limit for one fit. Every process must make the same calls."""
 
-    def __init__(self, backend: Backend, targets: Targets, objective: Objective) -> None:
-        self._backend, self._weights = backend, targets.weights
+    def __init__(
+        self, backend: Backend, targets: Targets, objective: Objective, is_custom: bool
+    ) -> None:
+        self._backend, self._weights, self._labels = backend, targets.weights, targets.labels
+        is_balanced = "scale_pos_weight" in objective.kind.settings and not is_custom
+        self._positive_weight = objective.params.scale_pos_weight if is_balanced else 1.0
         self._has_log_margins = objective.has_log_margins
         self._logs_in_margin = 2.0 if objective.kind.link == "half_logit" else 1.0
         self._unit_weight = _unit_weight(backend, targets.weights)
 
-    def apply(self, steps: Array, leaves: Array, gradients: Array, min_child_weight: float) -> None:
+    def apply(
+        self, steps: Array, leaves: Array, gradients: Array, output: int, min_child_weight: float
+    ) -> None:
         """Shorten the leaves' `steps` in place. `leaves` has -1 for rows that are left out."""
         backend, rows = self._backend, (leaves, gradients)
-        weights = (False, gradients) if self._weights is None else (True, self._weights)
+        weights = RowWeights(
+            self._weights is not None,
+            gradients if self._weights is None else self._weights,
+            self._positive_weight,
+            gradients
+            if self._labels is None or self._positive_weight == 1
+            else self._labels[output],
+        )
         sums = leaf_sums(backend, _leaf_gradient, leaves.size, steps.size, *rows, width=1)
-        sizes = backend.reduce.sum(_gradient_sizes, leaves.size, *rows, *weights, width=2)
+        sizes = backend.reduce.sum(_gradient_sizes, leaves.size, *rows, weights, width=2)
         bounds = Bounds(self._unit_weight, self._logs_in_margin, INFINITE, LONGEST_LOG_STEP)
         if not self._has_log_margins:
             bounds = Bounds(self._unit_weight, 1.0, min(min_child_weight, 1.0), INFINITE)

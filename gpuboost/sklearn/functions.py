@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -100,20 +101,25 @@ class _Metric:
 
         self.maximize: bool | None
         if self._is_scorer:
-            self.maximize, takes_classes = True, given._response_method == "predict"
+            self.maximize, takes_classes = True, _response_method(given, name) == "predict"
         elif is_sklearns:
             self.maximize = name.endswith(("_score", "_corrcoef"))
             takes_classes = name in _OF_CLASSES
         else:
             self.maximize, takes_classes = direction_of(name), False
-
         self._takes_classes, self._boundary = takes_classes and classes is not None, boundary
-        self._positive = 1
-        if classes is not None and (self._is_scorer or takes_classes):
-            labels = classes.tolist()
-            if keywords.get("pos_label") in labels:  # The function sees codes.
-                self._positive = labels.index(keywords["pos_label"])
-                self._function = functools.partial(self._function, pos_label=self._positive)
+
+        # A scorer gets the user's labels, and so does a metric whose arguments name some of them.
+        labels = [] if classes is None else classes.tolist()
+        named = (
+            [keywords.get("pos_label"), *np.ravel(keywords.get("labels", ()))]
+            if is_sklearns
+            else []
+        )
+        wants_labels = self._is_scorer or any(label in labels for label in named)
+        self._labels = classes if wants_labels else None
+        positive = _default(self._function, "pos_label") if wants_labels else None
+        self._positive = labels.index(positive) if positive in labels else 1
 
     def __call__(self, truth: NDArray[Any], predictions: NDArray[Any], **weights: Any) -> float:
         has_class_columns = predictions.ndim > truth.ndim
@@ -125,7 +131,38 @@ class _Metric:
             predictions = predictions[:, self._positive]
         elif self._positive == 0 and not self._takes_classes and not has_class_columns:
             predictions = 1 - predictions
-        return self._sign * float(self._function(truth, predictions, **weights))
+        if self._labels is not None and truth.ndim == 1:
+            truth = self._labels[truth.astype(np.int64)]
+            if self._takes_classes:
+                predictions = self._labels[predictions.astype(np.int64)]
+        try:
+            return self._sign * float(self._function(truth, predictions, **weights))
+        except TypeError as error:
+            if weights and "sample_weight" in str(error):
+                error.add_note(
+                    "The scored rows have weights, from sample_weight_eval_set, or from "
+                    "sample_weight or class_weight with validation_fraction. Give the function a "
+                    "sample_weight argument."
+                )
+            raise
+
+
+def _response_method(scorer: Any, name: str) -> str:
+    """The first of the methods that a scorer accepts whose results a metric can be given."""
+    asked = scorer._response_method
+    for method in [asked] if isinstance(asked, str) else asked:
+        if method in ("predict", "predict_proba"):
+            return str(method)
+    raise ValueError(
+        f"eval_metric has a scorer of {name} that asks for {asked!r}, but during a fit it can get "
+        'only response_method="predict" or "predict_proba".'
+    )
+
+
+def _default(function: Any, name: str) -> Any:
+    """The value that a function, or a partial of one, takes for an argument that is not passed."""
+    parameter = inspect.signature(function).parameters.get(name)
+    return None if parameter is None else parameter.default
 
 
 def _unwrap(function: Any) -> tuple[Any, dict[str, Any]]:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from gpuboost import param_values
 from gpuboost.data.feature_types import Columns, FeatureTypes
-from gpuboost.other_libraries import ESTIMATOR_ARGUMENTS
+from gpuboost.other_libraries import ESTIMATOR_ARGUMENTS, PARAMETERS
 from gpuboost.params import canonical
 
 # Arguments that the estimator uses itself. Every other one is a training parameter.
@@ -177,6 +177,9 @@ class Settings(BaseEstimator):
         for name, value in self._kwargs.items():
             if name in ESTIMATOR_ARGUMENTS and value is not None:
                 raise ValueError(f"Unknown parameter {name!r}. {ESTIMATOR_ARGUMENTS[name]}")
+            is_foreign = name in PARAMETERS or name in self._own_arguments or value is None
+            if not is_foreign and (hint := param_values.suggest(name, self._own_arguments, 0.9)):
+                raise ValueError(f"Unknown parameter {name!r}.{hint}")
         params = canonical(self._training_arguments())
         # Checked now, or the labels would be blamed for another library's name of an objective.
         param_values.objective("objective", params.get("objective"))
