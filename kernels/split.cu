@@ -43,31 +43,34 @@ __device__ __forceinline__ longlong2 operator-(longlong2 whole, longlong2 part) 
 // The best split that one thread has seen.
 struct Best {
     Bid bid = no_bid();
-    double score = 0.0;
+    double score = 0.0, cost = 0.0;
     long long left_g = 0, left_h = 0;
 
     // Tries a set of categories, whose sums are `chosen`, with missing values on each side. If the
-    // node has none they go with the bulk, and so does `other` if it `follows`.
+    // node has none they go with the bulk, and so does `other`, which is zero unless it `follows`.
     __device__ void consider(
         const State* tree, const Totals* total, int feature, int rank, longlong2 chosen,
         longlong2 missing, longlong2 other, bool follows, double penalty) {
         const bool is_heavier = is_bulk(chosen.y, total->h - missing.y);
         const bool joins = is_heavier && follows;
-        const longlong2 right = joins ? chosen + other : chosen;
+        const longlong2 own = make_longlong2(total->g, total->h) - other;
         for (int default_left = 0; default_left < 2; ++default_left) {
             if (is_empty(missing) && default_left == is_heavier) continue;
-            const long long my_g = total->g - right.x - (default_left ? 0 : missing.x);
-            const long long my_h = total->h - right.y - (default_left ? 0 : missing.y);
-            const double my_score = split_score(tree, total, 0, my_g, my_h);
-            const Bid mine = {my_score - penalty, order_of(feature, 2 * rank + joins, default_left)};
-            if (mine.beats(bid)) *this = {mine, my_score, my_g, my_h};
+            const longlong2 rest = default_left ? own - chosen : own - chosen - missing;
+            const longlong2 left = joins ? rest : rest + other;
+            const double my_score = split_score(tree, total, 0, left.x, left.y);
+            const double my_cost =
+                penalty + owed_to_followers(tree, total, my_score, rest.x, rest.y, own.x, own.y);
+            const long long order = order_of(feature, 2 * rank + joins, default_left);
+            const Bid mine = {my_score - my_cost, order};
+            if (mine.beats(bid)) *this = {mine, my_score, my_cost, left.x, left.y};
         }
     }
 
     // Every thread calls it with the winner among them, and one writes.
-    __device__ void write(Bid winner, bool is_first, Split* split, double penalty, int size) const {
+    __device__ void write(Bid winner, bool is_first, Split* split, int size) const {
         if (winner.order < 0 ? is_first : winner.order == bid.order) {
-            record_split(split, winner.order < 0 ? winner.merit : score, penalty,
+            record_split(split, winner.order < 0 ? winner.merit : score, cost,
                          max(winner.order, 0ll), left_g, left_h, size);
         }
     }
@@ -246,7 +249,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     const bool one_hot = other_code < tree->onehot_below;
     Best best;
     if (!may_split(growth, features, node, feature) || (one_hot && end)) {  // The whole block.
-        best.write(no_bid(), threadIdx.x == 0, split, 0.0, 0);
+        best.write(no_bid(), threadIdx.x == 0, split, 0);
         return;
     }
     const Pair& pair = growth.pairs[fresh >> 1];
@@ -255,9 +258,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     const Bins own(growth, features, sums, fresh >> 1, feature, is_other);
     const auto read = [&](int bin) { return subtracts ? own[bin] - built[bin] : own[bin]; };
     const Totals* total = growth.totals + node;
-    const longlong2 missing = read(0), other = read(other_code + 1);
+    const longlong2 missing = read(0), last = read(other_code + 1);
     const long long present_h = total->h - missing.y;
-    const bool follows = !other_is_level(tree, other.y, present_h);
+    const bool follows = !features.is_pooled[feature] || last.y <= 0;
+    const longlong2 other = follows ? last : make_longlong2(0, 0);
     const int n_categories = other_code + !follows, most_listed = (int)growth.list_size - 1;
     long long present = 0, n_present;
 
@@ -272,8 +276,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
             best.consider(tree, total, feature, code, sum, missing, other, follows, 0.0);
         }
         const Bid winner = block_winner(best.bid);
-        best.write(winner, threadIdx.x == 0, split, 0.0, 1 + (int)(winner.order >> 1 & 1));
-        if (threadIdx.x == 0) listed[0] = (int)(winner.order >> 2 & 0x3fffffff), listed[1] = other_code;
+        best.write(winner, threadIdx.x == 0, split, 1 + (int)(winner.order >> 1 & 1));
+        const int code = (int)(winner.order >> 2 & 0x3fffffff);
+        if (threadIdx.x == 0) listed[0] = code, listed[1] = other_code;
         return;
     }
 
@@ -311,8 +316,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     }
     const Bid winner = block_winner(best.bid);  // Its barrier also orders the writes to `listed`.
     const int bin = (int)(max(winner.order, 0ll) >> 1 & 0x7fffffff), n_listed = bin >> 2;
-    const double penalty = subset_penalty(tree, features.n_log_n, n_listed, n_present);
-    best.write(winner, threadIdx.x == 0, split, penalty, n_listed + (bin & 1));
+    best.write(winner, threadIdx.x == 0, split, n_listed + (bin & 1));
     if (threadIdx.x == 0) listed[n_listed] = other_code;
 }
 

@@ -21,6 +21,7 @@ class Reference:
     n_categories: list
     params: object  # gpuboost's Params
     signs: list
+    pooled: tuple = ()  # The features whose "other" is learned like a level.
 
     def weight(self, rows, bounds):
         g, h = self.g[rows].sum(), self.h[rows].sum()
@@ -66,10 +67,15 @@ class Reference:
     def follower(self, rows, feature):
         """The code of "other" if it must go with the bulk, and otherwise None."""
         other = self.n_categories[feature]
-        weight = self.h[rows][self.features[rows, feature] == other].sum()
-        share = self.share(rows, feature, [other])
-        is_level = share > 0.5 or (share > 0.1 and weight >= self.params.cat_smooth)
+        is_level = feature in self.pooled and other in self.features[rows, feature]
         return other if other and not is_level else None
+
+    def merit(self, rows, goes_right, feature, bounds, size):
+        """The gain for the rows that do not merely follow the bulk, less the penalty."""
+        own = self.features[rows, feature] != self.follower(rows, feature)
+        sides = rows[own & ~goes_right], rows[own & goes_right]
+        gain = sum(self.score(side, bounds) for side in sides) - self.score(rows[own], bounds)
+        return gain - self.penalty(rows, feature, size)
 
     def sets(self, rows, feature):
         """The sets of values that may be sent right."""
@@ -87,16 +93,18 @@ class Reference:
         ]
 
     def best(self, rows, bounds):
-        """The highest gain less penalty of any split, and that split's gain."""
+        """The highest merit of any split, and that split's gain."""
         found = [(-math.inf, -math.inf)]
         for feature, column in enumerate(self.features[rows].T):
             for chosen in self.sets(rows, feature):
-                penalty, inside = self.penalty(rows, feature, len(chosen)), np.isin(column, chosen)
+                inside = np.isin(column, chosen)
                 if self.share(rows, feature, chosen) > 0.5:
                     inside |= column == self.follower(rows, feature)
                 for goes_right in (inside, inside | np.isnan(column)):
                     gain = self.gain(rows, goes_right, feature, bounds)
-                    found.append((gain - penalty, gain))
+                    if gain > -math.inf:
+                        merit = self.merit(rows, goes_right, feature, bounds, len(chosen))
+                        found.append((merit, gain))
         return max(found)
 
     def check(self, tree):
@@ -120,7 +128,7 @@ class Reference:
         assert_close(node["gain"], self.gain(rows, right, feature, bounds))
         listed = list(tree.categories[node["category_start"] :][: node["category_count"]])
         size = len(listed) - (self.follower(rows, feature) in listed)
-        assert_close(node["gain"] - self.penalty(rows, feature, size), merit)
+        assert_close(self.merit(rows, right, feature, bounds, size), merit)
         assert merit > 0
         assert node["gain"] >= params.gamma
         middle = (self.weight(rows[~right], bounds) + self.weight(rows[right], bounds)) / 2

@@ -144,6 +144,7 @@ WITH_GAP = [*IDS, None]
         pl.DataFrame({"c": WITH_GAP}),
         pl.DataFrame({"c": WITH_GAP}, {"c": pl.Int128}),
         pa.table({"c": WITH_GAP}),
+        pa.table({"c": pa.array(WITH_GAP, pa.decimal128(20))}),
         np.ma.array([*IDS, 0], mask=[0, 0, 0, 0, 1])[:, None],
         [[item] for item in [*IDS, np.nan]],
     ],
@@ -330,3 +331,40 @@ def test_words_among_numbers_are_categories_only_on_request():
     with pytest.raises(ValueError, match=r"'c' mixes text.*name it in categorical_features"):
         learn(table)
     assert_fits(learn(table, categorical_features=["c"]), table)
+
+
+def test_codes_with_decimals_take_their_own_numbers():
+    table = frame(np.array([250.1, "V45.8", 401.9, "E11"], object)[CODES])
+    assert_fits(learn(table, categorical_features="c"), frame([401.9, 250.1]), [8, 3])
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "message"),
+    [(CODES, [1.5, "n/a"], "such as 'n/a', with 1.5"), (DAYS, ["2025-03-01", "soon"], "'soon'")],
+)
+def test_an_error_quotes_the_cell_that_does_not_fit(trained, given, message):
+    with pytest.raises(ValueError, match=message):
+        learn(frame(trained)).predict(frame(given))
+
+
+@pytest.mark.parametrize(("first", "second"), [(np.float32, float), (float, np.float32)])
+def test_fractions_as_categories_match_in_either_precision(cuda, first, second):
+    import cupy
+
+    table = np.array([0.1, 0.5, 1.3, 2.3])[CODES, None]
+    booster = learn(table.astype(first), feature_types="c")
+    assert_fits(booster, table.astype(second))
+    assert_allclose(booster.predict(cupy.asarray(table.astype(second))).get(), LABELS, atol=0.01)
+
+
+def test_extra_columns_may_share_a_name():
+    booster = learn(frame(CODES))
+    assert_fits(booster, pd.DataFrame(np.c_[CODES, CODES, CODES], columns=[*"xcx"]))
+    with pytest.raises(ValueError, match="2 columns named 'c'"):
+        booster.predict(pd.DataFrame([[0, 1]], columns=[*"cc"]))
+
+
+def test_types_that_are_set_later_add_to_the_earlier_ones():
+    data = gb.DMatrix(frame(CODES).assign(d=1, e=2), categorical_features=["c"])
+    data.set_info(feature_types={"e": "c"})
+    assert data.feature_types == ["c", "int", "c"]

@@ -81,7 +81,7 @@ def test_splits_with_rare_levels_equal_the_reference(cuda, n_rare, option):
     params = {"max_depth": 4} | option
     [tree] = grow(params, dtrain, g, h)
     codes = np.c_[np.minimum(levels, 5), features[:, 1]]
-    Reference(codes, g, h, [5, 0], parse_params(params), [0, 0]).check(tree)
+    Reference(codes, g, h, [5, 0], parse_params(params), [0, 0], [0] * (n_rare > 40)).check(tree)
     assert len(tree.categories) > 1
     assert_same_on_cuda(params, dtrain, 2)
 
@@ -93,6 +93,24 @@ def test_a_level_needs_min_cat_rows(least, is_learned):
     booster = fit({"min_cat_rows": least, "cat_penalty": 0}, data, 20)
     assert (predict(booster, "t006")[0] > 50) == is_learned
     assert (predict(booster, "t006") == predict(booster, "new"))[0] != is_learned
+
+
+@pytest.mark.parametrize("n_typos", [1, 3, 12])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_a_few_extreme_rare_rows_do_not_teach_what_an_unseen_value_means(n_typos, spread):
+    frame = towns([100] * 20 + [1] * n_typos)
+    effects = np.r_[spread * np.arange(19.0), [200] * (1 + n_typos)]
+    booster = fit({"max_depth": 6}, (frame, np.repeat(effects, [100] * 20 + [1] * n_typos)), 200)
+    assert -1 < predict(booster, "new")[0] < 5 + 35 * spread
+
+
+def test_a_long_tail_does_not_hide_codes_or_misspellings():
+    frame = towns([90] * 5 + [1] * 150)
+    booster = gb.Booster(model_file=fit({}, (frame, frame.town == "t001")).save_raw())
+    with pytest.raises(ValueError, match="not their codes"):
+        predict(booster, 0, 1)
+    with pytest.warns(UserWarning, match="No value of feature 'town'"):
+        predict(booster, *frame.town[:450].str.upper())
 
 
 def test_rows_count_and_not_their_weights():

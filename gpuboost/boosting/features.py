@@ -80,17 +80,23 @@ def extend_features(backend: Backend, params: Params, dtrain: Dataset, model: Mo
         empty=old.empty - filled,
         knows_columns=old.knows_columns,
     )
-    for feature in set(categories) - schema.empty:
+    pooled, lists_all = set(), dtrain.unseen_categories != "other"
+    for feature in sorted(set(categories) - schema.empty):
         levels = census.levels[column_of[feature]]
         time = census.times.get(column_of[feature])
         categories[feature], scarce = _with_new_levels(schema, feature, levels, time, params)
+        if scarce.is_pool_of(levels):
+            pooled.add(feature)
         if not schema.is_open(feature):
-            lists_all = dtrain.unseen_categories != "other"
-            rare[feature] = record_rare(scarce, len(categories[feature]), lists_all)
+            values = {*schema.listed_rare(feature), *scarce.values}
+            values.difference_update(categories[feature] if values else ())
+            share = scarce.share_of(levels)
+            rare[feature] = record_rare(list(values), share, categories[feature], lists_all)
     model.schema = replace(
         schema,
         categories=[categories.get(f) for f in range(old.n_features)] if categories else (),
         has_other=bool(categories),
+        pooled=frozenset(pooled),
         rare={feature: values for feature, values in rare.items() if values},
     )
     if isinstance(model.learner, Forest) and old.coding != "codes":
@@ -124,14 +130,15 @@ def _warn_if_distinct(name: str, levels: Levels, params: Params) -> None:
 
 def _with_new_levels(
     schema: Schema, feature: int, levels: Levels, time: str | None, params: Params
-) -> tuple[Sequence[Category], Sequence[Category]]:
-    """A feature's categories, with the new ones last so that no code changes; and its rare ones."""
+) -> tuple[Sequence[Category], Levels]:
+    """A feature's categories, new ones last so that no code changes, and these rows' rare ones."""
     known, name = schema.categorical[feature], schema.name(feature)
+    none = levels.where(levels.counts < 0)
     is_numeric = not levels.values or not isinstance(levels.values[0], str)
     if schema.coding == "codes" or (
         schema.coding == "array_codes" and is_numeric and levels.declared is None
     ):
-        return _with_new_codes_alone(schema, feature, levels), schema.listed_rare(feature)
+        return _with_new_codes_alone(schema, feature, levels), none
     codes = recoding.model_numbers(schema, feature, levels.values, time)
     new = levels.where((codes == recoding.UNSEEN) | (codes == len(known)))
     if feature in schema.ordered:
@@ -140,7 +147,7 @@ def _with_new_levels(
                 f"xgb_model has no place for {new.values[0]!r} in the order of feature {name!r}, "
                 "so that level counts as the middle one. Train a new model to learn it."
             )
-        return known, ()
+        return known, none
     if time and schema.holds_text(feature) is not None:
         new = new._replace(values=[recoding.respell_date(schema, feature, v) for v in new.values])
     elif schema.holds_text(feature):
@@ -148,8 +155,7 @@ def _with_new_levels(
     if new.values and not known:
         _warn_if_distinct(name, levels, params)
     learned, scarce = new.split(params.min_cat_rows)
-    rare = {*schema.listed_rare(feature), *scarce.values} - set(learned.values)
-    return (*known, *sort_levels(learned.values)), sort_levels(rare)
+    return (*known, *sort_levels(learned.values)), scarce
 
 
 def _with_new_codes_alone(schema: Schema, feature: int, levels: Levels) -> Sequence[Category]:

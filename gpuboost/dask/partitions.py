@@ -16,10 +16,10 @@ def count_rows(partition: Any) -> int:
     return int(partition.shape[0])
 
 
-def take_rows(partition: Any, start: int, stop: int) -> Any:
+def take_rows(partition: Any, start: int, stop: int, step: int = 1) -> Any:
     if hasattr(partition, "iloc"):
-        return partition.iloc[start:stop]
-    return (partition.tocsr() if hasattr(partition, "tocsr") else partition)[start:stop]
+        return partition.iloc[start:stop:step]
+    return (partition.tocsr() if hasattr(partition, "tocsr") else partition)[start:stop:step]
 
 
 def no_rows(partition: Any) -> Any:

@@ -15,13 +15,13 @@ from distributed import Client, Future
 from gpuboost import notices
 from gpuboost.booster import Booster
 from gpuboost.dask.dmatrix import DaskDMatrix, check_collection, get_client, partitions_of
-from gpuboost.dask.partitions import no_rows, take_rows
+from gpuboost.dask.partitions import count_rows, no_rows, take_rows
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.model.model import Rounds
 
 Predictor = Callable[..., Any]
 """`predictor(model, data, base_margin)` for one partition."""
-TRIAL_ROWS = 16
+TRIAL_ROWS = 64  # From all over the first partition.
 
 
 def predict(
@@ -158,7 +158,8 @@ def map_rows(client: Client, predictor: Predictor, model: Any, data: Any, base_m
 
 def _try_out(predictor: Predictor, model: Any, data: Any, margins: Any) -> tuple[Any, list[str]]:
     """A result of no rows, and the warnings that the user would not see on a worker."""
-    few = (None if part is None else take_rows(part, 0, TRIAL_ROWS) for part in (data, margins))
+    spread = 0, count_rows(data), count_rows(data) // TRIAL_ROWS + 1
+    few = (None if part is None else take_rows(part, *spread) for part in (data, margins))
     with notices.once(silent=True) as messages:
         return predictor(model, *few)[:0].copy(), messages
 

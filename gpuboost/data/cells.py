@@ -6,6 +6,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from decimal import Decimal
 from numbers import Integral, Number, Real
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpuboost.data import times
 from gpuboost.data.columns import Coded, Column, ColumnTable, LazyColumns
-from gpuboost.data.schema import CATEGORICAL, DATE, DURATION, Category, as_text, check_names
+from gpuboost.data.schema import CATEGORICAL, DATE, DURATION, Category, as_text
 
 FLOAT64_INTEGERS = 2**53
 
@@ -30,7 +31,7 @@ def table_of(
         functools.partial(read, source, f"f{column}" if names is None else names[column])
         for column, source in enumerate(sources)
     ]
-    return ColumnTable(LazyColumns(readers), n_rows, check_names(names, len(readers)))
+    return ColumnTable(LazyColumns(readers), n_rows, None if names is None else tuple(names))
 
 
 def read_array_column(array: NDArray[Any], name: str) -> Column:
@@ -109,12 +110,17 @@ def _read_objects(items: list[Any], name: str) -> Column:
         levels, codes = np.unique(numbers, return_inverse=True)  # NaN comes last.
         codes, levels = np.where(np.isnan(numbers), -1, codes), levels[~np.isnan(levels)]
         return Coded(codes, levels.tolist(), feature_type="float", time=time)
-    has_integers = any(issubclass(kind, Integral) for kind in kinds)
+    has_integers = any(issubclass(kind, Integral | Decimal) for kind in kinds)
     if has_integers and (np.abs(numbers) >= FLOAT64_INTEGERS).any():
         pairs = zip(items, numbers.tolist(), strict=True)
-        exact = [int(item) if isinstance(item, Integral) else number for item, number in pairs]
+        exact = [int(item) if _is_whole(item) else number for item, number in pairs]
         return coded(*_factorize(exact), feature_type="float")
     return numbers
+
+
+def _is_whole(item: Any) -> bool:
+    is_whole_decimal = isinstance(item, Decimal) and item.is_finite() and item == int(item)
+    return is_whole_decimal or isinstance(item, Integral)
 
 
 def _factorize(items: list[Any]) -> tuple[NDArray[np.int32], list[Any]]:

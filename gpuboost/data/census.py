@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from gpuboost.data.schema import CATEGORICAL, Category, Schema, Unlisted, as_tex
 
 MIN_ROWS = 3  # The default of min_cat_rows,
 TOY_ROWS = 20  # except in a table with fewer rows, where it would leave nothing to learn from.
+POOL_SHARE, POOL_ROWS = 0.1, 20  # What rare levels need together for "other" to be learned.
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 class Levels(NamedTuple):
@@ -40,6 +43,14 @@ class Levels(NamedTuple):
         """The levels that have enough rows to learn from, and the rare ones."""
         is_rare = self.counts < self.least_rows(min_rows)
         return self.where(~is_rare), self.where(is_rare)
+
+    def share_of(self, whole: Levels) -> float:
+        return int(self.counts.sum()) / max(int(whole.counts.sum()), 1)
+
+    def is_pool_of(self, whole: Levels) -> bool:
+        """Whether these rare levels have enough rows together to say what "other" means."""
+        share = self.share_of(whole)
+        return share > 0.5 or (share >= POOL_SHARE and int(self.counts.sum()) >= POOL_ROWS)
 
     def middle_code(self) -> int:
         """The code of the median row, in the declared order."""
@@ -97,7 +108,7 @@ class Census:
         levels are listed however many they are.
         """
         categories: dict[int, Any] = {}
-        rare, ordered = {}, {}
+        rare, ordered, pooled = {}, {}, set()
         for column, levels in self.levels.items():
             if levels.is_ordered and (column in by_order or column in self.by_order):
                 categories[column], ordered[column] = levels.declared, levels.middle_code()
@@ -105,12 +116,17 @@ class Census:
             learned, scarce = levels.split(min_rows)
             categories[column] = sort_levels(learned.values)
             if scarce.values:
-                rare[column] = record_rare(scarce.values, len(learned.values), lists_all)
+                rare[column] = record_rare(
+                    scarce.values, scarce.share_of(levels), learned.values, lists_all
+                )
+            if scarce.is_pool_of(levels):
+                pooled.add(column)
         return dataclasses.replace(
             Schema.of(self.n_columns, self.names, self.types, categories),
             has_other=bool(categories),
             rare=rare,
             ordered=ordered,
+            pooled=frozenset(pooled),
             times=self.times,
             empty=self.empty | set(self.errors),
             knows_columns=self.types is not None and self.knows_times,
@@ -156,12 +172,20 @@ def sort_levels(values: Iterable[Category]) -> tuple[Category, ...]:
 
 
 def record_rare(
-    values: Collection[Category], n_learned: int, lists_all: bool
+    values: Sequence[Category], share: float, learned: Sequence[Category], lists_all: bool
 ) -> Sequence[Category] | Unlisted:
     """What a model keeps of rare levels: their values, unless they would fill its file."""
-    if not lists_all and len(values) > 100 + 4 * n_learned:
-        return Unlisted(isinstance(next(iter(values)), str))
-    return sort_levels(values)
+    if lists_all or len(values) <= 100 + 4 * len(learned):
+        return sort_levels(values)
+    holds = "text" if isinstance(values[0], str) else "numbers"
+    if holds == "text" and learned and mixes_numbers([*learned, *values]):
+        holds = "text and numbers"
+    return Unlisted(holds, round(share, 3))
+
+
+def mixes_numbers(texts: Collection[Any]) -> bool:
+    """Whether some levels of text are numbers and some are not, as ticket codes are."""
+    return any(map(_NUMBER.fullmatch, texts)) and not all(map(_NUMBER.fullmatch, texts))
 
 
 def _common_type(parts: Sequence[Census], column: int) -> str:

@@ -248,6 +248,8 @@ def _write_coded(
     if not used[:-1].all():
         levels = list(itertools.compress(levels, used.tolist()))
     is_categorical = feature in schema.categorical
+    if column.mixture and not schema.holds_text(feature):
+        raise ValueError(f"feature {column.mixture}, but it held no text in training; convert it")
     if is_categorical and schema.coding == "codes":
         if levels and not column.has_own_codes:
             raise ValueError(

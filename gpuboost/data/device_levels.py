@@ -18,7 +18,7 @@ from gpuboost.layout import Array, DenseValues
 from gpuboost.notices import warn
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_min
-from gpuboost.portable.keys import NAN_KEY, key_value, ordered_key
+from gpuboost.portable.keys import key_value, ordered_key
 
 NAN = math.nan
 
@@ -83,9 +83,9 @@ class DeviceColumn:
     def _key(self, value: Category) -> int | None:
         """None for a value that the column cannot hold."""
         if isinstance(value, str):
-            return self._key(int(value)) if value.isdecimal() and str(int(value)) == value else None
+            return None
         if self._is_float:
-            return ordered_key(float(value)) if float(value) == value else None
+            return ordered_key(float(value)) if float(value) == value or value != value else None
         limits = np.iinfo(self._dtype)
         if not (limits.min <= value <= limits.max and value % 1 == 0):
             return None
@@ -109,34 +109,41 @@ class DeviceColumn:
         return Levels(values, counts, int(counts.sum())).where(is_present)
 
     def recode(self, feature: int, request: Request, out: Array) -> None:
-        """Write each row's code for the model."""
-        backend, schema = self._backend, request.schema
+        """Write each row's code for the model. Levels that it lacks are matched on the host."""
+        schema, missing = request.schema, stored_missing(request.missing, self._dtype)
         if schema.holds_text(feature) and not recoding.takes_numbers(schema, feature):
             recoding.wrong_kind(schema, feature, "numbers")
-        code_of: dict[Any, float] = {
-            self._key(value): code for value, code in schema.codes[feature].items()
-        }
-        missing = stored_missing(request.missing, self._dtype)
-        code_of[self._key(missing)] = code_of[NAN_KEY if self._is_float else None] = NAN
-        code_of.pop(None, None)
-        known = sorted(code_of)
-        codes = [*map(code_of.__getitem__, known), recoding.unseen_code(request, feature)]
+        name, learned = schema.name(feature), schema.categorical[feature]
+        if doubt := recoding.check_exact_ids(name, learned, self._dtype):
+            warn(doubt)
+        code_of: dict[Category, float] = {**schema.codes[feature], missing: NAN, NAN: NAN}
+        unseen_code = recoding.unseen_code(request, feature)
+        refuses = request.unseen_categories == "error"
+        if self._look_up(code_of, unseen_code, out) is None or not (learned or refuses):
+            return
+        levels = [level for level in self.levels(None).values if level != missing]
+        codes = recoding.model_numbers(schema, feature, levels, None).tolist()
+        matched = zip(levels, codes, strict=True)
+        code_of |= {level: code for level, code in matched if code != recoding.UNSEEN}
+        if (row := self._look_up(code_of, unseen_code, out)) is None:
+            return
+        if refuses:
+            value = self._value(int(self._backend.download(self._keys[row : row + 1])[0]))
+            recoding.refuse_unseen(schema, feature, row, value)
+        recoding.check_unseen(schema, feature, levels, codes.count(recoding.UNSEEN), is_plain=True)
+
+    def _look_up(
+        self, code_of: dict[Category, float], unseen_code: float, out: Array
+    ) -> int | None:
+        """Write the rows' codes, and give the first row whose value has none."""
+        backend = self._backend
+        by_key = {key: code for v, code in code_of.items() if (key := self._key(v)) is not None}
+        known = sorted(by_key)
+        codes = [*map(by_key.__getitem__, known), unseen_code]
         tables = np.array([*known, 0], np.int64), np.array(codes, np.float64)
         first_unseen = backend.empty(1, np.int64)
         backend.upload_into(first_unseen, np.array([self._n_rows]))
         arguments = self._keys, *map(backend.upload, tables), len(known), first_unseen, out
         backend.for_each(look_up, self._n_rows, *arguments)
-        name = schema.name(feature)
-        if doubt := recoding.check_exact_ids(name, schema.categorical[feature], self._dtype):
-            warn(doubt)
-        refuses = request.unseen_categories == "error"
-        if not refuses and schema.is_open(feature):
-            return
-        if (row := int(backend.download(first_unseen)[0])) == self._n_rows:
-            return
-        if refuses:
-            value = self._value(int(backend.download(self._keys[row : row + 1])[0]))
-            recoding.refuse_unseen(schema, feature, row, value)
-        levels = [level for level in self.levels(None).values if level != missing]
-        n_unseen = sum(self._key(level) not in code_of for level in levels)
-        recoding.check_unseen(schema, feature, levels, n_unseen, is_plain=True)
+        row = int(backend.download(first_unseen)[0])
+        return None if row == self._n_rows else row

@@ -201,7 +201,7 @@ class DMatrix(Dataset):
         if weight is not None or group is not None or qid is not None:
             rows.check_weights(self._is_whole)
         names = check_names(feature_names, self.num_col()) or self._names
-        types = read_types(self._table, names, feature_types, None) or self._types
+        types = read_types(self._table, names, feature_types, earlier=self._types) or self._types
         if feature_weights is not None:
             self.feature_weights = _read_feature_weights(feature_weights, self.num_col())
         self._replace(rows, names, types)
@@ -230,7 +230,7 @@ class DMatrix(Dataset):
 
     @feature_types.setter
     def feature_types(self, types: FeatureTypes) -> None:
-        self._replace(self._rows, self._names, read_types(self._table, self._names, types, None))
+        self._replace(self._rows, self._names, read_types(self._table, self._names, types))
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
@@ -321,9 +321,13 @@ class DMatrix(Dataset):
         skipped = frozenset(range(schema.n_features)).difference(used(), checked)
         if not skipped:
             return self
-        narrowed = copy.copy(self)
-        narrowed._skipped, narrowed._derived = skipped, _Derived()
-        return narrowed
+
+        def narrow() -> DMatrix:
+            narrowed = copy.copy(self)
+            narrowed._skipped, narrowed._derived = skipped, _Derived()
+            return narrowed
+
+        return self._derived.get(None, "narrowed", skipped, narrow)
 
     def targets(self, backend: Backend) -> Targets:
         return self._derived.get(backend, "targets", None, lambda: self._rows.targets(backend))
@@ -333,7 +337,8 @@ class DMatrix(Dataset):
         columns = match_columns(self._names, self.num_col(), schema, optional)
         skipped = self._skipped | schema.empty
         request = Request(schema, columns, self.missing, self.unseen_categories, skipped)
-        survey.check_times(self._table, request)
+        if self._knows_times:
+            survey.check_times(self._table, request)
         return request
 
     def features(self, backend: Backend, schema: Schema) -> Values:

@@ -17,11 +17,15 @@ Columns: TypeAlias = Iterable[str | int | bool] | str | None
 
 
 def read_types(
-    table: Table, names: Sequence[str] | None, feature_types: FeatureTypes, categorical: Columns
+    table: Table,
+    names: Sequence[str] | None,
+    feature_types: FeatureTypes,
+    categorical: Columns = None,
+    earlier: Sequence[str] | None = None,
 ) -> tuple[str, ...] | None:
     """A type for each column, or None if neither argument is given.
 
-    The columns that the arguments do not name keep the types that they have in the table.
+    The columns that the arguments do not name keep their `earlier` types, or else the table's.
     """
     n_columns, chosen = table.n_columns, {}
     if isinstance(feature_types, Mapping):
@@ -48,7 +52,7 @@ def read_types(
     types = check_types(feature_types, n_columns)
     if not chosen:
         return types
-    rest = types or table.types or ("float",) * n_columns
+    rest = types or earlier or table.types or ("float",) * n_columns
     return check_types([chosen.get(column, kind) for column, kind in enumerate(rest)], n_columns)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from gpuboost.data.arrays import ArrayTable
 from gpuboost.data.cells import coded, read_array_column, table_of, unsupported, with_gaps
 from gpuboost.data.columns import Coded, Column, type_of
-from gpuboost.data.schema import check_names
 from gpuboost.data.table import Table
 
 
@@ -22,7 +21,7 @@ def read_pandas(frame: Any) -> Table:
     dtypes = set(frame.dtypes)
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "biuf":
         types = (type_of(dtype),) * len(names)
-        return ArrayTable(frame.to_numpy(), check_names(names, len(names)), types)
+        return ArrayTable(frame.to_numpy(), tuple(names), types)
     return table_of(_pandas_column, [series for _, series in frame.items()], len(frame), names)
 
 

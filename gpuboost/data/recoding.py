@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.schema import DATE, Category, Schema, as_text
+from gpuboost.data.census import mixes_numbers
+from gpuboost.data.schema import DATE, Category, Schema, Unlisted, as_text
 from gpuboost.data.table import Request
 from gpuboost.data.times import seconds_of_level
 from gpuboost.notices import warn
 
 UNSEEN = -1.0
 FEWEST_STRANGERS = 5  # Of distinct values, before it is odd that the model knows none of them.
+STRANGE_CHANCE = 0.01  # And they must be this unlikely to be its unlisted rare levels.
+
+T = TypeVar("T")
 
 
 def model_numbers(
@@ -30,10 +35,11 @@ def model_numbers(
     is_text, wants_text = isinstance(levels[0], str), schema.holds_text(feature)
     code_of = schema.codes.get(feature)
     if DATE in (time, schema.times.get(feature)):  # A date has many spellings.
-        dates = [seconds_of_level(level) for level in levels]
-        known = {seconds_of_level(level): code for level, code in (code_of or {}).items()}
-        if not any(map(math.isnan, [*dates, *known])):
+        dates, known = [seconds_of_level(level) for level in levels], _by_date(schema, feature)
+        if known is not None and not any(map(math.isnan, dates)):
             return np.array(dates if code_of is None else [known.get(d, UNSEEN) for d in dates])
+        if code_of is None:
+            levels = [level for level, date in zip(levels, dates, strict=True) if date != date]
     if wants_text and not is_text and takes_numbers(schema, feature):
         levels = [as_text(level) for level in levels]
     elif wants_text is not None and is_text != wants_text:
@@ -42,7 +48,46 @@ def model_numbers(
         return np.array(levels, np.float64)
     if not code_of:
         return np.full(len(levels), UNSEEN)
-    return np.array([code_of.get(level, UNSEEN) for level in levels], np.float64)
+    codes = np.array([code_of.get(level, UNSEEN) for level in levels], np.float64)
+    if not wants_text and (by_float32 := _by_float32(schema, feature)):
+        for index in np.flatnonzero(codes == UNSEEN).tolist():
+            codes[index] = by_float32.get(_float32(levels[index]), UNSEEN)
+    return codes
+
+
+def _kept(work_out: Callable[[Schema, int], T]) -> Callable[[Schema, int], T]:
+    """Work something out once for each feature of a model."""
+
+    @functools.wraps(work_out)
+    def look_up(schema: Schema, feature: int) -> T:
+        key = work_out.__name__, feature
+        if key not in schema.matchings:
+            schema.matchings[key] = work_out(schema, feature)
+        return schema.matchings[key]
+
+    return look_up
+
+
+@_kept
+def _by_date(schema: Schema, feature: int) -> dict[float, int] | None:
+    """The codes by seconds, or None if some category is not a date."""
+    known = {seconds_of_level(level): code for level, code in schema.codes.get(feature, {}).items()}
+    return None if any(map(math.isnan, known)) else known
+
+
+@_kept
+def _by_float32(schema: Schema, feature: int) -> dict[float, float]:
+    """The codes of fractions such as 0.1, which are other numbers in the other precision."""
+    codes: dict[float, float] = {}
+    for level, code in schema.codes[feature].items():
+        if isinstance(level, float):
+            codes[_float32(level)] = UNSEEN if _float32(level) in codes else code
+    return codes
+
+
+def _float32(level: Any) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(level))
 
 
 def respell_date(schema: Schema, feature: int, level: Category) -> Category:
@@ -54,13 +99,16 @@ def respell_date(schema: Schema, feature: int, level: Category) -> Category:
     return str(np.datetime64(round(level * 10**6), "us"))
 
 
+@_kept
 def takes_numbers(schema: Schema, feature: int) -> bool:
-    """Whether a feature that held text may have mixed it with numbers, as ticket codes do.
+    """Whether a feature that held text mixed it with numbers, or has no level to be mistaken for.
 
     Numbers for any other text are more likely to be its codes.
     """
-    kinds = {str(level).isdecimal() for level in schema.codes[feature]}
-    return len(kinds) == 2 or schema.is_open(feature)
+    rare = schema.rare.get(feature)
+    if isinstance(rare, Unlisted):
+        return rare.holds != "text" or not schema.categorical[feature]
+    return mixes_numbers(schema.codes[feature])
 
 
 def unseen_code(request: Request, feature: int) -> float:
@@ -95,42 +143,35 @@ def refuse_unseen(schema: Schema, feature: int, row: int, value: object) -> NoRe
     )
 
 
-def n_codes(schema: Schema, feature: int) -> int:
-    """Whole numbers below this might be codes that were given in place of a feature's values.
-
-    0 if the mistake would do no harm, or could not be told from rare values.
-    """
-    known = schema.codes[feature]
-    if schema.is_open(feature) or all(code in known for code in range(len(known))):
-        return 0
-    return len(known)
-
-
-def warn_of_codes(schema: Schema, feature: int) -> None:
-    warn(
-        f"Feature {schema.name(feature)!r} seems to hold the codes of its categories, counted from "
-        f"0, but the model matches their values, such as {max(schema.codes[feature])!r}. Pass the "
-        "values, or a data frame with a categorical column."
-    )
-
-
 def check_unseen(
-    schema: Schema, feature: int, levels: Sequence[Category], n_unseen: int, is_plain: bool
+    schema: Schema, feature: int, levels: Sequence[Any], n_unseen: int, is_plain: bool
 ) -> None:
     """Warn if unseen levels look like a mistake. `is_plain` says that they were bare numbers."""
-    codes = range(-1, n_codes(schema, feature) if is_plain else -1)
-    if len(codes) > 1 and all(int(v) == v and int(v) in codes for v in levels if math.isfinite(v)):  # type: ignore[arg-type]
-        warn_of_codes(schema, feature)
-    elif n_unseen == len(levels) >= FEWEST_STRANGERS and not schema.is_open(feature):
-        warn_of_strangers(schema, feature)
-
-
-def warn_of_strangers(schema: Schema, feature: int) -> None:
-    if known := schema.categorical[feature]:
+    learned, rare, name = (
+        schema.categorical[feature],
+        schema.rare.get(feature),
+        schema.name(feature),
+    )
+    if not learned:
+        return
+    codes = range(-1, len(schema.codes[feature]))
+    if (
+        is_plain
+        and not isinstance(rare, Unlisted)
+        and all(level % 1 == 0 and int(level) in codes for level in levels)
+    ):
         warn(
-            f"No value of feature {schema.name(feature)!r} is among its categories in training, "
-            f"such as {known[0]!r}, so it cannot affect these predictions. Check their spelling."
+            f"Feature {name!r} seems to hold the codes of its categories, counted from 0, but the "
+            f"model matches their values, such as {learned[-1]!r}. Pass the values, or a data "
+            "frame with a categorical column."
         )
+    elif n_unseen == len(levels) >= FEWEST_STRANGERS:
+        chance = rare.share**n_unseen if isinstance(rare, Unlisted) else 0.0
+        if chance < STRANGE_CHANCE:
+            warn(
+                f"No value of feature {name!r} is among its categories in training, such as "
+                f"{learned[0]!r}, so it cannot affect these predictions. Check their spelling."
+            )
 
 
 def check_time(schema: Schema, feature: int, time: str | None) -> None:
@@ -149,7 +190,7 @@ def check_time(schema: Schema, feature: int, time: str | None) -> None:
         )
 
 
-def check_exact_ids(name: str, levels: Sequence[Category], dtype: np.dtype) -> str | None:  # type: ignore[type-arg]
+def check_exact_ids(name: str, levels: Sequence[Category], dtype: np.dtype[Any]) -> str | None:
     """A warning if whole-number categories came as floats too narrow to tell them apart."""
     if dtype.kind != "f" or not levels or isinstance(levels[0], str):
         return None

@@ -21,13 +21,15 @@ FEATURE_TYPES = ("float", "int", "i", "q", CATEGORICAL)
 MAX_FEATURES = 2**31 - 1
 MAX_CATEGORIES = 2**24  # Every code is exact in float32.
 DATE, DURATION = "date", "duration"
+HOLDINGS = ("numbers", "text", "text and numbers")
 
 
 @dataclass(frozen=True)
 class Unlisted:
     """Stands for rare levels that were too many to keep, such as those of an id column."""
 
-    is_text: bool
+    holds: str  # One of HOLDINGS.
+    share: float  # Of the training rows that had a value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,9 @@ class Schema:
 
     `times` says which features held dates or durations, and `empty` which held no value at all.
     Both are complete only if `knows_columns`: arrays and older files do not tell.
+
+    `pooled` features have so many rows of rare levels that "other" is learned like any level. Each
+    fit finds them for its own rows, and no file keeps them.
     """
 
     n_features: int
@@ -63,6 +68,7 @@ class Schema:
     times: Mapping[int, str] = field(default_factory=dict)
     empty: frozenset[int] = frozenset()
     knows_columns: bool = False
+    pooled: frozenset[int] = frozenset()
 
     def __post_init__(self) -> None:
         if type(self.n_features) is not int or not 0 <= self.n_features <= MAX_FEATURES:
@@ -108,6 +114,11 @@ class Schema:
             for feature, values in self.categorical.items()
         }
 
+    @cached_property
+    def matchings(self) -> dict[tuple[Any, int], Any]:
+        """What `recoding` has worked out about a feature's categories, kept for the next call."""
+        return {}
+
     def listed_rare(self, feature: int) -> Sequence[Category]:
         rare = self.rare.get(feature, ())
         return () if isinstance(rare, Unlisted) else rare
@@ -126,7 +137,7 @@ class Schema:
             return None if feature in self.empty else False
         rare = self.rare.get(feature, ())
         if isinstance(rare, Unlisted):
-            return rare.is_text
+            return rare.holds != "numbers"
         known = self.categorical[feature] or rare
         return isinstance(known[0], str) if known else None
 

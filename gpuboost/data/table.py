@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -106,6 +107,10 @@ def match_columns(
             )
         return range(n_columns)
     position = {name: column for column, name in enumerate(names)}
+    if len(position) < len(names):
+        counts = Counter(names)
+        for name in (name for name in wanted if counts[name] > 1):
+            raise ValueError(f"data has {counts[name]} columns named {name!r}; keep one")
     absent = [name for f, name in enumerate(wanted) if name not in position and f not in optional]
     if absent:
         raise ValueError(

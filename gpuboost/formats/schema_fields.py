@@ -9,6 +9,7 @@ from typing import Any
 from gpuboost.data.schema import (
     DATE,
     DURATION,
+    HOLDINGS,
     MAX_CATEGORIES,
     Category,
     Schema,
@@ -18,7 +19,6 @@ from gpuboost.data.schema import (
 from gpuboost.formats.fields import MAX_FEATURES, Fields
 
 _KEYS = {"n_features", "feature_names", "feature_types", "coding", "categories"}
-_UNLISTED = {"text": Unlisted(is_text=True), "numbers": Unlisted(is_text=False)}
 
 
 def write_schema(schema: Schema) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _write_categories(schema: Schema, feature: int) -> dict[str, Any]:
         return {"feature": feature, "count": len(values)}
     entry: dict[str, Any] = {"feature": feature, "values": list(values)}
     if isinstance(rare, Unlisted):
-        entry["unlisted"] = "text" if rare.is_text else "numbers"
+        entry["unlisted"] = {"holds": rare.holds, "share": rare.share}
     elif rare:
         entry["rare"] = list(rare)
     if feature in schema.ordered:
@@ -77,11 +77,13 @@ def read_schema(document: Fields, has_other: bool) -> Schema:
             continue
         categories[feature] = values = entry.typed("values", list)
         if has_other and entry.has("unlisted"):
-            rare[feature] = _UNLISTED[entry.choice("unlisted", _UNLISTED)]
+            unlisted = entry.object("unlisted")
+            if not 0 <= (share := unlisted.number("share")) <= 1:
+                raise unlisted.mismatch("share", "a number from 0 to 1", share)
+            rare[feature] = Unlisted(unlisted.choice("holds", HOLDINGS), share)
         elif has_other and entry.has("rare"):
-            rare[feature] = check_categories(values + entry.typed("rare", list), feature)[
-                len(values) :
-            ]
+            known = check_categories(values + entry.typed("rare", list), feature)
+            rare[feature] = known[len(values) :]
         if has_other and entry.has("middle"):
             ordered[feature] = entry.integer("middle", high=max(len(values) - 1, 0))
     coding: Any = stored.get("coding")

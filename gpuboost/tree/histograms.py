@@ -58,6 +58,11 @@ class HistogramFinder:
         # Only pairs that are searched are staged, and those come first in a step.
         self._n_staged = min(self.batch, parents) if per_pair == 1 else 2 * self.batch
         self._allowed = permits.allocate(self.batch)
+        is_pooled = np.zeros(schema.n_features if schema.categorical else 0, np.bool_)
+        is_pooled[list(schema.pooled)] = True
+        self._is_pooled = (
+            backend.upload(is_pooled) if is_pooled.size else backend.empty(0, np.bool_)
+        )
         most_categories = int(schema.n_categories.max(initial=-1)) or -1
         self._n_log_n = backend.empty(most_categories + 1, np.float64)
         if self._n_log_n.size:
@@ -84,6 +89,7 @@ class HistogramFinder:
             upload(cuts.offsets),
             upload(cuts.lows),
             upload(cuts.is_categorical),
+            self._is_pooled,
             upload(places),
             self._allowed,
             self._permits.stride,

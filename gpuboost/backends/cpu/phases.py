@@ -118,7 +118,7 @@ def _search_feature(
     if features.is_categorical[feature]:
         listed = sums.listed[candidate * growth.list_size :][: growth.list_size]
         keys, codes = scratch.keys, scratch.codes
-        scan_categories(tree, total, feature, g, h, features.n_log_n, keys, codes, best, listed)
+        scan_categories(tree, total, features, feature, g, h, keys, codes, best, listed)
     else:
         scan_numbers(tree, total, feature, growth.signs[feature], g, h, scratch.keys, best)
 

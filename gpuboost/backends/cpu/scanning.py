@@ -7,6 +7,7 @@ from typing import Any
 from gpuboost.backends.cpu.jit import inline, kernel
 from gpuboost.backends.cpu.primitives import larger, load, store, to_int
 from gpuboost.backends.stages import scores
+from gpuboost.backends.stages.growing import Features
 from gpuboost.backends.stages.scores import NO_SPLIT
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import bits_float, float_bits
@@ -80,22 +81,23 @@ def _try_set(
 ) -> bool:
     """`chosen` is the sums of a set of categories, which goes right.
 
-    `other` is the sums of the "other" category, and whether it must go with the bulk.
+    `other` is the sums of the "other" category and True if it follows the bulk, or else zeros.
     """
     is_bulk = scores.is_bulk(chosen[1], total.h - missing[1])
-    rest_g, rest_h = total.g - chosen[0], total.h - chosen[1]
-    if is_bulk and other[2]:
-        rest_g, rest_h, size = rest_g - other[0], rest_h - other[1], size + 1
+    joins = is_bulk and other[2]
+    own_g, own_h = total.g - other[0], total.h - other[1]
     improved, has_missing = False, missing[0] != 0 or missing[1] != 0
     for default_left in range(2):
         if not has_missing and default_left == is_bulk:  # They too go with the bulk.
             continue
-        left_g = rest_g if default_left else rest_g - missing[0]
-        left_h = rest_h if default_left else rest_h - missing[1]
+        rest_g = own_g - chosen[0] - (0 if default_left else missing[0])
+        rest_h = own_h - chosen[1] - (0 if default_left else missing[1])
+        left_g, left_h = (rest_g, rest_h) if joins else (rest_g + other[0], rest_h + other[1])
         score = scores.split_score(tree, total, 0, left_g, left_h)
-        order = scores.order_of(feature, 2 * rank + (is_bulk and other[2]), default_left)
-        if scores.beats(score - penalty, order, best):
-            scores.record_split(best, score, penalty, order, left_g, left_h, size)
+        cost = penalty + scores.owed_to_followers(tree, total, score, rest_g, rest_h, own_g, own_h)
+        order = scores.order_of(feature, 2 * rank + joins, default_left)
+        if scores.beats(score - cost, order, best):
+            scores.record_split(best, score, cost, order, left_g, left_h, size + joins)
             improved = True
     return improved
 
@@ -104,10 +106,10 @@ def _try_set(
 def scan_categories(
     tree: Any,
     total: Any,
+    features: Features,
     feature: int,
     g: Array,
     h: Array,
-    n_log_n: Array,
     keys: Array,
     codes: Array,
     best: Any,
@@ -115,8 +117,8 @@ def scan_categories(
 ) -> None:
     """If it improves on `best`, its categories go to `listed`. `keys` and `codes` are scratch."""
     other_code, missing, present_h = len(g) - 2, (g[0], h[0]), total.h - h[0]
-    follows = not scores.other_is_level(tree, h[-1], present_h)
-    other, n_present = (g[-1], h[-1], follows), 0
+    follows, n_log_n = not features.is_pooled[feature] or h[-1] <= 0, features.n_log_n
+    other, n_present = (g[-1] * follows, h[-1] * follows, follows), 0
     for code in range(other_code + 1 - follows):
         store(codes, n_present, code)
         n_present += load(h, code + 1) > 0

@@ -66,7 +66,7 @@ def growing_source() -> str:
         state, Pointer(NODE), Pointer(TOTALS), Pointer(SPLIT), Pointer(PAIR), ints, 0, ints
     )
     gradients = Gradients(floats, floats, 0, ints, longs, longs)
-    features = Features(longs, floats, flags, ints, flags, 0, floats)
+    features = Features(longs, floats, flags, flags, ints, flags, 0, floats)
     page = Page(0, 0, Pointer(np.uint8), ints)
     source = Source().constants(
         THREADS=THREADS,
@@ -103,7 +103,7 @@ def growing_source() -> str:
         (scores.may_split, growth, features, 0, 0),
         (scores.category_key, tree, total, 0, 0),
         (scores.is_bulk, 0, 0),
-        (scores.other_is_level, tree, 0, 0),
+        (scores.owed_to_followers, tree, total, 0.0, 0, 0, 0, 0),
         (scores.has_lighter_twin, 0, 0, 0, 0),
         (scores.subset_penalty, tree, floats, 0, 0),
         (nodes.priority, growth, 0),

@@ -86,6 +86,7 @@ class Features(NamedTuple):
     offsets: Array  # As in Cuts.
     lows: Array
     is_categorical: Array
+    is_pooled: Array  # bool: whether "other" is learned like a level, and does not follow the bulk
     places: Array  # int32: the row in Page.narrow, or ~row in Page.wide
     allowed: Array  # bool [fresh * allowed_stride + feature]
     allowed_stride: int

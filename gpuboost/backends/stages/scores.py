@@ -14,7 +14,6 @@ from gpuboost.layout import Array
 from gpuboost.portable import portable
 
 NO_SPLIT = -math.inf
-OTHER_SHARE = 10  # See other_is_level: one part in this many.
 
 
 @portable
@@ -102,13 +101,24 @@ def is_bulk(part_h: int, present_h: int) -> bool:
 
 
 @portable
-def other_is_level(tree: Any, other_h: int, present_h: int) -> bool:
-    """Whether the "other" category has enough rows in a node to be placed on their evidence.
+def _unsplit_score(tree: Any, total: Any, g: int, h: int) -> float:
+    return score_at(tree, g, h, weight_of(tree, g, h, total.lower, total.upper))
 
-    If it has not, it goes with the bulk of the node, so that an unseen value is an ordinary one.
+
+@portable
+def owed_to_followers(
+    tree: Any, total: Any, score: float, left_g: int, left_h: int, g: int, h: int
+) -> float:
+    """The part of a split's gain that is due to rows which only follow the bulk.
+
+    (g, h) are the node's sums without those rows, and (left_g, left_h) the left child's. A split
+    competes without that part, or a few rare rows would steer where every unseen value goes.
     """
-    is_common = other_h > present_h // OTHER_SHARE and float(other_h) >= tree.smoothing
-    return is_common or is_bulk(other_h, present_h)
+    if score == NO_SPLIT or (g == total.g and h == total.h):
+        return 0.0
+    left = _unsplit_score(tree, total, left_g, left_h)
+    right = _unsplit_score(tree, total, g - left_g, h - left_h)
+    return (score - total.score) - (left + right - _unsplit_score(tree, total, g, h))
 
 
 @portable
