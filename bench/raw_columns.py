@@ -64,7 +64,9 @@ def unseen_levels(session: Session) -> None:
                 split = dataclasses.replace(data, train=train, test=test)
                 sizes.append(len(test.labels))
                 for library in libraries:
-                    predictions = library.predict(library.fit(split, train, recipe), test.features)
+                    model = library.fit(split, train, recipe)
+                    with warnings.catch_warnings(action="ignore"):  # That no level is known.
+                        predictions = library.predict(model, test.features)
                     losses[library.name].append(sets.held_out_loss(split, predictions))
             means = {rival: np.average(own, weights=sizes) for rival, own in losses.items()}
             cells: dict[str, Any] = {f"Set ({recipe})": name, "Column": column}

@@ -97,6 +97,8 @@ def _time_of(kinds: set[type]) -> str | None:
 
 def _read_objects(items: list[Any], name: str) -> Column:
     kinds = set(map(type, items))
+    if kinds == {str} and len(set(items)) == len(items):  # Ids, at a third of the cost.
+        return Coded(np.arange(len(items), dtype=np.int32), items)
     if any(issubclass(kind, str | bytes) for kind in kinds):
         if not all(issubclass(kind, Hashable) for kind in kinds):
             raise unsupported(name, object)
