@@ -46,7 +46,8 @@ def extend_features(backend: Backend, params: Params, dtrain: Dataset, model: Mo
     old, names = model.schema, dtrain.feature_names
     columns = match_columns(names, dtrain.num_col(), old, old.empty)
     if names is not None and old.feature_names is not None:
-        if added := [name for name in names if name not in old.feature_names]:
+        trained = set(old.feature_names)
+        if added := [name for name in names if name not in trained]:
             warn(
                 f"xgb_model was not trained on the columns {listed(added)}, so this fit ignores "
                 "them. Train a new model to use them."
