@@ -27,6 +27,7 @@ from gpuboost.model import predict
 from gpuboost.model.linear import Linear
 from gpuboost.objectives.step_limits import LONGEST_LOG_STEP
 from gpuboost.portable import portable
+from gpuboost.portable.arrays import fill
 from gpuboost.portable.elementary import INFINITE, NOT_A_NUMBER
 from gpuboost.portable.exact import total
 from gpuboost.portable.random import mix
@@ -105,11 +106,6 @@ def _move_gradient(
 
 
 @portable
-def _fill_ones(row: int, values: Array) -> None:
-    values[row] = 1.0
-
-
-@portable
 def _weight(row: int, weights: Array) -> float:
     return weights[row]
 
@@ -135,7 +131,7 @@ class LinearStep(Step):
         may_share = params.updater == "shotgun" and params.feature_selector in ("cyclic", "shuffle")
         self._blocks = make_blocks(backend, values, weights, model.feature_names, may_share)
         ones, unused = backend.empty(n_rows, np.float64), backend.zeros(1, np.int32)
-        backend.for_each(_fill_ones, n_rows, ones)
+        backend.for_each(fill, n_rows, ones, 1.0)
         self._bias_block = Block(n_rows, True, ones, unused, unused, unused)
         weights = ones if weights is None else weights
         self._total_weight = float(

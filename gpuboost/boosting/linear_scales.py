@@ -16,6 +16,7 @@ from gpuboost.backends.stages.predict import round_to_float32
 from gpuboost.boosting.linear_columns import Block
 from gpuboost.layout import Array
 from gpuboost.portable import portable
+from gpuboost.portable.arrays import fill
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -55,11 +56,6 @@ def _least_spread(backend: Backend, block: Block, weights: Array) -> float:
 
 
 @portable
-def _fill(row: int, value: float, column: Array) -> None:
-    column[row] = value
-
-
-@portable
 def _add_entry(entry: int, block: Block, column: Array) -> None:
     column[entry if block.dense else block.rows[entry]] += block.values[entry]
 
@@ -91,7 +87,7 @@ def centre_and_measure(
             if feature + len(blocks) < n_features:
                 continue
             block, column = blocks[feature], backend.empty(weights.size, np.float64)
-            backend.for_each(_fill, column.size, -float(means[feature]), column)
+            backend.for_each(fill, column.size, column, -float(means[feature]))
             backend.for_each(_add_entry, block.n_entries, block, column)
             centred = Block(column.size, True, column, unused, unused, unused)
             _, magnitude, square = _moments(backend, [centred], 1, weights)[:, 0]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data import times
-from gpuboost.data.columns import Coded, Column, ColumnTable, LazyColumns
+from gpuboost.data.columns import Coded, Column, ColumnTable, LazyColumns, largest_size
 from gpuboost.data.schema import CATEGORICAL, DATE, DURATION, Category, as_text
 
 FLOAT64_INTEGERS = 2**53
@@ -60,7 +60,7 @@ def with_gaps(numbers: NDArray[Any], absent: NDArray[np.bool_]) -> Column:
 
 
 def fit_float64(integers: NDArray[Any]) -> bool:
-    return max(-int(integers.min(initial=0)), int(integers.max(initial=0))) <= FLOAT64_INTEGERS
+    return largest_size(integers) <= FLOAT64_INTEGERS
 
 
 def coded(codes: NDArray[Any], values: Sequence[Any], **details: Any) -> Coded:
@@ -97,7 +97,7 @@ def _time_of(kinds: set[type]) -> str | None:
 
 def _read_objects(items: list[Any], name: str) -> Column:
     kinds = set(map(type, items))
-    if kinds == {str} and len(set(items)) == len(items):  # Ids, at a third of the cost.
+    if kinds == {str} and len(set(items)) == len(items):  # Ids need no codes looked up.
         return Coded(np.arange(len(items), dtype=np.int32), items)
     if any(issubclass(kind, str | bytes) for kind in kinds):
         if not all(issubclass(kind, Hashable) for kind in kinds):

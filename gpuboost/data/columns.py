@@ -19,7 +19,6 @@ from gpuboost.data.schema import CATEGORICAL, Category
 from gpuboost.data.table import Request, Table, stored_missing
 from gpuboost.layout import DenseValues
 from gpuboost.lazy import cached_property
-from gpuboost.notices import warn
 
 FLOAT32_INTEGERS = 2**24
 
@@ -187,9 +186,7 @@ def assemble(read: Callable[[int], Readout], n_rows: int, request: Request) -> D
             _write_coded(column, feature, request, out, is_plain=False)
         elif feature in request.recoded:
             coded = _encode(column, request.missing)
-            name = request.schema.name(feature)
-            if doubt := recoding.check_exact_ids(name, coded.levels, column.dtype):
-                warn(doubt)
+            recoding.check_exact_ids(request.schema.name(feature), coded.levels, column.dtype)
             _write_coded(coded, feature, request, out, is_plain=coded.time is None)
         else:
             numbers = _as_numbers(column)
@@ -202,6 +199,11 @@ def assemble(read: Callable[[int], Readout], n_rows: int, request: Request) -> D
 def as_floats(array: NDArray[Any]) -> NDArray[Any]:
     """The array itself if it holds native floats, or else a copy in the smaller float that fits."""
     return array.astype(np.float32 if _fits_float32(array) else np.float64, copy=False)
+
+
+def largest_size(integers: NDArray[Any]) -> int:
+    """The largest absolute value, which NumPy's abs would get wrong for the least integer."""
+    return max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
 
 
 def _as_numbers(column: NDArray[Any]) -> NDArray[Any]:
@@ -223,7 +225,7 @@ def _fits_float32(column: Column) -> bool:
         return True
     if column.dtype.kind == "f":
         return False
-    return max(-int(column.min(initial=0)), int(column.max(initial=0))) <= FLOAT32_INTEGERS
+    return largest_size(column) <= FLOAT32_INTEGERS
 
 
 def _encode(column: NDArray[Any], missing: float) -> Coded:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.stages.predict import find_sorted
 from gpuboost.data import recoding
 from gpuboost.data.census import Levels
 from gpuboost.data.device_rows import find_key_runs
@@ -15,7 +16,6 @@ from gpuboost.data.rows import rows_on
 from gpuboost.data.schema import Category
 from gpuboost.data.table import Request, stored_missing
 from gpuboost.layout import Array, DenseValues
-from gpuboost.notices import warn
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_min
 from gpuboost.portable.keys import key_value, ordered_key
@@ -49,18 +49,11 @@ def look_up(
     row: int, keys: Array, known: Array, codes: Array, count: int, first_unseen: Array, out: Array
 ) -> None:
     """Write the code of a row's key. `codes[count]` is for a key that is not among `known`."""
-    low = 0
-    high = count
-    while low < high:
-        middle = (low + high) // 2
-        if known[middle] < keys[row]:
-            low = middle + 1
-        else:
-            high = middle
-    if low == count or known[low] != keys[row]:
-        low = count
+    place = find_sorted(known, 0, count, keys[row])
+    if place < 0:
+        place = count
         atomic_min(first_unseen, 0, row)
-    out[row] = codes[low]
+    out[row] = codes[place]
 
 
 class DeviceColumn:
@@ -113,19 +106,22 @@ class DeviceColumn:
         schema, missing = request.schema, stored_missing(request.missing, self._dtype)
         if schema.holds_text(feature) and not recoding.takes_numbers(schema, feature):
             recoding.wrong_kind(schema, feature, "numbers")
-        name, learned = schema.name(feature), schema.categorical[feature]
-        if doubt := recoding.check_exact_ids(name, learned, self._dtype):
-            warn(doubt)
+        learned = schema.categorical[feature]
+        recoding.check_exact_ids(schema.name(feature), learned, self._dtype)
         code_of: dict[Category, float] = {**schema.codes[feature], missing: NAN, NAN: NAN}
         unseen_code = recoding.unseen_code(request, feature)
         refuses = request.unseen_categories == "error"
-        if self._look_up(code_of, unseen_code, out) is None or not (learned or refuses):
+        row = self._look_up(code_of, unseen_code, out)
+        if row is None or not (learned or refuses):
             return
         levels = [level for level in self.levels(None).values if level != missing]
         codes = recoding.model_numbers(schema, feature, levels, None).tolist()
-        matched = zip(levels, codes, strict=True)
-        code_of |= {level: code for level, code in matched if code != recoding.UNSEEN}
-        if (row := self._look_up(code_of, unseen_code, out)) is None:
+        matched = {
+            v: code for v, code in zip(levels, codes, strict=True) if code != recoding.UNSEEN
+        }
+        if matched.keys() - code_of.keys():  # Known under another spelling or precision.
+            row = self._look_up(code_of | matched, unseen_code, out)
+        if row is None:
             return
         if refuses:
             value = self._value(int(self._backend.download(self._keys[row : row + 1])[0]))

@@ -316,6 +316,7 @@ class DMatrix(Dataset):
         is_converted = self._derived.on_host.get("features", [None])[0] == schema
         if is_converted or not self._table.has_own_columns:
             return self
+        # First, since a small file may claim millions of features, which the set would list.
         match_columns(self._names, self.num_col(), schema, schema.empty)
         checked = schema.categorical if self.unseen_categories == "error" else ()
         skipped = frozenset(range(schema.n_features)).difference(used(), checked)

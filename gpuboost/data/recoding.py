@@ -190,14 +190,12 @@ def check_time(schema: Schema, feature: int, time: str | None) -> None:
         )
 
 
-def check_exact_ids(name: str, levels: Sequence[Category], dtype: np.dtype[Any]) -> str | None:
-    """A warning if whole-number categories came as floats too narrow to tell them apart."""
+def check_exact_ids(name: str, levels: Sequence[Any], dtype: np.dtype[Any]) -> None:
+    """Warn if whole-number categories came as floats too narrow to tell them apart."""
     if dtype.kind != "f" or not levels or isinstance(levels[0], str):
-        return None
-    largest = max(map(abs, levels))  # type: ignore[arg-type]
-    if not 2 ** (np.finfo(dtype).nmant + 1) < largest <= 2**64:
-        return None
-    return (
-        f"The categories of feature {name!r} are {dtype} numbers so large that neighbouring ids "
-        "have merged. Read the column as integers (pandas' Int64 allows gaps) or as text."
-    )
+        return
+    if 2 ** (np.finfo(dtype).nmant + 1) < max(map(abs, levels)) <= 2**64:
+        warn(
+            f"The categories of feature {name!r} are {dtype} numbers so large that neighbouring "
+            "ids have merged. Read the column as integers (pandas' Int64 allows gaps) or as text."
+        )

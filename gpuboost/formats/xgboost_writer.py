@@ -7,7 +7,6 @@ import json
 import math
 import re
 import reprlib
-import warnings
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from gpuboost.layout import LEAF, NODE, Tree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
+from gpuboost.notices import warn
 
 VERSION = [3, 4, 0]  # Earlier versions read the file too.
 _NO_PARENT = 2**31 - 1
@@ -51,7 +51,7 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
     if isinstance(model.learner, Linear):
         booster = _linear(model.learner, objective.scale, objective.remainder)
         if (np.abs(model.learner.bias) > _FAR_BIAS * np.maximum(abs(model.base_margin), 1)).any():
-            _warn(
+            warn(
                 "The bias is so large that it may be cancelling a feature far from 0. XGBoost adds "
                 "in float32, and would lose the difference. Centre such features and train again."
             )
@@ -63,9 +63,9 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
         booster = _forest(forest, schema, objective.scale, objective.remainder)
         booster["model"]["cats"] = categories.names_section(names if category_names else {}, schema)
     if model.has_offset:
-        _warn("This model was trained with a base_margin. Pass the rows' offsets to XGBoost too.")
+        warn("This model was trained with a base_margin. Pass the rows' offsets to XGBoost too.")
     if not math.isnan(model.missing):
-        _warn(f"XGBoost's format has no place for missing={model.missing:g}. Pass it to XGBoost.")
+        warn(f"XGBoost's format has no place for missing={model.missing:g}. Pass it to XGBoost.")
 
     types = schema.feature_types
     if types is None and schema.categorical:
@@ -101,7 +101,7 @@ def _feature_names(schema: Schema) -> list[str]:
     """None, if XGBoost would refuse data with these names: it could then score nothing."""
     names = list(schema.feature_names or ())
     if refused := [name for name in names if _NOT_IN_NAMES.search(name)]:
-        _warn(
+        warn(
             f"XGBoost takes no feature name with [, ], < or a control character, as in "
             f"{reprlib.repr(refused)}, so the file has no names. Give XGBoost the columns in the "
             "order of training, or rename them and train again."
@@ -112,10 +112,6 @@ def _feature_names(schema: Schema) -> list[str]:
 def _listed(array: NDArray[Any]) -> list[Any]:
     """Float32 numbers get the fewest digits that identify them."""
     return (array.astype(str).astype(np.float64) if array.dtype.kind == "f" else array).tolist()
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
 
 
 def _cannot_hold(what: str, advice: str) -> ValueError:
@@ -229,12 +225,12 @@ def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:
             advice,
         )
     for feature in np.unique(features[(np.abs(exact) > 2**24) & (single != exact)]):
-        _warn(
+        warn(
             f"Feature {schema.name(feature)!r} has thresholds so large that float32 merges "
             "neighbouring integers. XGBoost may send values near them the other way."
         )
     if fine := np.unique(features[(np.abs(exact) <= 2**24) & (single != exact)]).tolist():
-        _warn(
+        warn(
             f"Features {reprlib.repr([schema.name(f) for f in fine])} have thresholds finer than "
             "float32, so XGBoost may send the values next to them the other way. To rule that "
             "out, train on float32."

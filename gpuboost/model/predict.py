@@ -20,6 +20,7 @@ from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
 from gpuboost.model.model import Model, Rounds
 from gpuboost.model.packing import Packed, upload_bundle
 from gpuboost.portable import portable
+from gpuboost.portable.arrays import fill
 
 if TYPE_CHECKING:
     from gpuboost.data.dataset import Dataset
@@ -46,7 +47,7 @@ def base_margins(backend: Backend, model: Model, dataset: Dataset) -> Array:
     given = dataset.targets(backend).base_margin
     if given is None:
         for output, margin in enumerate(model.base_margin):
-            backend.for_each(_fill, n_rows, result[output], float(margin))
+            backend.for_each(fill, n_rows, result[output], float(margin))
     elif len(given) != model.n_outputs:
         raise ValueError(
             f"base_margin has {len(given)} values for each row, but the model has "
@@ -155,11 +156,6 @@ def _quicker(
         if steps >= break_even * dense_columns:
             return backend.prediction, upload_bundle(backend, ranked)
     return backend.walks, upload_bundle(backend, packed.joined)
-
-
-@portable
-def _fill(row: int, margins: Array, margin: float) -> None:
-    margins[row] = margin
 
 
 @portable

@@ -20,6 +20,7 @@ from gpuboost.data.device_rows import backend_of
 from gpuboost.data.rows import read_numbers, rows_on
 from gpuboost.layout import Array
 from gpuboost.portable import portable
+from gpuboost.portable.arrays import fill
 from gpuboost.portable.intrinsics import atomic_add
 
 
@@ -54,11 +55,6 @@ def _weigh_row(
     for column in range(width):
         factor *= factors[_cell(codes, n_rows, n_classes, column, row)]
     out[row] = weights[row] * factor
-
-
-@portable
-def _set_one(row: int, weights: Array) -> None:
-    weights[row] = 1.0
 
 
 def count_classes(codes: Any, sample_weight: Any, n_classes: int) -> NDArray[np.int64]:
@@ -115,7 +111,7 @@ def _place(codes: Any, sample_weight: Any) -> tuple[Backend, Array, Array]:
     n_rows = codes.shape[1]
     if sample_weight is None:
         weights = backend.empty(n_rows, np.float64)
-        backend.for_each(_set_one, n_rows, weights)
+        backend.for_each(fill, n_rows, weights, 1.0)
         return backend, codes, weights
     given = read_numbers("weight", sample_weight)
     if given.shape != (1, n_rows):
