@@ -1,6 +1,6 @@
 """What the CUDA kernels cost, from the emulator's counters and the disassembly. No GPU is needed.
 
-These are counts, never timings. Run it from a checkout: it uses the emulator in `tests/`.
+These are counts, never timings. Run it from a checkout: it uses `emulator/`.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import gpuboost as gb
 from bench.data import Shape, synthetic
 from bench.report import Report
-from tests.cuda_toolchain import ARCHITECTURES, compile_cuda
-from tests.emulator import emulated_cuda
+from emulator import emulated_cuda
+from emulator.toolchain import ARCHITECTURES, compile_cuda
 
 SECTOR_BYTES = 32
 ROWS = 100_000

@@ -17,9 +17,10 @@ from gpuboost.backends.cuda.arrays import DeviceArray
 from gpuboost.backends.stages.binning import keys_of
 from gpuboost.backends.stages.quantiles import choose_bins
 from gpuboost.backends.stages.reduce import round_sum
-from gpuboost.data import cuts
+from gpuboost.data.binning import cuts
 from gpuboost.layout import LEAF
-from gpuboost.tree import entries, log
+from gpuboost.tree import log
+from gpuboost.tree.finders import sorted_values as entries
 
 
 def _view(array: DeviceArray) -> np.ndarray:

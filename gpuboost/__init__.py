@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from gpuboost.booster import Booster
     from gpuboost.cross_validation import cv
     from gpuboost.data.dmatrix import DMatrix, QuantileDMatrix
-    from gpuboost.data.iterators import DataIter, ExtMemQuantileDMatrix
-    from gpuboost.data.paged import PagedDMatrix
+    from gpuboost.data.paging.iterators import DataIter, ExtMemQuantileDMatrix
+    from gpuboost.data.paging.paged import PagedDMatrix
     from gpuboost.objectives.user import loss
     from gpuboost.plotting import plot_importance, plot_learning_curves, plot_tree
     from gpuboost.sklearn import (
@@ -53,12 +53,12 @@ _HOMES = {
     "AdaBoostClassifier": "sklearn",
     "Booster": "booster",
     "DMatrix": "data.dmatrix",
-    "DataIter": "data.iterators",
-    "ExtMemQuantileDMatrix": "data.iterators",
+    "DataIter": "data.paging.iterators",
+    "ExtMemQuantileDMatrix": "data.paging.iterators",
     "GPUBoostClassifier": "sklearn",
     "GPUBoostRanker": "sklearn",
     "GPUBoostRegressor": "sklearn",
-    "PagedDMatrix": "data.paged",
+    "PagedDMatrix": "data.paging.paged",
     "QuantileDMatrix": "data.dmatrix",
     "cv": "cross_validation",
     "loss": "objectives.user",

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpuboost import formats, inference
-from gpuboost.data.adapters import as_row
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix, as_dataset
+from gpuboost.data.inputs.adapters import as_row
 from gpuboost.files import write_atomically
 from gpuboost.formats.config import read_config, write_config
 from gpuboost.model.model import Model, Rounds

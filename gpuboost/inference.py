@@ -10,7 +10,7 @@ from gpuboost import notices
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.table import match_columns
+from gpuboost.data.inputs.table import match_columns
 from gpuboost.model import predict
 from gpuboost.model.model import Model, Rounds
 from gpuboost.params import Params

@@ -43,6 +43,20 @@ class Tree(NamedTuple):
     categories: Array
 
 
+class VectorTree(NamedTuple):
+    """A tree with a vector in each node: one step for every output. `nodes["value"]` is 0.
+
+    A node's cover and gain are summed over the outputs.
+    """
+
+    nodes: Array
+    categories: Array
+    values: Array  # float64 (n_nodes, n_outputs): what a node adds if it is a leaf, eta included
+
+
+EVERY_OUTPUT = -1  # What a forest lists as the output of a VectorTree.
+
+
 class DenseValues(NamedTuple):
     """Raw features: `data[row * row_stride + feature * column_stride]`, float32 or float64.
 

@@ -7,10 +7,11 @@ import importlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+from emulator import emulated_cuda
+from emulator.toolchain import MissingTool
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.devices import why_unusable
-from tests.emulator import emulated_cuda
-from tests.optional import in_ci
+from tests.optional import in_ci, skip_or_fail
 
 if in_ci():  # A package that is missing there must not go unnoticed.
     pytest.importorskip = importlib.import_module
@@ -24,6 +25,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except MissingTool as error:
+        skip_or_fail(str(error))
 
 
 @functools.cache

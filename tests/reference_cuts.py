@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from gpuboost.data.bins import make_bins
+from gpuboost.data.binning.bins import make_bins
 from gpuboost.layout import DenseValues
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gpuboost as gb
-from tests.emulator import emulated_cuda
+from emulator import emulated_cuda
 from tests.problems import fit, regression
 
 LARGE = regression(30_000)  # Enough rows to wake the worker threads.

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpuboost as gb
+from emulator import emulated_cuda
 from gpuboost import monitoring
 from gpuboost.callback import (
     EarlyStopping,
@@ -17,7 +18,6 @@ from gpuboost.callback import (
     TrainingCallback,
     TrainingCheckPoint,
 )
-from tests.emulator import emulated_cuda
 from tests.problems import assert_same_on_cuda, classification, fit, regression, rmse
 
 TRAIN, VALID = gb.DMatrix(*regression(200)), gb.DMatrix(*regression(200, seed=1))

@@ -19,7 +19,7 @@ from bench.gpu_check.job import Job, Skipped
 from bench.libraries import Gpuboost, Recipe
 from bench.report import Report
 from bench.workloads import WORKLOADS
-from gpuboost.backends.cpu.threads import usable_cores
+from gpuboost.backends.cpu.runtime.threads import usable_cores
 from gpuboost.backends.cuda import devices, nccl
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.cli import main as command_line

@@ -29,7 +29,7 @@ class Job:
         """Inside it, `device="cuda"` works: in a rehearsal, on the emulator."""
         if not self.rehearse:
             return contextlib.nullcontext()
-        from tests.emulator import emulated_cuda
+        from emulator import emulated_cuda
 
         return emulated_cuda()
 

@@ -10,12 +10,10 @@ from bench.gpu_check.job import Job, Skipped
 from bench.kernel_times import SHAPES, report_kernel_times
 from bench.races import Session
 from bench.start_up import start_up
-from gpuboost.backends.cpu.threads import usable_cores
+from gpuboost.backends.cpu.runtime.threads import usable_cores
 from gpuboost.backends.cuda import devices
 
-ON_THE_EMULATOR = (
-    "from tests.emulator import emulated_cuda; card = emulated_cuda(); card.__enter__()"
-)
+ON_THE_EMULATOR = "from emulator import emulated_cuda; card = emulated_cuda(); card.__enter__()"
 
 
 def _session(job: Job, on_card: bool = True, **options: Any) -> Session:

@@ -12,9 +12,9 @@ from gpuboost.layout import Array
 if TYPE_CHECKING:
     from gpuboost.backends.stages.binning import Binning
     from gpuboost.backends.stages.classes import Classes
-    from gpuboost.backends.stages.columns import Columns
     from gpuboost.backends.stages.growing import Growing
     from gpuboost.backends.stages.predict import Prediction
+    from gpuboost.backends.stages.presorted import Columns
     from gpuboost.backends.stages.reduce import Reductions
     from gpuboost.backends.stages.shap import Shap
     from gpuboost.backends.stages.walks import Walks

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuboost.data import recoding
 from gpuboost.data.census import Census, Levels, record_rare, sort_levels
+from gpuboost.data.inputs.table import listed, match_columns
 from gpuboost.data.schema import MAX_CATEGORIES, Category, Schema, as_text
-from gpuboost.data.table import listed, match_columns
 from gpuboost.layout import Tree
 from gpuboost.model.forest import Forest
 from gpuboost.notices import warn

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import gpuboost as gb
 from gpuboost.cli.inputs import LibsvmInput, TableInput, batch_bounds
 from gpuboost.cli.output import note
-from gpuboost.cli.sheet import FileOptions
+from gpuboost.cli.reading.sheet import FileOptions
 from gpuboost.cli.task import Target, Task
 from gpuboost.data.holdout import hold_out
 

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.cells import NOTHING, Cells, Reading
-from gpuboost.cli.header import fold, warn_of_twins
-from gpuboost.cli.libsvm import read_libsvm
 from gpuboost.cli.output import listed, note, quoted
-from gpuboost.cli.sheet import FileOptions, Sheet, file_format
-from gpuboost.cli.survey import Survey
+from gpuboost.cli.reading.cells import NOTHING, Cells, Reading
+from gpuboost.cli.reading.header import fold, warn_of_twins
+from gpuboost.cli.reading.libsvm import read_libsvm
+from gpuboost.cli.reading.sheet import FileOptions, Sheet, file_format
+from gpuboost.cli.reading.survey import Survey
 from gpuboost.cli.task import Target, stored_dict, stored_list
-from gpuboost.data.cells import FLOAT64_INTEGERS
-from gpuboost.data.columns import Coded, Column, ColumnTable
+from gpuboost.data.inputs.cells import FLOAT64_INTEGERS
+from gpuboost.data.inputs.columns import Coded, Column, ColumnTable
+from gpuboost.data.inputs.table import Table
 from gpuboost.data.schema import CATEGORICAL, DATE, Schema
-from gpuboost.data.table import Table
 from gpuboost.lazy import cached_property
 from gpuboost.notices import warn
 

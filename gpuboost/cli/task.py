@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.header import meaning, warn_of_twins
 from gpuboost.cli.output import listed, note
-from gpuboost.data.columns import Coded, Column
+from gpuboost.cli.reading.header import meaning, warn_of_twins
+from gpuboost.data.inputs.columns import Coded, Column
 from gpuboost.model.model import Model
 
 CLASSES = "classes"  # The model's attribute that holds the labels, as a JSON list.

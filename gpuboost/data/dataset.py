@@ -15,7 +15,7 @@ from gpuboost.data.schema import Schema
 from gpuboost.layout import Array, Targets, Values
 
 if TYPE_CHECKING:
-    from gpuboost.data.bins import Bins
+    from gpuboost.data.binning.bins import Bins
 
 
 class Dataset(ABC):

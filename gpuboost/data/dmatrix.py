@@ -17,17 +17,17 @@ from numpy.typing import NDArray
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data import survey, transfer
-from gpuboost.data.adapters import read_table
 from gpuboost.data.census import Census
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.feature_types import Columns, FeatureTypes, read_types
+from gpuboost.data.inputs.adapters import read_table
+from gpuboost.data.inputs.table import Request, match_columns
 from gpuboost.data.rows import RowInfo, host_numbers, read_numbers
 from gpuboost.data.schema import CATEGORICAL, Schema, check_names
-from gpuboost.data.table import Request, match_columns
 from gpuboost.layout import Array, DenseValues, Targets, Values
 
 if TYPE_CHECKING:
-    from gpuboost.data.bins import Bins
+    from gpuboost.data.binning.bins import Bins
 
 FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
@@ -78,7 +78,8 @@ class DMatrix(Dataset):
     _skipped: frozenset[int] = frozenset()
 
     def __new__(cls, data: Any = None, *others: Any, **arguments: Any) -> Any:
-        iterators = sys.modules.get("gpuboost.data.iterators")  # Loaded by whoever has a DataIter.
+        # Whoever has a DataIter has loaded its module.
+        iterators = sys.modules.get("gpuboost.data.paging.iterators")
         if iterators is not None and isinstance(data, iterators.DataIter):
             return iterators.ExtMemQuantileDMatrix(data, *others, **arguments)
         return super().__new__(cls)
@@ -364,9 +365,9 @@ class DMatrix(Dataset):
     def bins(
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
     ) -> Bins:
-        from gpuboost.data import table_bins
-        from gpuboost.data.bins import make_bins
-        from gpuboost.data.device_sparse import as_dense
+        from gpuboost.data.binning import table_bins
+        from gpuboost.data.binning.bins import make_bins
+        from gpuboost.data.inputs.device_sparse import as_dense
 
         def make() -> Bins:
             counted = self.targets(backend).weights if weights is None else weights

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpuboost.data.inputs.table import Table
 from gpuboost.data.schema import CATEGORICAL, FEATURE_TYPES, check_types
-from gpuboost.data.table import Table
 from gpuboost.param_values import suggest
 
 FeatureTypes: TypeAlias = Sequence[str] | Mapping[Any, str] | str | None

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.census import mixes_numbers
+from gpuboost.data.inputs.table import Request
 from gpuboost.data.schema import DATE, Category, Schema, Unlisted, as_text
-from gpuboost.data.table import Request
 from gpuboost.data.times import seconds_of_level
 from gpuboost.notices import warn
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpuboost.data import recoding
 from gpuboost.data.census import Census, Levels
-from gpuboost.data.columns import Coded, counted_rows, is_empty, time_of
+from gpuboost.data.inputs.columns import Coded, counted_rows, is_empty, time_of
+from gpuboost.data.inputs.table import Request, Table, stored_missing
 from gpuboost.data.schema import CATEGORICAL
-from gpuboost.data.table import Request, Table, stored_missing
 
 
 def take_census(

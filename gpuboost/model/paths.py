@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.jit import kernel
+from gpuboost.backends.cpu.runtime.jit import kernel
 from gpuboost.backends.stages.predict import JoinedForest
 from gpuboost.backends.stages.shap import EDGE, POINTS
 from gpuboost.layout import LEAF, Array

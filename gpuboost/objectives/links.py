@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.jit import kernel, specialise
+from gpuboost.backends.cpu.runtime.jit import kernel, specialise
 from gpuboost.layout import Array
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import exp, log, sigmoid, softplus

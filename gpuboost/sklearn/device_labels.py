@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.device_arrays import DeviceTable
 from gpuboost.data.device_rows import backend_of, cast
+from gpuboost.data.inputs.device_arrays import DeviceTable
 from gpuboost.data.rows import read_numbers, rows_on
 from gpuboost.layout import Array
 from gpuboost.portable import portable

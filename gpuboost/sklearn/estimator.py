@@ -15,9 +15,9 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.booster import Booster
 from gpuboost.callback import TrainingCallback
-from gpuboost.data.adapters import as_row
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.data.holdout import hold_out
+from gpuboost.data.inputs.adapters import as_row
 from gpuboost.data.rows import host_numbers
 from gpuboost.model.importance import feature_importances
 from gpuboost.model.linear import Linear

@@ -12,7 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.callback import TrainingCallback
-from gpuboost.data.cells import is_null
+from gpuboost.data.inputs.cells import is_null
 from gpuboost.data.rows import host_numbers, read_numbers
 from gpuboost.model.model import Model
 

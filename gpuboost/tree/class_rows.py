@@ -10,14 +10,14 @@ from gpuboost.backends.stages.binning import page_places
 from gpuboost.backends.stages.classes import BinColumns
 from gpuboost.backends.stages.predict import absent_value, entry_value, find_sorted
 from gpuboost.data import transfer
-from gpuboost.data.cuts import sparse_cuts
+from gpuboost.data.binning.cuts import sparse_cuts
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Cuts, Page, SparseValues
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_add
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.data.bins import Bins
+    from gpuboost.data.binning.bins import Bins
 
 # A split on bins. Bins from `bin` up go right or, for a category, that bin and `second_bin`.
 RULE = np.dtype(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.stages.scores import is_bulk
+from gpuboost.backends.stages.split import is_bulk
 from gpuboost.layout import Array, Cuts
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_max, atomic_min, float_bits

@@ -19,7 +19,7 @@ from gpuboost.portable.random import mix, uniform
 from gpuboost.tree.class_features import FeatureChoice
 from gpuboost.tree.class_rows import RULE, DenseRows, SparseRows
 from gpuboost.tree.class_splits import GiniFinder, Splits
-from gpuboost.tree.sampling import number_rows
+from gpuboost.tree.row_sampling import number_rows
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend

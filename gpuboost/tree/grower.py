@@ -12,8 +12,12 @@ from gpuboost.layout import Array, Targets, Tree
 from gpuboost.params import Params
 from gpuboost.portable.intrinsics import as_signed
 from gpuboost.tree import leaves
-from gpuboost.tree.columns import ColumnFinder, wants_columns
-from gpuboost.tree.growth import (
+from gpuboost.tree.feature_sampling import Permits
+from gpuboost.tree.finders.histogram import HistogramFinder
+from gpuboost.tree.finders.presorted import ColumnFinder, wants_columns
+from gpuboost.tree.log import TreeLog
+from gpuboost.tree.row_sampling import RowSample
+from gpuboost.tree.state import (
     Finder,
     begin_tree,
     count_steps,
@@ -21,10 +25,6 @@ from gpuboost.tree.growth import (
     most_leaves,
     new_growth,
 )
-from gpuboost.tree.histograms import HistogramFinder
-from gpuboost.tree.log import TreeLog
-from gpuboost.tree.permits import Permits
-from gpuboost.tree.sampling import RowSample
 
 FIRST_CAPACITY = 2**14 - 1  # A tree that needs more nodes is grown again with more room.
 LONGEST_GRAPH = 256  # Steps. A tree that may need more is checked after every few.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuboost.backends.cpu.jit import flatten, kernel, specialise
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.backends.cpu.runtime.jit import flatten, kernel, specialise
+from gpuboost.backends.cpu.runtime.threads import Threads
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.backends.host_arrays import span
 from gpuboost.backends.protocol import Communicator

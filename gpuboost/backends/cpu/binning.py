@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.jit import flatten, kernel
-from gpuboost.backends.cpu.quantiles import Rows, Workspace, cut_column
-from gpuboost.backends.cpu.search import (
+from gpuboost.backends.cpu.bin_lookup import (
     Grid,
     Guide,
     find_cells,
@@ -21,6 +19,8 @@ from gpuboost.backends.cpu.search import (
     make_guide,
     most_cells,
 )
+from gpuboost.backends.cpu.quantiles import Rows, Workspace, cut_column
+from gpuboost.backends.cpu.runtime.jit import flatten, kernel
 from gpuboost.backends.cpu.sorting import Entries, index, sort_entries
 from gpuboost.backends.stages.binning import (
     Batch,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import kernel
+from gpuboost.backends.cpu.runtime.jit import kernel
 from gpuboost.backends.stages.classes import BinColumns
 from gpuboost.layout import Array
 

@@ -8,8 +8,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from gpuboost.backends.cpu.jit import kernel
-from gpuboost.backends.cpu.primitives import INT, address, load, primitive, store, to_int
+from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.primitives import INT, address, load, primitive, store, to_int
 from gpuboost.backends.stages.growing import HistogramWork
 from gpuboost.layout import Array, Page
 

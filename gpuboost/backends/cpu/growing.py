@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import kernel
-from gpuboost.backends.cpu.primitives import load, store
-from gpuboost.backends.cpu.threads import WORTH_A_THREAD
-from gpuboost.backends.stages import nodes, rounding
+from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.primitives import load, store
+from gpuboost.backends.cpu.runtime.threads import WORTH_A_THREAD
+from gpuboost.backends.stages import nodes
+from gpuboost.backends.stages import quantize as rounding
 from gpuboost.backends.stages.growing import Gradients, Growth, Histograms, HistogramWork
-from gpuboost.backends.stages.rounding import EXPONENTS
+from gpuboost.backends.stages.quantize import EXPONENTS
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import atomic_add
 
@@ -109,6 +110,6 @@ class CpuGrowing:
         choose(growth)
 
     def histograms(self, work: HistogramWork) -> Histograms:
-        from gpuboost.backends.cpu.histograms import CpuHistograms
+        from gpuboost.backends.cpu.histogram import CpuHistograms
 
         return CpuHistograms(self._backend, work)

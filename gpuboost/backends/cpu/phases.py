@@ -9,15 +9,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpuboost.backends.cpu import routing, team
+from gpuboost.backends.cpu import partition as routing
 from gpuboost.backends.cpu.groups import Groups
 from gpuboost.backends.cpu.growing import choose
-from gpuboost.backends.cpu.jit import inline, kernel
-from gpuboost.backends.cpu.primitives import load, store, to_int
-from gpuboost.backends.cpu.routing import Lists
-from gpuboost.backends.cpu.scanning import scan_categories, scan_numbers
+from gpuboost.backends.cpu.partition import Lists
+from gpuboost.backends.cpu.runtime import team
+from gpuboost.backends.cpu.runtime.jit import inline, kernel
+from gpuboost.backends.cpu.runtime.primitives import load, store, to_int
+from gpuboost.backends.cpu.split import scan_categories, scan_numbers
 from gpuboost.backends.cpu.summing import add_node
-from gpuboost.backends.stages import nodes, scores
+from gpuboost.backends.stages import nodes
+from gpuboost.backends.stages import split as scores
 from gpuboost.backends.stages.growing import Features, Gradients, Growth
 from gpuboost.layout import Array, Page
 from gpuboost.portable.intrinsics import atomic_add

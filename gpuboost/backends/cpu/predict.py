@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.jit import flatten, inline, kernel, specialise
+from gpuboost.backends.cpu.runtime.jit import flatten, inline, kernel, specialise
 from gpuboost.backends.cpu.tiles import BLOCK_ROWS, LANES, fill_dense, fill_sparse
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,

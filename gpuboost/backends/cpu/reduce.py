@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import flatten, kernel, specialise
+from gpuboost.backends.cpu.runtime.jit import flatten, kernel, specialise
 from gpuboost.backends.stages.reduce import Program, Reductions
 from gpuboost.layout import Array
 from gpuboost.portable.exact import LIMBS, split

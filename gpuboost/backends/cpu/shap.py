@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import flatten, inline, kernel
+from gpuboost.backends.cpu.runtime.jit import flatten, inline, kernel
 from gpuboost.backends.stages.predict import child
 from gpuboost.backends.stages.shap import (
     EDGE_CELLS,

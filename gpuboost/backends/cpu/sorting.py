@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import inline, kernel
+from gpuboost.backends.cpu.runtime.jit import inline, kernel
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import add_wrapping, leading_zeros
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import kernel
-from gpuboost.backends.cpu.primitives import load, store
-from gpuboost.backends.cpu.routing import Lists, entry_of, set_range, shard_rows
+from gpuboost.backends.cpu.partition import Lists, entry_of, set_range, shard_rows
+from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.primitives import load, store
 from gpuboost.backends.stages.growing import Features, Growth
 from gpuboost.backends.stages.nodes import child_of
 from gpuboost.layout import LEAF, Array, Page

@@ -7,8 +7,8 @@ from typing import Any
 from llvmlite import ir
 from numpy import uint64
 
-from gpuboost.backends.cpu.jit import inline, kernel, prefetch
-from gpuboost.backends.cpu.primitives import FLOAT, INT, address, load, primitive, store
+from gpuboost.backends.cpu.runtime.jit import inline, kernel, prefetch
+from gpuboost.backends.cpu.runtime.primitives import FLOAT, INT, address, load, primitive, store
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
     WINDOW,

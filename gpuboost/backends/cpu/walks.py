@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.jit import flatten, kernel
+from gpuboost.backends.cpu.runtime.jit import flatten, kernel
 from gpuboost.backends.stages.predict import TREE_HEADER, JoinedForest
 from gpuboost.backends.stages.walks import Walks
 from gpuboost.layout import LEAF, Array, DenseValues, Tree, Values

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cuda.source import Pointer, Record, Source
-from gpuboost.backends.stages import nodes, rounding, scores
+from gpuboost.backends.stages import nodes
+from gpuboost.backends.stages import quantize as rounding
+from gpuboost.backends.stages import split as scores
 from gpuboost.backends.stages.growing import (
     MOST_LISTED,
     MOST_PAIRS,
@@ -116,7 +118,7 @@ def growing_source() -> str:
     ]
     for program, *examples in calls:
         source.function(program, *examples, name=program.__name__)
-    for name in ("block.cuh", "growing.cu", "route.cu", "histogram.cu", "split.cu"):
+    for name in ("block.cuh", "growing.cu", "partition.cu", "histogram.cu", "split.cu"):
         source.file(name)
     return source.text
 
@@ -144,6 +146,6 @@ class CudaGrowing:
         self._choose(1, THREADS, growth)
 
     def histograms(self, work: HistogramWork) -> Histograms:
-        from gpuboost.backends.cuda.histograms import CudaHistograms
+        from gpuboost.backends.cuda.histogram import CudaHistograms
 
         return CudaHistograms(self, work)

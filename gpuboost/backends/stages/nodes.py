@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from gpuboost.backends.stages.growing import Features, Growth
-from gpuboost.backends.stages.scores import NO_SPLIT, score_at, weight_of
+from gpuboost.backends.stages.split import NO_SPLIT, score_at, weight_of
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Page
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import floor, only_if

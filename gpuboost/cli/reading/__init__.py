@@ -1,0 +1,1 @@
+"""Reading CSV, TSV, Parquet and LibSVM files."""

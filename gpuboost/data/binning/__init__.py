@@ -1,0 +1,1 @@
+"""From features to cuts, and to pages of bins."""

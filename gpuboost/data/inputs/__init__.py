@@ -1,0 +1,1 @@
+"""The user's features in the form they came in: arrays, frames, sparse and device matrices."""

@@ -1,0 +1,1 @@
+"""Training data that arrives in batches and is kept on disk."""

@@ -1,0 +1,1 @@
+"""Ways to find each new node's best split."""

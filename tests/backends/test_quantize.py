@@ -1,0 +1,97 @@
+"""Gradients as whole numbers: their scales, and the rows too large to pack."""
+
+import numpy as np
+import pytest
+
+import gpuboost as gb
+from gpuboost.backends import select_backend
+from gpuboost.backends.stages.growing import STATE, Gradients
+from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER
+from gpuboost.params import parse_params
+from gpuboost.tree.grower import Grower
+from tests.problems import regression
+
+N_ROWS = 4000
+NORMAL = np.random.default_rng(0).normal(size=N_ROWS)
+
+
+def rounded(backend, g, h=None, min_child_weight=0):
+    """g's scale, and which rows are outliers. Checks the packed rows and the sums on the way."""
+    h, state = np.where(g == 0, 0, 0.25) if h is None else h, np.zeros(1, STATE)
+    state["min_child_weight"] = min_child_weight
+    state = backend.upload(state)
+    counts, sums = backend.zeros(2 * EXPONENTS, np.int64), backend.empty(3, np.int64)
+    packed = backend.empty(len(g), np.int32)
+    gradients = Gradients(backend.upload(g), backend.upload(h), len(g), packed, counts, sums)
+    backend.growing.count_exponents(state, gradients)
+    backend.growing.round_gradients(state, gradients)
+
+    [tree], packed = backend.download(state), backend.download(packed)
+    whole_g, whole_h = np.rint(g * tree["g_scale"]), np.rint(h * tree["h_scale"])
+    whole_g = np.where(
+        np.abs(g * tree["g_scale"]) < 2**15, whole_g.clip(-LARGEST, LARGEST), whole_g
+    )
+    outliers = packed == OUTLIER
+    assert (outliers == (np.abs(whole_g) > LARGEST)).all()
+    assert (packed.view(np.int16).reshape(-1, 2) == np.c_[whole_g, whole_h])[~outliers].all()
+    assert list(backend.download(sums)[:2]) == [sum(map(int, whole_g)), sum(map(int, whole_h))]
+    assert not backend.download(counts).any()
+    return tree["g_scale"], outliers
+
+
+@pytest.mark.parametrize("size", [1e-100, 1.0, 1e100])
+def test_ordinary_gradients_fill_15_bits(backend, size):
+    scale, outliers = rounded(backend, NORMAL * size)
+    assert 2**14 <= np.quantile(np.abs(NORMAL), 0.999) * size * scale < 2**15
+    assert outliers.mean() <= 0.001
+
+
+@pytest.mark.parametrize("every", [2000, 50])
+def test_outliers_leave_the_other_rows_their_precision(backend, every):
+    g = NORMAL.copy()
+    g[::every] = 1e9
+    scale, outliers = rounded(backend, g)
+    assert np.median(np.abs(g)) * scale >= 2**7
+    assert outliers[::every].all()
+    assert outliers.sum() <= N_ROWS // every + 4
+
+
+def test_gradients_just_under_a_power_of_two_are_packed(backend):
+    g = np.resize([0.5 - 1e-9, 1e-9 - 0.5], N_ROWS)
+    assert not rounded(backend, g)[1].any()
+
+
+def test_rows_too_light_for_a_leaf_do_not_make_outliers_of_the_others(backend):
+    """As late in an easy classification, where most rows are far from the boundary."""
+    sizes = np.exp(-1 - 15 * np.abs(NORMAL))
+    shares = [rounded(backend, sizes, sizes, least)[1].mean() for least in (0, 1, 1e300)]
+    assert shares[0] > 0.2
+    assert max(shares[1:]) < 0.01
+
+
+def test_zeros_do_not_count(backend):
+    assert rounded(backend, np.r_[NORMAL, np.zeros(3 * N_ROWS)])[0] == rounded(backend, NORMAL)[0]
+    assert rounded(backend, np.zeros(5))[0] == 1
+
+
+def test_sums_cannot_overflow(backend):
+    g = np.r_[NORMAL, np.full(N_ROWS // 4, 1e30)]
+    assert np.abs(g).sum() * rounded(backend, g)[0] < 2**62
+
+
+@pytest.mark.parametrize(
+    ("which", "value", "subsample"), [(0, np.nan, 1), (1, np.inf, 1), (0, -np.inf, 0.1)]
+)
+def test_derivatives_that_are_not_finite_name_their_round(device, which, value, subsample):
+    backend, dtrain = select_backend(device), gb.DMatrix(*regression(100))
+    params = parse_params({"subsample": subsample, "max_depth": 2})
+    derivatives = np.stack([NORMAL[None, :100], np.ones((1, 100))])
+    g, h = (backend.upload(values) for values in derivatives)
+    grower = Grower(backend, params, dtrain, dtrain.schema, dtrain.targets(backend), g, h)
+    for round in range(4):
+        derivatives[which, 0, 17] = value if round in (1, 2) else 1
+        backend.upload_into((g, h)[which], derivatives[which])
+        grower.grow(round, 0, 0, 0.3)
+        grower.keep()
+    with pytest.raises(ValueError, match="NaN or infinite in round 1"):
+        grower.take()
