@@ -64,7 +64,11 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+            try:
+                return self._load_overload(signature, context)
+            except (ImportError, AttributeError):  # An earlier release's, whose types have moved.
+                self.flush()
+                return None
 
 
 class Kernel(_Compiled):
