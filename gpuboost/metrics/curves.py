@@ -166,7 +166,8 @@ class Area(Metric):
         backend.for_each(_falling_key, n_rows, scores, keys)
         steps = backend.empty((2, n_rows), np.int64)
         arranged = Curve(sorted_keys, steps[0], steps[1])
-        backend.for_each(_arrange, n_rows, backend.argsort(keys), keys, truth, arranged, cost=10)
+        order = backend.reduce.argsort(keys)
+        backend.for_each(_arrange, n_rows, order, keys, truth, arranged, cost=10)
         running = backend.reduce.cumsum(steps)
         return Curve(sorted_keys, running[0], running[1])
 

@@ -59,6 +59,9 @@ class CpuReductions(Reductions):
     def cumsum(self, values: Array) -> Array:
         return np.cumsum(values, axis=-1, dtype=np.int64)
 
+    def argsort(self, keys: Array) -> Array:
+        return self._backend.argsort(keys)
+
     def _accumulate(
         self, stage: Program, count: int, width: int, arguments: tuple[Any, ...], sums: Array
     ) -> None:

@@ -1,4 +1,4 @@
-"""Exact sums and running sums on a GPU. The kernels are in reduce.cu and scan.cu."""
+"""Exact sums, running sums and sorting on a GPU. The kernels: reduce.cu, scan.cu and sort.cu."""
 
 from __future__ import annotations
 
@@ -19,6 +19,9 @@ THREADS = 256
 ROUNDS = 8  # Values that a thread takes at the least, which pays for its block's set-up.
 BLOCKS_PER_MULTIPROCESSOR = 4
 SHARED_BYTES = 48 * 1024
+SORT_ITEMS = 7  # Keys for each thread.
+SORT_TILE = THREADS * SORT_ITEMS
+MAX_KEYS = 2**32  # A position takes 32 bits between launches.
 
 _sources: dict[tuple[Program, str, str], str] = {}
 
@@ -54,6 +57,11 @@ def _scan_source() -> str:
     return source.text
 
 
+@functools.cache
+def _sort_source() -> str:
+    return Source().constants(THREADS=THREADS, ITEMS=SORT_ITEMS).file("sort.cu").text
+
+
 class CudaReductions(Reductions):
     _backend: CudaBackend
 
@@ -71,6 +79,29 @@ class CudaReductions(Reductions):
         scan_tiles = backend.runtime.kernel(_scan_source(), "scan_tiles")
         scan_tiles(tile_sums.size, THREADS, values, length, n_tiles, tile_sums, sums)
         return sums
+
+    def argsort(self, keys: Array) -> Array:
+        backend, count = self._backend, keys.size
+        if count > MAX_KEYS:
+            raise ValueError(f"a GPU can sort at most {MAX_KEYS:,} keys, got {count:,}")
+        n_tiles = -(-count // SORT_TILE)
+        n_merges = max(n_tiles - 1, 0).bit_length()
+        # Launches write to two pairs of (keys, positions) in turn, and the last leaves the result
+        # where the first pair's keys were. An array that no launch uses has no elements.
+        order = backend.empty(count, np.int64)
+        other_keys = backend.empty(count if n_merges > 0 else 0, np.int64)
+        pairs = (
+            (order, backend.empty(count if n_merges > 1 else 0, np.uint32)),
+            (other_keys, backend.empty(other_keys.size, np.uint32)),
+        )
+        target, source = pairs[::-1] if n_merges % 2 else pairs
+        sort_tiles = backend.runtime.kernel(_sort_source(), "sort_tiles")
+        sort_tiles(n_tiles, THREADS, keys, count, n_merges == 0, *target)
+        merge_runs = backend.runtime.kernel(_sort_source(), "merge_runs")
+        for merge in range(n_merges):
+            source, target = target, source
+            merge_runs(n_tiles, THREADS, *source, count, 2**merge, merge == n_merges - 1, *target)
+        return order
 
     def _accumulate(
         self, stage: Program, count: int, width: int, arguments: tuple[Any, ...], sums: Array

@@ -101,6 +101,13 @@ class Reductions(ABC):
         """The inclusive running sums along the last axis of this process's int64 array."""
 
     @abstractmethod
+    def argsort(self, keys: Array) -> Array:
+        """The int64 positions that sort this process's vector of int64 keys. Ties keep their order.
+
+        Unlike the back end's own `argsort`, it only takes arrays from `empty` and queues kernels.
+        """
+
+    @abstractmethod
     def _accumulate(
         self, stage: Program, count: int, width: int, arguments: tuple[Any, ...], sums: Array
     ) -> None:
