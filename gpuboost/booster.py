@@ -179,10 +179,11 @@ class Booster:
     ) -> None:
         """Add one round. Each call starts from the raw data, so `train` is much faster."""
         from gpuboost.boosting.fit import Fit
+        from gpuboost.boosting.loop import add_round
 
         backend = inference.backend_for(self._params, dtrain)
         fit = Fit(backend, self._params, dtrain, evals=[], model=self._trained, obj=fobj)
-        fit.advance()
+        add_round(fit)
         self._model = fit.finish()
 
     def boost(self, dtrain: Dataset, iteration: int, grad: Any, hess: Any) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cuda.arrays import is_device_array
-from gpuboost.layout import Array
+from gpuboost.layout import Array, Targets
 from gpuboost.model.predict import by_row
 from gpuboost.objectives import newton_steps
 from gpuboost.portable import portable
@@ -21,7 +21,6 @@ from gpuboost.portable.intrinsics import atomic_min
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.boosting.step import Rows
     from gpuboost.data.dataset import Dataset
 
 CustomObjective = Callable[[Any, Any], tuple[Any, Any]]
@@ -68,14 +67,18 @@ class CustomProblem:
     """The derivatives that `obj(margins, dtrain)` returns. Applying row weights is up to it."""
 
     def __init__(
-        self, backend: Backend, rows: Rows, function: CustomObjective, penalty: float
+        self,
+        backend: Backend,
+        dataset: Dataset,
+        targets: Targets,
+        function: CustomObjective,
+        penalty: float,
     ) -> None:
         self.penalty = penalty
-        self._backend, self._dataset, self._function = backend, rows.dataset, function
-        weights = rows.targets.weights
-        self._rows = Counted(
-            rows.targets.n_rows, weights is not None, rows.margins if weights is None else weights
-        )
+        self._backend, self._dataset, self._function = backend, dataset, function
+        weighted = targets.weights is not None
+        weights = targets.weights if weighted else backend.zeros(1, np.float64)
+        self._rows = Counted(targets.n_rows, weighted, weights)
         self._first_fault = backend.upload(np.array([NO_FAULT], np.int64))
 
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int) -> None:

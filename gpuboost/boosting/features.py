@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.data import recoding
 from gpuboost.data.census import Census, Levels, record_rare, sort_levels
+from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.table import listed, match_columns
 from gpuboost.data.schema import MAX_CATEGORIES, Category, Schema, as_text
 from gpuboost.layout import Tree

@@ -7,7 +7,6 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from gpuboost.boosting.custom import CustomObjective, CustomProblem
-from gpuboost.boosting.loop import add_round
 from gpuboost.boosting.start import begin, inherit_params
 from gpuboost.boosting.step import Rows, State, Step
 from gpuboost.data.dataset import Dataset
@@ -70,14 +69,14 @@ class Fit:
         self.evals = {name: by_identity[id(dataset)] for name, dataset in named.items()}
         for name, part in self.evals.items():
             _check_offsets(name, train, part)
-        loss = problem if obj is None else CustomProblem(backend, train, obj, params.reg_lambda)
+        loss = (
+            problem
+            if obj is None
+            else CustomProblem(backend, dtrain, train.targets, obj, params.reg_lambda)
+        )
         assert loss is not None
         self.state = State(backend, params, model, loss, train, held_out)
         self.step = _make_step(self.state)
-
-    def advance(self) -> bool:
-        """Add one round. Returns False if the booster has nothing more to learn."""
-        return add_round(self)
 
     def adjust(self, params: Params) -> None:
         """Use these parameters from the next round on."""

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import copy
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 
 if TYPE_CHECKING:
-    from gpuboost.boosting.fit import Fit
+    from gpuboost.boosting.step import State
+
+
+class FitLike(Protocol):
+    """What a live model reads from its `Fit`."""
+
+    state: State
+    n_rounds: int
+
+    def collect(self) -> Model: ...
 
 
 def copy_model(model: Model) -> Model:
@@ -29,7 +38,7 @@ class LiveModel(Model):
     Counting rounds or noting the best one therefore never waits for the device.
     """
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: FitLike) -> None:
         self.__dict__ = vars(fit.state.model)  # Shared, so that changes reach the fit's model.
         self._fit = fit
 

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.process import device_of, on_card_of
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.rows import matrix_shape
+from gpuboost.data.fields import matrix_shape
 from gpuboost.layout import Array, DenseValues
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_add, atomic_min

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data import recoding
 from gpuboost.data.census import Census, Levels
+from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.columns import Coded, counted_rows, is_empty, time_of
 from gpuboost.data.inputs.table import Request, Table, stored_missing
 from gpuboost.data.schema import CATEGORICAL

@@ -30,7 +30,7 @@ from gpuboost.portable.intrinsics import atomic_min
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
+    from gpuboost.objectives.problem import ObjectiveLike
 
 _SQRT_HALF = math.sqrt(0.5)
 _NORMAL_PEAK = 1.0 / math.sqrt(2.0 * math.pi)
@@ -171,12 +171,12 @@ class AcceleratedFailure(Pointwise):
 
     cost = 60
 
-    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def __init__(self, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         super().__init__(objective, backend, targets)
         self.derivatives = _derivatives(self.params.aft_loss_distribution)
 
     @classmethod
-    def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def check(cls, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         raise_together(backend, bounds_complaint(backend, targets))
         if objective.n_outputs != 1:
             raise ValueError("survival:aft has one output. Leave num_class and label out.")

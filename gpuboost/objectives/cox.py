@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives.losses import LEAST_HESSIAN
-from gpuboost.objectives.problem import Problem
+from gpuboost.objectives.problem import ObjectiveLike, Problem
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import exp, log
 from gpuboost.portable.exact import total
@@ -22,7 +22,6 @@ from gpuboost.portable.keys import ordered_key
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
 
 # A running sum is in fixed point: DIGITS digits of 31 bits, as shares of the whole sum.
 DIGITS = 6
@@ -169,7 +168,7 @@ def _write_gradients(
 
 
 class Cox(Problem):
-    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def __init__(self, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         super().__init__(objective, backend, targets)
         if backend.comm.size > 1:
             raise ValueError(

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives import aft, cox, links, losses, ranking, robust, softmax, user
 from gpuboost.objectives.problem import Problem
+from gpuboost.objectives.tracing import Traced
 from gpuboost.param_values import suggest
 from gpuboost.params import Params, parse_params
 
@@ -90,7 +91,7 @@ class Objective:
     n_outputs: int
     kind: Kind
     params: Params
-    traced: user.Traced | None = None  # A `gb.loss`, unless the model came from a file.
+    traced: Traced | None = None  # A `gb.loss`, unless the model came from a file.
 
     @property
     def config(self) -> dict[str, Any]:
@@ -115,6 +116,11 @@ class Objective:
     def levels(self) -> tuple[float, ...]:
         """The quantile or expectile levels, if the loss has any."""
         return getattr(self.params, _LEVELS[self.name]) if self.name in _LEVELS else ()
+
+    @property
+    def scales_positives(self) -> bool:
+        """Whether `scale_pos_weight` applies."""
+        return "scale_pos_weight" in self.kind.settings
 
     @property
     def refits_leaves(self) -> bool:

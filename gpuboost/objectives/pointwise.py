@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives.labels import check_labels
 from gpuboost.objectives.leaves import group_of, leaf_sums, line_search
-from gpuboost.objectives.problem import Problem
+from gpuboost.objectives.problem import ObjectiveLike, Problem
 from gpuboost.portable import portable
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
 
 
 class Rows(NamedTuple):
@@ -89,7 +88,7 @@ class Pointwise(Problem):
     constant_tolerance = 1e-14
 
     @classmethod
-    def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def check(cls, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         n_columns = 1 if len(objective.levels) > 1 else objective.n_outputs
         check_labels(backend, targets, objective.name, cls.label_range, n_columns)
 
@@ -100,8 +99,7 @@ class Pointwise(Problem):
     def rows(self, output: int) -> Rows:
         assert self.targets.labels is not None
         labels = self.targets.labels[output % len(self.targets.labels)]
-        balanced = "scale_pos_weight" in self.objective.kind.settings
-        positive_weight = self.params.scale_pos_weight if balanced else 1.0
+        positive_weight = self.params.scale_pos_weight if self.objective.scales_positives else 1.0
         weights = self.weights if self.weighted else labels
         return Rows(labels, labels, weights, self.weighted, positive_weight, self.setting(output))
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives.labels import ANY, LabelRange, check_labels
@@ -15,7 +15,32 @@ from gpuboost.objectives.leaves import newton_steps
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
+    from gpuboost.objectives.tracing import Traced
+    from gpuboost.params import Params
+
+
+class ObjectiveLike(Protocol):
+    """What a problem reads from its `Objective`, whose module imports every problem."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    @property
+    def params(self) -> Params: ...
+
+    @property
+    def traced(self) -> Traced | None: ...
+
+    @property
+    def levels(self) -> tuple[float, ...]: ...
+
+    @property
+    def scales_positives(self) -> bool: ...
+
+    def margin_of(self, base_score: ArrayLike) -> NDArray[np.float64]: ...
 
 
 class Problem(ABC):
@@ -28,7 +53,7 @@ class Problem(ABC):
     refits_leaves: ClassVar[bool] = False
     step_scale = 1.0
 
-    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def __init__(self, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         self.objective = objective
         self.params = objective.params
         self.backend = backend
@@ -36,14 +61,14 @@ class Problem(ABC):
         self.n_rows = targets.n_rows
         self.weighted = targets.weights is not None
         self.weights = targets.weights if self.weighted else backend.zeros(1, np.float64)
-        if self.params.scale_pos_weight != 1 and "scale_pos_weight" not in objective.kind.settings:
+        if self.params.scale_pos_weight != 1 and not objective.scales_positives:
             warnings.warn(
                 f"scale_pos_weight has no effect on {objective.name}; use weight= instead.",
                 stacklevel=2,
             )
 
     @classmethod
-    def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def check(cls, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         """Raise ValueError unless the labels suit the loss. By default they are one column."""
         check_labels(backend, targets, objective.name, cls.label_range, n_columns=1)
         if objective.n_outputs != 1:

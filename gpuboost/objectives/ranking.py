@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives import labels, pairs
 from gpuboost.objectives.pairs import Pairing, Ranked
-from gpuboost.objectives.problem import Problem
+from gpuboost.objectives.problem import ObjectiveLike, Problem
 from gpuboost.objectives.queries import Queries
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import LN2, log, log1p, power
@@ -20,7 +20,6 @@ from gpuboost.portable.random import mix
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
 
 BIAS_ITERATIONS = 3
 BIASED_POSITIONS = 32  # With sampled pairs. Otherwise they are the top k.
@@ -111,7 +110,7 @@ def _write_gradients(
 class _LambdaMart(Problem):
     metric: ClassVar[int]
 
-    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def __init__(self, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         super().__init__(objective, backend, targets)
         if targets.query_starts is None and (self.weighted or backend.comm.size > 1):
             raise ValueError(
@@ -223,7 +222,7 @@ class Ndcg(_LambdaMart):
     metric = pairs.NDCG
 
     @classmethod
-    def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def check(cls, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         super().check(objective, backend, targets)
         allowed = labels.LabelRange(0.0, math.inf, "0 or more")
         if objective.params.ndcg_exp_gain:

@@ -18,7 +18,7 @@ from gpuboost.portable.intrinsics import sqrt
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
+    from gpuboost.objectives.problem import ObjectiveLike
 
 
 @portable
@@ -117,7 +117,7 @@ class Huber(_Robust):
     derivatives = staticmethod(_huber)
     refinements = (_huber,)
 
-    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def __init__(self, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         super().__init__(objective, backend, targets)
         self._slopes = [self.params.huber_slope] * objective.n_outputs
 

@@ -13,13 +13,12 @@ from gpuboost.objectives.labels import LabelRange, check_labels
 from gpuboost.objectives.links import Tiles, make_tiles, normalise
 from gpuboost.objectives.losses import LEAST_HESSIAN, LEAST_SHARE
 from gpuboost.objectives.pointwise import Rows
-from gpuboost.objectives.problem import Problem
+from gpuboost.objectives.problem import ObjectiveLike, Problem
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import exp, log
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
 
 
 @portable
@@ -67,7 +66,7 @@ def _write_one(
 class Softmax(Problem):
     """-log p[y]. As in XGBoost, the hessian is 2 p (1 - p), which bounds the full matrix."""
 
-    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def __init__(self, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         super().__init__(objective, backend, targets)
         # Friedman's leaf is (K - 1) / K of a Newton step on the hessian p (1 - p).
         self.step_scale = 2.0 * (objective.n_outputs - 1) / objective.n_outputs
@@ -77,7 +76,7 @@ class Softmax(Problem):
         self._rows = Rows(labels, labels, weights, self.weighted, 1.0, 0.0)
 
     @classmethod
-    def check(cls, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def check(cls, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         last = objective.n_outputs - 1
         advice = "Number the classes from 0, and set num_class to how many there are."
         classes = LabelRange(0.0, last, f"whole numbers from 0 to {last}", True, advice)

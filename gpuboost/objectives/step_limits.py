@@ -111,7 +111,7 @@ class StepLimit:
         self, backend: Backend, targets: Targets, objective: Objective, is_custom: bool
     ) -> None:
         self._backend, self._weights, self._labels = backend, targets.weights, targets.labels
-        is_balanced = "scale_pos_weight" in objective.kind.settings and not is_custom
+        is_balanced = objective.scales_positives and not is_custom
         self._positive_weight = objective.params.scale_pos_weight if is_balanced else 1.0
         self._has_log_margins = objective.has_log_margins
         self._logs_in_margin = 2.0 if objective.kind.link == "half_logit" else 1.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from gpuboost.portable import elementary, intrinsics
 
@@ -26,6 +26,14 @@ _SPELLINGS = {
     "negative": "-{}",
     "where": "{1} if {0} != 0.0 else {2}",
 }
+
+
+class Traced(NamedTuple):
+    """A loss as the sources of two portable functions of (y, margin)."""
+
+    value: str
+    derivatives: str
+    is_flat: bool  # Whether the hessian is 1, standing in for one that is 0 or not wanted.
 
 
 class TraceError(TypeError):

@@ -8,7 +8,7 @@ import math
 import reprlib
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,27 +17,20 @@ from gpuboost.objectives import tracing
 from gpuboost.objectives.labels import first_flagged, raise_together, value_at
 from gpuboost.objectives.losses import LEAST_HESSIAN
 from gpuboost.objectives.pointwise import Derivatives, Pointwise, Rows, weight_of
+from gpuboost.objectives.tracing import Traced
 from gpuboost.portable import portable, portable_from_source
 from gpuboost.portable.elementary import INFINITE
 from gpuboost.portable.intrinsics import atomic_min
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
-    from gpuboost.objectives.objective import Objective
+    from gpuboost.objectives.problem import ObjectiveLike
 
 LINKS = ("identity", "log", "logit")
 NOT_SAVED = (
     "This model was trained with a gb.loss, which a model file does not hold. To train it further, "
     "pass that function as objective again."
 )
-
-
-class Traced(NamedTuple):
-    """A loss as the sources of two portable functions of (y, margin)."""
-
-    value: str
-    derivatives: str
-    is_flat: bool  # Whether the hessian is 1, standing in for one that is 0 or not wanted.
 
 
 class Loss:
@@ -174,7 +167,7 @@ def _flagging_program(derivatives: Derivatives) -> Callable[..., None]:
 class UserProblem(Pointwise):
     constant_tolerance = 1e-12  # Below this, the search would chase the formula's rounding.
 
-    def __init__(self, objective: Objective, backend: Backend, targets: Targets) -> None:
+    def __init__(self, objective: ObjectiveLike, backend: Backend, targets: Targets) -> None:
         super().__init__(objective, backend, targets)
         if objective.traced is None:
             raise ValueError(NOT_SAVED)

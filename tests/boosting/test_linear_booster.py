@@ -7,6 +7,7 @@ from scipy import sparse
 import gpuboost as gb
 from gpuboost.boosting import linear_columns
 from gpuboost.boosting.fit import Fit
+from gpuboost.boosting.loop import add_round
 from gpuboost.params import parse_params
 from tests.objective_cases import on_workers
 
@@ -87,7 +88,7 @@ def test_one_model_whatever_the_layout_device_order_or_workers(shares, cuda, req
     def work(backend, part):
         data = gb.DMatrix(X[part], label=Y[part], weight=WEIGHTS[part])
         fit = Fit(backend, parse_params(LINEAR), data)
-        fit.advance(), fit.advance()
+        add_round(fit), add_round(fit)
         return fit.finish().learner.weights.tobytes()
 
     assert set(on_workers(work, np.split(rows, [20]))) == {coefficients(expected).tobytes()}
@@ -159,7 +160,7 @@ def test_centred_columns_give_one_model_everywhere(cuda):
     def work(backend, part):
         data = gb.DMatrix(x[part], label=Y[part], weight=WEIGHTS[part])
         fit = Fit(backend, parse_params(LINEAR), data)
-        fit.advance(), fit.advance()
+        add_round(fit), add_round(fit)
         return fit.finish().learner.weights.tobytes()
 
     assert set(on_workers(work, np.split(rows, [20]))) == {coefficients(expected).tobytes()}

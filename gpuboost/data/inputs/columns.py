@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data import recoding, times
+from gpuboost.data import times
 from gpuboost.data.census import Levels
+from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.table import Request, Table, stored_missing
 from gpuboost.data.rows import host_numbers
 from gpuboost.data.schema import CATEGORICAL, Category

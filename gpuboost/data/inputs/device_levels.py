@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import find_sorted
-from gpuboost.data import recoding
 from gpuboost.data.census import Levels
 from gpuboost.data.device_rows import find_key_runs
+from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.table import Request, stored_missing
 from gpuboost.data.rows import rows_on
 from gpuboost.data.schema import Category
