@@ -44,10 +44,10 @@ def differences(loss, margins, step=1e-4):
 
 
 def coupled_differences(loss, margins, step=1e-4):
-    """The same for a loss that gives one value for all the margins."""
+    """The same for a loss, or its terms in any shape, that may depend on all the margins."""
     basis = np.eye(margins.size).reshape(-1, *margins.shape)
     pairs = [differences(lambda t, way=way: loss(margins + t * way), 0.0, step) for way in basis]
-    return np.array(pairs).T.reshape(2, *margins.shape)
+    return np.reshape(pairs, (margins.size, 2, -1)).sum(axis=2).T.reshape(2, *margins.shape)
 
 
 class ThreadCommunicator:

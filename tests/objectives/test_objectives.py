@@ -9,117 +9,25 @@ from scipy import optimize, special
 from gpuboost.backends import select_backend
 from gpuboost.objectives import NAMES, from_config, make_objective
 from gpuboost.params import parse_params
-from tests.objective_cases import bind, coupled_differences, derivatives, differences, on_workers
+from tests.objective_cases import bind, coupled_differences, derivatives, on_workers
+from tests.reference_losses import BINARY, CASES, MARGINS, POSITIVE, REAL, problem_of
 
-RANDOM = np.random.default_rng(0)
-N = 101
-REAL, POSITIVE = RANDOM.normal(size=N), RANDOM.gamma(2.0, size=N)
-SHARES, BINARY = RANDOM.random(N), (RANDOM.random(N) < 0.3) * 1.0
-MARGINS = RANDOM.uniform(-0.9, 2, N)
-WEIGHTS = RANDOM.integers(0, 4, N) * 0.7
-
-
-def huber(y, m):
-    return np.where(abs(m - y) < 0.6, (m - y) ** 2 / 2, 0.6 * (abs(m - y) - 0.3))
-
-
-def squared_log_hessian(y, m):
-    return (1 + abs(np.log1p(m) - np.log1p(y))) / (1 + m) ** 2
-
-
-def one(y, m):
-    return np.ones_like(m)
-
-
-# name: (settings, labels, loss, the documented stand-in for the hessian)
-CASES = {
-    "reg:squarederror": ({}, REAL, lambda y, m: (m - y) ** 2 / 2, None),
-    "reg:squaredlogerror": (
-        {},
-        POSITIVE,
-        lambda y, m: (np.log1p(m) - np.log1p(y)) ** 2 / 2,
-        squared_log_hessian,
-    ),
-    "reg:pseudohubererror": (
-        {"huber_slope": 2},
-        POSITIVE,
-        lambda y, m: 4 * (np.hypot(1, (m - y) / 2) - 1),
-        one,
-    ),
-    "reg:huber": ({"huber_slope": 0.6}, POSITIVE, huber, one),
-    "reg:absoluteerror": ({}, REAL, lambda y, m: abs(m - y), one),
-    "reg:quantileerror": (
-        {"quantile_alpha": 0.8},
-        REAL,
-        lambda y, m: abs(m - y) * np.where(m < y, 0.8, 0.2),
-        one,
-    ),
-    "reg:expectileerror": (
-        {"expectile_alpha": 0.8},
-        REAL,
-        lambda y, m: (m - y) ** 2 * np.where(m < y, 0.8, 0.2),
-        None,
-    ),
-    "reg:gamma": ({}, POSITIVE, lambda y, m: y * np.exp(-m) + m, None),
-    "reg:tweedie": (
-        {"tweedie_variance_power": 1.3},
-        POSITIVE * BINARY,
-        lambda y, m: np.exp(0.7 * m) / 0.7 + y * np.exp(-0.3 * m) / 0.3,
-        None,
-    ),
-    "count:poisson": (
-        {},
-        POSITIVE.round(),
-        lambda y, m: np.exp(m) - y * m,
-        lambda y, m: np.exp(m + 0.7),
-    ),
-    "reg:logistic": ({}, SHARES, lambda y, m: np.logaddexp(0, m) - y * m, None),
-    "binary:logistic": ({}, BINARY, lambda y, m: np.logaddexp(0, m) - y * m, None),
-    "binary:logitraw": ({}, BINARY, lambda y, m: np.logaddexp(0, m) - y * m, None),
-    "binary:exponential": ({}, BINARY, lambda y, m: np.exp((1 - 2 * y) * m), None),
-    "binary:hinge": (
-        {},
-        BINARY,
-        lambda y, m: np.maximum(0, 1 - (2 * y - 1) * m),
-        lambda y, m: (2 * y - 1) * m < 1,
-    ),
-}
-
-
-def case(name, backend=None):
-    settings, labels, _, _ = CASES[name]
-    return bind({"objective": name} | settings, labels, backend, weights=WEIGHTS)
+# No constant is better than another for ranking or Cox, and softmax has its own test.
+WITH_CONSTANT = [name for name in CASES if not name.startswith(("rank:", "survival:cox", "multi:"))]
 
 
 def objective(**params):
     return make_objective(parse_params(params))
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_derivatives_match_finite_differences(name):
-    _, y, loss, stand_in = CASES[name]
-    gradients, hessians = derivatives(case(name), MARGINS)
-    first, second = differences(lambda m: loss(y, m), MARGINS)
-    second = stand_in(y, MARGINS) if stand_in else second
-    np.testing.assert_allclose(gradients, WEIGHTS * first, rtol=1e-5, atol=1e-7)
-    np.testing.assert_allclose(hessians, WEIGHTS * second, rtol=1e-5, atol=1e-6)
-
-
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", WITH_CONSTANT)
 def test_starts_at_the_best_constant(name):
-    _, y, loss, _ = CASES[name]
-    [constant] = case(name).best_constant()
+    loss, [constant] = CASES[name].loss, problem_of(name).best_constant()
     bounds = (-0.99 if "squaredlog" in name else -5, 5)
     best = optimize.minimize_scalar(
-        lambda m: WEIGHTS @ loss(y, m), bounds=bounds, options={"xatol": 1e-10}
+        lambda m: loss(m).sum(), bounds=bounds, options={"xatol": 1e-10}
     )
-    assert WEIGHTS @ loss(y, constant) <= best.fun + 1e-10
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_cuda_gives_the_same_derivatives(name, cuda):
-    on_cpu, on_cuda = (derivatives(case(name, backend), MARGINS) for backend in (None, cuda))
-    assert on_cpu.tobytes() == on_cuda.tobytes()
+    assert loss(constant).sum() <= best.fun + 1e-10
 
 
 def test_softmax_matches_finite_differences_on_both_back_ends(cuda):

@@ -8,6 +8,7 @@ from scipy import special
 
 from gpuboost.objectives import queries
 from tests.objective_cases import bind, derivatives, on_workers
+from tests.reference_losses import ranking_metric
 
 RANDOM = np.random.default_rng(0)
 STARTS = np.cumsum([0, 9, 1, 14, 5, 11])
@@ -28,14 +29,6 @@ def ranking(name, backend=None, weights=None, **params):
     return bind(params, labels_for(name), backend, query_starts=STARTS, weights=weights)
 
 
-def metric(name, ranked, top):
-    ranks = np.arange(len(ranked))
-    if name == "rank:map":
-        return (ranked * ranked.cumsum() / (ranks + 1)).sum() / ranked.sum()
-    gains, discounts = 2**ranked - 1, 1 / np.log2(ranks + 2)
-    return gains @ discounts / (np.sort(gains)[::-1] * discounts)[:top].sum()
-
-
 def reference(name, labels, margins, top, normalised):
     order = np.argsort(-margins, kind="stable")
     result, total = np.zeros((2, len(labels))), 0.0
@@ -45,7 +38,7 @@ def reference(name, labels, margins, top, normalised):
             continue
         swapped = labels[order]
         swapped[[upper, lower]] = swapped[[lower, upper]]
-        change = abs(metric(name, swapped, top) - metric(name, labels[order], top))
+        change = abs(ranking_metric(name, swapped, top) - ranking_metric(name, labels[order], top))
         change = 1.0 if name == "rank:pairwise" else change
         gap = margins[better] - margins[worse]
         change /= abs(gap) + 0.01 if normalised and np.ptp(margins) else 1

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
 
+from tests import reference_losses
 from tests.objective_cases import bind, coupled_differences, derivatives, differences, on_workers
+from tests.reference_losses import NOISES
 
 RANDOM = np.random.default_rng(0)
 N = 40
@@ -15,14 +16,10 @@ COX = {"objective": "survival:cox"}
 # Known, censored on the right, on the left, and within an interval.
 LOWER = abs(TIMES) / 4 * np.tile([1, 1, 0, 1], N // 4)
 UPPER = abs(TIMES) / 4 * np.tile([1, np.inf, 1, 1.7], N // 4)
-NOISES = {"normal": stats.norm, "logistic": stats.logistic, "extreme": stats.gumbel_l}
 
 
 def cox_loss(margins):
-    at_risk = abs(TIMES) >= abs(TIMES)[:, None]
-    events = (TIMES > 0) & (WEIGHTS > 0)
-    logarithms = special.logsumexp(margins, axis=1, b=(at_risk * WEIGHTS)[events])
-    return WEIGHTS[events] @ (logarithms - margins[events])
+    return reference_losses.cox_loss(TIMES, WEIGHTS, margins)
 
 
 def test_cox_matches_finite_differences_on_both_back_ends(cuda):
@@ -57,10 +54,7 @@ def aft(noise, backend=None, lower=LOWER, upper=UPPER):
 
 
 def aft_loss(noise, margins):
-    with np.errstate(divide="ignore"):
-        low, high = ((np.log(bound) - margins) / 1.3 for bound in (LOWER, UPPER))
-        mass = np.log(NOISES[noise].sf(low) - NOISES[noise].sf(high))
-    return -WEIGHTS * np.where(low == high, NOISES[noise].logpdf(high.clip(max=50)), mass)
+    return WEIGHTS * reference_losses.aft_loss(noise, 1.3, LOWER, UPPER, margins)
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -69,12 +63,6 @@ def test_aft_matches_finite_differences_on_both_back_ends(noise, cuda):
     expected = differences(lambda m: aft_loss(noise, m), MARGINS, 1e-3)
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert derivatives(aft(noise, cuda), MARGINS).tobytes() == found.tobytes()
-
-
-def test_aft_starts_at_its_best_constant():
-    [constant] = aft("normal").best_constant()
-    slope, _ = differences(lambda m: aft_loss("normal", m).sum(), constant)
-    assert abs(slope) < 1e-6
 
 
 @pytest.mark.parametrize("noise", NOISES)
