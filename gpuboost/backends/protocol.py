@@ -46,11 +46,26 @@ class Alone:
         return [item]
 
 
+class PageLink(Protocol):
+    """Brings pages of bytes from the host to a back end, one after another."""
+
+    def allocate(self, n_bytes: int) -> NDArray[Any]:
+        """A uint8 host buffer of the kind that `send` takes."""
+
+    def send(self, page: NDArray[Any]) -> Array:
+        """The page on the back end, for the work that is queued before the next is sent."""
+
+    def finish(self) -> None:
+        """Wait until the last page sent has left the host, though not for the work on it."""
+
+
 class Backend(Protocol):
     """Memory and work on one device. Work is queued in order; the host does not wait for it."""
 
     name: str  # "cpu" or "cuda:N"
     comm: Communicator
+    shares_host_memory: bool  # If so, its arrays are NumPy's and `upload` copies nothing.
+    tile_rows: int  # Adjacent rows that one index of `for_each` does best to loop over.
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         """A new array with undefined contents."""
@@ -84,6 +99,12 @@ class Backend(Protocol):
 
     def synchronize(self) -> None:
         """Wait for all queued work, after which borrowed arrays are no longer kept for it."""
+
+    def page_link(self, page_bytes: int) -> PageLink:
+        """A way in for pages of at most that size."""
+
+    def free_bytes(self) -> int:
+        """About how much more can be allocated. It asks the system, so do not call it in a loop."""
 
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         """Raise MemoryError, with the advice, if the device cannot hold that much more."""

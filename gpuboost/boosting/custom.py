@@ -91,7 +91,7 @@ class CustomProblem:
         for (name, result), given in zip(results.items(), returned, strict=True):
             arguments = self._borrow(name, given, len(margins)), self._rows, result
             self._backend.for_each(take_derivative, result.size, *arguments, self._first_fault)
-        if not self._dataset.on_device or self._backend.name == "cpu":
+        if not self._dataset.on_device or self._backend.shares_host_memory:
             self.check()
 
     def leaf_steps(

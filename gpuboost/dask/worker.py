@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import pickle
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import distributed
 import numpy as np
@@ -24,6 +24,9 @@ from gpuboost.layout import Array, Targets
 from gpuboost.params import parse_params
 from gpuboost.portable import portable
 from gpuboost.training import train_together
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cuda.backend import CudaBackend
 
 
 class Share(NamedTuple):
@@ -135,8 +138,8 @@ def train_worker(
         comm = DaskCommunicator(links)
         threads = params.nthread or worker.state.nthreads
         backend = select_backend(choose_device(comm, params.device), threads, comm)
-        if backend.name != "cpu" and comm.size > 1:
-            comm.connect_gpus(backend.runtime)  # type: ignore[attr-defined]
+        if not backend.shares_host_memory and comm.size > 1:
+            comm.connect_gpus(cast("CudaBackend", backend).runtime)
         sets = [WorkerRows(*pair) for pair in zip(plan.shares, partitions, strict=True)]
         for rows in sets:
             rows.find_place(comm)

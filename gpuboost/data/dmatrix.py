@@ -41,7 +41,7 @@ class _Derived:
 
     def place(self, backend: Backend | None) -> dict[str, tuple[Any, Any]]:
         """Device memory goes when its back end does, so a DMatrix holds none between fits."""
-        if backend is None or backend.name == "cpu":
+        if backend is None or backend.shares_host_memory:
             return self.on_host
         if self.by_backend is None:
             self.by_backend = WeakKeyDictionary()
@@ -381,7 +381,7 @@ class DMatrix(Dataset):
                 values = as_dense(backend, values)
             return make_bins(backend, values, schema.n_categories, counted, max_bin)
 
-        if weights is not None or backend.comm.size > 1 or backend.name != "cpu":
+        if weights is not None or backend.comm.size > 1 or not backend.shares_host_memory:
             return make()
         return self._derived.get(backend, "bins", (schema, max_bin), make)
 

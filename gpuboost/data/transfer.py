@@ -18,7 +18,7 @@ SHARE_OF_FREE_MEMORY = 4  # Raw features may take a quarter: bins and margins ne
 
 def fits(backend: Backend, values: Values) -> bool:
     """Whether the features can stay on the back end in one piece."""
-    if backend.name == "cpu" or not isinstance(values.data, np.ndarray):
+    if backend.shares_host_memory or not isinstance(values.data, np.ndarray):
         return True
     try:
         backend.require_memory(SHARE_OF_FREE_MEMORY * _size(values), "")
@@ -29,12 +29,11 @@ def fits(backend: Backend, values: Values) -> bool:
 
 def working_bytes(backend: Backend, wanted: int) -> int:
     """The size for a passing buffer: as wanted, unless the card is nearly full."""
-    runtime = getattr(backend, "runtime", None)
-    return wanted if runtime is None else max(min(wanted, runtime.free_bytes() // 8), 1)
+    return wanted if backend.shares_host_memory else max(min(wanted, backend.free_bytes() // 8), 1)
 
 
 def upload(backend: Backend, values: Values) -> Values:
-    if backend.name == "cpu" or not isinstance(values.data, np.ndarray):
+    if backend.shares_host_memory or not isinstance(values.data, np.ndarray):
         return values
     parts: list[Any] = [backend.upload(x) if isinstance(x, np.ndarray) else x for x in values]
     return type(values)(*parts)

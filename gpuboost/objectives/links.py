@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
 INVERTIBLE = ("log", "logit", "half_logit")
-CPU_TILE = 512
 
 LINK: Any = None  # Bound by `specialise`.
 
@@ -45,7 +44,7 @@ class Tiles(NamedTuple):
 
 def make_tiles(backend: Backend, n_outputs: int, n_rows: int, scratch: Array = None) -> Tiles:
     scratch = backend.empty((2, n_rows), np.float64) if scratch is None else scratch
-    return Tiles(n_outputs, n_rows, CPU_TILE if backend.name == "cpu" else 1, scratch)
+    return Tiles(n_outputs, n_rows, backend.tile_rows, scratch)
 
 
 @portable

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from gpuboost.backends.cpu import memory
+from gpuboost.backends.cpu.pages import CpuPageLink
 from gpuboost.backends.cpu.runtime.jit import flatten, kernel, specialise
 from gpuboost.backends.cpu.runtime.threads import Threads
 from gpuboost.backends.cuda.arrays import is_device_array
@@ -28,6 +30,8 @@ class CpuBackend(LazyStages):
     """Implements `Backend` in host memory. Work is done by the time a call returns."""
 
     kind = name = "cpu"
+    shares_host_memory = True
+    tile_rows = 512  # Enough for vector instructions, and few enough for the first-level cache.
 
     def __init__(self, nthread: int, comm: Communicator) -> None:
         self.comm = comm
@@ -69,6 +73,12 @@ class CpuBackend(LazyStages):
 
     def synchronize(self) -> None:
         """Every call has finished its work when it returns."""
+
+    def page_link(self, page_bytes: int) -> CpuPageLink:
+        return CpuPageLink()
+
+    def free_bytes(self) -> int:
+        return memory.free_bytes()
 
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         """The operating system decides."""

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuboost.backends.cuda import devices, process
 from gpuboost.backends.cuda.arrays import DeviceArray, is_device_array
+from gpuboost.backends.cuda.pages import CudaPageLink
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Arguments, Source
 from gpuboost.backends.host_arrays import span
@@ -47,6 +48,8 @@ class CudaBackend(LazyStages):
     """Implements `Backend` on one card."""
 
     kind = "cuda"
+    shares_host_memory = False
+    tile_rows = 1  # The lanes of a warp then read adjacent rows.
 
     def __init__(self, device: int, comm: Communicator) -> None:
         self.name = f"cuda:{device}"
@@ -85,6 +88,12 @@ class CudaBackend(LazyStages):
 
     def synchronize(self) -> None:
         self.runtime.synchronize()
+
+    def page_link(self, page_bytes: int) -> CudaPageLink:
+        return CudaPageLink(self.runtime, page_bytes)
+
+    def free_bytes(self) -> int:
+        return self.runtime.free_bytes()
 
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         devices.require_memory(self.runtime, needed_bytes, advice)

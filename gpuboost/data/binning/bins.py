@@ -105,7 +105,7 @@ def _bins_fit(
     backend: Backend, values: DenseValues, n_categories: NDArray[np.int64], max_bin: int
 ) -> bool:
     """Whether the back end can hold the bins, by column and by row. Device input must."""
-    if backend.name == "cpu" or not isinstance(values.data, np.ndarray) or values.n_rows == 0:
+    if backend.shares_host_memory or not isinstance(values.data, np.ndarray) or values.n_rows == 0:
         return True
     n_bins = np.where(n_categories > 0, n_categories + 1, min(max_bin, values.n_rows + 1))
     width = int(np.where(n_bins > NARROW_BINS, 4, 2).sum()) + GROWER_ROW_BYTES

@@ -147,45 +147,6 @@ class _Ring:
             self._next = (self._next + 1) % len(self._order)
 
 
-class _Host:
-    """The CPU works on a page where it was read."""
-
-    def allocate(self, n_bytes: int) -> Bytes:
-        return np.empty(n_bytes, np.uint8)
-
-    def send(self, page: Bytes) -> Array:
-        return page
-
-    def finish(self) -> None:
-        pass
-
-
-class _Card:
-    """Two buffers on a GPU: a page is copied into one while kernels still work on the other."""
-
-    def __init__(self, runtime: Any, n_bytes: int) -> None:
-        self._runtime = runtime
-        self._buffers = [runtime.empty(n_bytes, np.uint8) for _ in range(2)]
-        self._copied: Any = None
-        self._spare_is_free: Any = None
-
-    def allocate(self, n_bytes: int) -> Bytes:
-        return self._runtime.pinned(n_bytes)
-
-    def send(self, page: Bytes) -> Array:
-        self._buffers.reverse()
-        free, self._spare_is_free = self._spare_is_free, self._runtime.record()
-        buffer = self._buffers[0][: len(page)]
-        self._copied = self._runtime.upload_async(buffer, page, after=free)
-        self._runtime.wait(self._copied)
-        return buffer
-
-    def finish(self) -> None:
-        """Wait until the last page sent has left the host, though not for its kernels."""
-        if self._copied is not None:
-            self._copied.synchronize()
-
-
 class StreamedBins(Bins):
     """Pages from a store, through `n_buffers` host buffers. Spare buffers keep a page for good."""
 
@@ -204,8 +165,7 @@ class StreamedBins(Bins):
         self.cuts, self.n_rows, self.page_rows, self._store = cuts, n_rows, page_rows, store
         firsts, width = range(0, n_rows, page_rows), row_bytes(cuts)
         self._sizes = [min(page_rows, n_rows - first) * width for first in firsts]
-        runtime = getattr(backend, "runtime", None)
-        self._link = _Host() if runtime is None else _Card(runtime, page_rows * width)
+        self._link = backend.page_link(page_rows * width)
         n_pages = len(firsts)
         n_ring = 0 if n_pages <= n_buffers else min(ring_size(store.n_lanes), n_buffers)
         n_kept = min(n_buffers - n_ring, n_pages)

@@ -17,7 +17,7 @@ GROUPS = 8
 def saves_memory(backend: Backend, table: Table, request: Request) -> bool:
     """Only one process on the CPU is sure to keep each group's bins in one page."""
     return (
-        backend.name == "cpu"
+        backend.shares_host_memory
         and backend.comm.size == 1
         and table.n_rows * len(request.columns) > LARGE_CELLS
         and table.is_converted_on_host(request)
