@@ -390,12 +390,13 @@ class Booster:
             fout.write(text)
 
     def trees_to_dataframe(self, fmap: str = "") -> Any:
-        """A pandas DataFrame with a row for each node."""
+        """A pandas DataFrame with a row for each node, and for each output of a vector leaf."""
         import pandas
 
         from gpuboost.model.dump import tree_table
 
-        return pandas.DataFrame(tree_table(self._inspected(fmap)))
+        frame = pandas.DataFrame(tree_table(self._inspected(fmap)))
+        return frame.astype({"Target": "Int64"}) if frame["Target"].dtype.kind == "f" else frame
 
     def _inspected(self, fmap: str) -> Model:
         if fmap:

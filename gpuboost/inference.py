@@ -11,6 +11,7 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.inputs.table import match_columns
+from gpuboost.layout import EVERY_OUTPUT
 from gpuboost.model import predict
 from gpuboost.model.model import Model, Rounds
 from gpuboost.params import Params
@@ -112,12 +113,21 @@ def _check_offset(backend: Backend, model: Model, dataset: Dataset) -> None:
 
 
 def _tree_grid(model: Model, rounds: Rounds) -> tuple[int, int, int]:
-    """The numbers of rounds, of outputs, and of trees for one output in one round."""
+    """The numbers of rounds, of outputs, and of trees for one output in one round.
+
+    Vector trees serve all outputs at once, which then count as one.
+    """
     forest = model.forest("pred_leaf")
     start, stop = rounds
     outputs = forest.outputs[forest.round_starts[start] : forest.round_starts[stop]]
-    grid = (stop - start, model.n_outputs, len(outputs) // max((stop - start) * model.n_outputs, 1))
-    if outputs != np.indices(grid)[1].ravel().tolist():
+    if EVERY_OUTPUT in outputs and set(outputs) != {EVERY_OUTPUT}:
+        raise ValueError(
+            "strict_shape cannot arrange the leaves of a model that mixes vector trees with trees "
+            "of one output. Leave it out, or choose rounds of one kind with iteration_range."
+        )
+    served = [EVERY_OUTPUT] if EVERY_OUTPUT in outputs else list(range(model.n_outputs))
+    grid = (stop - start, len(served), len(outputs) // max((stop - start) * len(served), 1))
+    if outputs != np.repeat(served, grid[2]).tolist() * grid[0]:
         raise ValueError(
             "strict_shape needs the same number of trees for each output in each round, which "
             "this model does not have. Leave it out to get a column for each tree."

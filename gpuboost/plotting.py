@@ -20,11 +20,13 @@ LONGEST_NAME = 40
 MOST_BARS = 500
 MOST_TIPS = 128
 NAMED_CATEGORIES = 4
+SHOWN_OUTPUTS = 4
 
 TREE_FONT_SIZE = 9
 CHARACTER_INCHES = 0.075
 LINE_INCHES = 0.15
 SPLIT_COLOUR, CUT_COLOUR, RAISES_COLOUR, LOWERS_COLOUR = "#f2f2f2", "white", "#fde0c5", "#cfe3f3"
+VECTOR_COLOUR = "#e4f0d9"
 
 
 def plot_importance(
@@ -96,7 +98,7 @@ def plot_tree(
 
     Splits `max_depth` levels below the root are drawn as dashed boxes; None draws every level.
     `with_stats` adds gain and cover. `num_trees` is XGBoost's older name for `tree_idx`, and its
-    `rankdir` changes nothing.
+    `rankdir` changes nothing. Of a long vector in a leaf, the values of greatest size are drawn.
     """
     model = _booster_of(booster)._model
     n_trees = len(model.forest("plot_tree").trees)
@@ -135,7 +137,7 @@ def plot_tree(
         x, is_cut = centres[node.depth], node.feature is not None and node.depth == depth
         colour = CUT_COLOUR if is_cut else SPLIT_COLOUR
         if node.feature is None:
-            colour = RAISES_COLOUR if node.value > 0 else LOWERS_COLOUR
+            colour = _leaf_colour(node.value)
         box = {"boxstyle": "round", "fc": colour, "ec": "0.45", "ls": "--" if is_cut else "-"}
         ax.text(x, y, labels[number], ha="center", bbox=box, **text)
         if node.feature is None or is_cut:
@@ -229,9 +231,25 @@ def _place(nodes: dict[int, Node], depth: int) -> tuple[dict[int, float], int]:
     return heights, n_tips
 
 
+def _leaf_colour(value: float | list[float]) -> str:
+    if isinstance(value, list):
+        return VECTOR_COLOUR
+    return RAISES_COLOUR if value > 0 else LOWERS_COLOUR
+
+
+def _leaf_label(value: float | list[float]) -> str:
+    if not isinstance(value, list):
+        return f"{value:+.4g}"
+    if len(value) <= SHOWN_OUTPUTS:
+        return f"[{', '.join(f'{number:+.3g}' for number in value)}]"
+    largest = np.argsort(-np.abs(value), kind="stable")[: SHOWN_OUTPUTS - 1]
+    shown = ", ".join(f"{output}: {value[output]:+.3g}" for output in largest)
+    return f"{shown}\nand {len(value) - len(largest):,} more outputs"
+
+
 def _label(node: Node, with_stats: bool) -> str:
     if node.feature is None:
-        return f"{node.value:+.4g}" + (f"\ncover {_number(node.cover)}" if with_stats else "")
+        return _leaf_label(node.value) + (f"\ncover {_number(node.cover)}" if with_stats else "")
     name = _shorten(node.feature, 28)
     space = "\n" if len(name) > 16 else " "
     if node.categories:

@@ -5,6 +5,7 @@
 // which the block's warps share as they pass through the same trees, and one 2-byte rank.
 // Lanes never diverge in a numeric tree: a leaf points to itself, and a warp stops as one.
 // A thread touches only its own ranks, so there is no barrier.
+// A forest with vector trees gets a kernel of its own (HAS_VECTORS), so others pay nothing for them.
 
 constexpr int TREES = 4;
 
@@ -64,12 +65,37 @@ __device__ void descend(const Forest& forest, Ranks ranks, int depth, unsigned (
     }
 }
 
+// Adds the leaves `at` of `count` trees, from `first` on, to every output of one row. Each margin is
+// loaded and stored once for all of them, and a warp's margins of one output are neighbours.
+template <class Forest>
+__device__ void add_to_every_output(const Forest& forest, int first, int count,
+                                    const unsigned (&at)[TREES], double* margins, int n_outputs,
+                                    long long margin_stride) {
+    int outputs[TREES];
+    const double* values[TREES];
+#pragma unroll
+    for (int i = 0; i < TREES; ++i) {
+        outputs[i] = i < count ? forest.trees[first + i].output : n_outputs;
+        values[i] = outputs[i] == EVERY_OUTPUT ? forest.vectors + forest.vector_starts[at[i]]
+                                               : forest.values + at[i];
+    }
+    for (int output = 0; output < n_outputs; ++output) {
+        double margin = margins[output * margin_stride];
+#pragma unroll
+        for (int i = 0; i < TREES; ++i) {
+            if (outputs[i] == EVERY_OUTPUT) margin += __ldg(values[i] + output);
+            if (outputs[i] == output) margin += __ldg(values[i]);
+        }
+        margins[output * margin_stride] = margin;
+    }
+}
+
 // Writes each tree's leaf to `leaves` (rows, trees) or, if `margins` is not null, adds the trees to
 // it in order. Both start at this launch's first row. Threads past the last row walk it again, so
 // that warps stay whole, and write nothing.
 template <class Forest, class RankRow>
 __device__ void predict_rows(const Forest& forest, RankRow rank_row, long long n_rows, int n_trees,
-                             double* margins, long long margin_stride, int* leaves,
+                             double* margins, int n_outputs, long long margin_stride, int* leaves,
                              unsigned* tile) {
     const long long thread = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
     const bool writes = thread < n_rows;
@@ -82,17 +108,26 @@ __device__ void predict_rows(const Forest& forest, RankRow rank_row, long long n
     for (int first = 0; first < n_trees; first += TREES) {
         unsigned at[TREES];
         int depth = 0, has_sets = 0;
+        bool has_vectors = false;
 #pragma unroll
         for (int i = 0; i < TREES; ++i) {
             const auto& tree = forest.trees[min(first + i, n_trees - 1)];
             at[i] = tree.root;
             depth = max(depth, tree.depth);
             has_sets |= tree.has_sets;
+            has_vectors |= HAS_VECTORS && tree.output == EVERY_OUTPUT;
         }
         if (has_sets) {
             descend<true>(forest, ranks, depth, at);
         } else {
             descend<false>(forest, ranks, depth, at);
+        }
+        if (has_vectors && writes && margins != nullptr) {
+            if (cell != nullptr) *cell = margin;
+            cell = nullptr;
+            add_to_every_output(forest, first, n_trees - first, at, margins + row, n_outputs,
+                                margin_stride);
+            continue;
         }
 #pragma unroll
         for (int i = 0; i < TREES; ++i) {

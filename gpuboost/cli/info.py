@@ -13,6 +13,7 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.cuda import devices
 from gpuboost.cli.output import as_json, listed
 from gpuboost.cli.task import class_labels
+from gpuboost.model.forest import Forest
 
 
 def info(args: Namespace, stack: contextlib.ExitStack) -> None:
@@ -51,11 +52,13 @@ def _machine_facts() -> dict[str, Any]:
 
 def _model_facts(path: str) -> dict[str, Any]:
     model = gb.Booster(model_file=path)._model
+    n_vector_trees = model.learner.n_vector_trees if isinstance(model.learner, Forest) else 0
     return {
         "booster": model.booster,
         "objective": model.objective.name,
         "classes": class_labels(model),
         "rounds": model.n_rounds,
+        "vector_trees": n_vector_trees or None,
         "best_round": None if model.best_iteration is None else model.best_iteration + 1,
         "best_score": model.best_score,
         "n_features": model.schema.n_features,

@@ -11,9 +11,17 @@ from numpy.typing import ArrayLike
 
 from gpuboost.data.schema import Schema
 from gpuboost.formats.fields import Fields, ModelFileError
-from gpuboost.formats.node_table import NodeTable, join_trees, split_trees
+from gpuboost.formats.node_table import (
+    NodeCheck,
+    NodeTable,
+    attach_vectors,
+    join_trees,
+    join_vectors,
+    split_trees,
+    starts_of,
+)
 from gpuboost.formats.schema_fields import read_schema, write_columns, write_schema
-from gpuboost.layout import LEAF, NODE
+from gpuboost.layout import EVERY_OUTPUT, LEAF, NODE
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
@@ -21,7 +29,10 @@ from gpuboost.objectives import from_config
 from gpuboost.params import BOOSTERS
 
 FORMAT = "gpuboost"
-VERSION = 2  # It added the "other" category. A model with no categories is written as version 1.
+# A model is written in the lowest version that can hold it.
+OTHER_VERSION = 2  # It added the "other" category.
+VECTOR_VERSION = 3  # It added vector trees.
+VERSION = VECTOR_VERSION
 
 _FLOAT_COLUMNS = ("threshold", "value", "gain", "cover")
 
@@ -29,9 +40,12 @@ _FLOAT_COLUMNS = ("threshold", "value", "gain", "cover")
 def dumps(model: Model) -> bytes:
     """The model as JSON. Equal models give equal bytes."""
     learner = model.learner
+    version = OTHER_VERSION if model.schema.has_other else 1
+    if isinstance(learner, Forest) and learner.n_vector_trees:
+        version = VECTOR_VERSION
     document = {
         "format": FORMAT,
-        "version": VERSION if model.schema.has_other else 1,
+        "version": version,
         "booster": model.booster,
         "objective": model.objective.config,
         "schema": write_schema(model.schema),
@@ -43,6 +57,8 @@ def dumps(model: Model) -> bytes:
         "attributes": dict(sorted(model.attributes.items())),
         "history": {name: _numbers(values) for name, values in sorted(model.history.items())},
     }
+    if version >= VECTOR_VERSION:
+        document["has_other"] = model.schema.has_other
     if model.schema.knows_columns:
         document["columns"] = write_columns(model.schema)
     if model.has_offset:
@@ -72,7 +88,7 @@ def _numbers(values: ArrayLike) -> list[Any]:
 
 def _write_forest(forest: Forest) -> dict[str, Any]:
     nodes, sizes, categories = join_trees(forest.trees)
-    return {
+    section = {
         "round_starts": forest.round_starts,
         "outputs": forest.outputs,
         "weights": _numbers(forest.weights),
@@ -84,6 +100,9 @@ def _write_forest(forest: Forest) -> dict[str, Any]:
         "category_count": nodes["category_count"].tolist(),
         "categories": categories.tolist(),
     }
+    if forest.n_vector_trees:
+        section["vectors"] = _numbers(join_vectors(forest.trees))
+    return section
 
 
 def read(document: Fields) -> Model:
@@ -96,7 +115,10 @@ def read(document: Fields) -> Model:
             f"version {VERSION}. Upgrade gpuboost"
         )
     booster = document.choice("booster", BOOSTERS)
-    schema = read_schema(document, has_other=version >= 2)
+    has_other = version >= OTHER_VERSION
+    if version >= VECTOR_VERSION:
+        has_other = document.typed("has_other", bool)
+    schema = read_schema(document, has_other)
     objective = from_config(document.typed("objective", dict))
     n_outputs = objective.n_outputs
     history = document.object("history")
@@ -107,7 +129,7 @@ def read(document: Fields) -> Model:
         booster,
         _read_linear(document.object("linear"), schema, n_outputs)
         if booster == "gblinear"
-        else _read_forest(document.object("forest"), schema, n_outputs),
+        else _read_forest(document.object("forest"), schema, n_outputs, version),
         missing=document.number("missing"),
         xgboost_rules=document.typed("xgboost_rules", bool),
         has_offset=document.has("has_offset") and document.typed("has_offset", bool),
@@ -127,7 +149,7 @@ def _read_linear(linear: Fields, schema: Schema, n_outputs: int) -> Linear:
     return Linear(weights.reshape(schema.n_features, n_outputs), bias, linear.integer("n_rounds"))
 
 
-def _read_forest(forest: Fields, schema: Schema, n_outputs: int) -> Forest:
+def _read_forest(forest: Fields, schema: Schema, n_outputs: int, version: int) -> Forest:
     sizes = forest.integers("tree_sizes", low=1)
     n_trees, n_nodes = len(sizes), int(sizes.sum())
     features = forest.integers("feature", n_nodes, low=LEAF)  # The file does hold that many.
@@ -139,9 +161,18 @@ def _read_forest(forest: Fields, schema: Schema, n_outputs: int) -> Forest:
     for name in _FLOAT_COLUMNS:
         nodes[name] = forest.numbers(name, n_nodes)
     categories = forest.integers("categories", int(nodes["category_count"].sum(dtype=np.int64)))
+    trees = split_trees(NodeTable(nodes, sizes, categories), schema.n_categories)
+    lowest = EVERY_OUTPUT if version >= VECTOR_VERSION else 0
+    outputs = forest.integers("outputs", n_trees, low=lowest, high=n_outputs - 1)
+    vectors = np.empty(0)
+    if version >= VECTOR_VERSION:
+        has_vector = np.repeat(outputs == EVERY_OUTPUT, sizes)
+        has_both = has_vector & (nodes["value"] != 0)
+        NodeCheck(starts_of(sizes)).refuse(has_both, "has both a vector and a value")
+        vectors = forest.numbers("vectors", int(has_vector.sum()) * n_outputs)
     return Forest(
-        split_trees(NodeTable(nodes, sizes, categories), schema.n_categories),
-        forest.integers("outputs", n_trees, high=n_outputs - 1).tolist(),
+        attach_vectors(trees, outputs.tolist(), vectors.reshape(-1, n_outputs)),
+        outputs.tolist(),
         forest.numbers("weights", n_trees).tolist(),
         forest.run_starts("round_starts", n_trees).tolist(),
     )

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.formats.fields import ModelFileError
-from gpuboost.layout import LEAF, NODE, Tree
+from gpuboost.layout import EVERY_OUTPUT, LEAF, NODE, Tree, VectorTree
 
 
 class NodeTable(NamedTuple):
@@ -33,7 +33,7 @@ def ranges(starts: NDArray[np.integer], sizes: NDArray[np.integer]) -> NDArray[n
     return np.arange(packed[-1]) + np.repeat(starts - packed[:-1], sizes)
 
 
-def join_trees(trees: Sequence[Tree]) -> NodeTable:
+def join_trees(trees: Sequence[Tree | VectorTree]) -> NodeTable:
     """A table of the trees, wherever each keeps its category sets."""
     sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
     # Joining bytes spares NumPy a comparison of record types for every tree.
@@ -64,6 +64,27 @@ def split_trees(table: NodeTable, n_categories: NDArray[np.integer]) -> list[Tre
         Tree(nodes[node_ends[i] : node_ends[i + 1]], codes[code_ends[i] : code_ends[i + 1]])
         for i in range(len(sizes))
     ]
+
+
+def attach_vectors(
+    trees: Sequence[Tree], outputs: Sequence[int], vectors: NDArray[np.float64]
+) -> list[Tree | VectorTree]:
+    """The trees, with those of EVERY_OUTPUT made vector trees.
+
+    `vectors` has a row for each node of those trees, in order.
+    """
+    attached: list[Tree | VectorTree] = list(trees)
+    start = 0
+    for index, (nodes, categories) in enumerate(trees):
+        if outputs[index] == EVERY_OUTPUT:
+            attached[index] = VectorTree(nodes, categories, vectors[start : start + len(nodes)])
+            start += len(nodes)
+    return attached
+
+
+def join_vectors(trees: Sequence[Tree | VectorTree]) -> NDArray[np.float64]:
+    """The `vectors` that `attach_vectors` takes, of trees that include a vector tree."""
+    return np.concatenate([tree.values for tree in trees if isinstance(tree, VectorTree)])
 
 
 class NodeCheck(NamedTuple):

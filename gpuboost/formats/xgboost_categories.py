@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpuboost.data.schema import Category, Schema
 from gpuboost.formats.node_table import starts_of
-from gpuboost.layout import LEAF, Tree
+from gpuboost.layout import LEAF, Tree, VectorTree
 from gpuboost.notices import warn
 
 # Attributes that our own export may add.
@@ -52,12 +52,15 @@ def exported_codes(
     return codes
 
 
-def recode_tree(tree: Tree, schema: Schema, codes: dict[int, NDArray[np.int32]]) -> Tree:
+def recode_tree(
+    tree: Tree | VectorTree, schema: Schema, codes: dict[int, NDArray[np.int32]]
+) -> Tree | VectorTree:
     """The same tree with the file's codes, and with "other" on the left of every split.
 
     Where it was on the right, the children change places and the set is the remaining categories.
     """
     nodes, sets, start = tree.nodes.copy(), [np.empty(0, np.int32)], 0
+    origins = np.arange(len(nodes))  # Each node's number in `tree`.
     for number in np.flatnonzero(nodes["category_count"])[::-1]:  # Children before their parents.
         split = nodes[number]
         feature, left = int(split["feature"]), int(split["left"])
@@ -69,12 +72,15 @@ def recode_tree(tree: Tree, schema: Schema, codes: dict[int, NDArray[np.int32]])
                 split["threshold"] = -1.0  # Every code is above it.
             else:
                 nodes[[left, left + 1]] = nodes[[left + 1, left]]
+                origins[[left, left + 1]] = left + 1, left
                 split["default_left"] ^= 1
         sets.append(np.sort(codes[feature][chosen]) if feature in codes else chosen)
         split["category_start"], split["category_count"] = start, len(chosen)
         start += len(chosen)
     parents = np.flatnonzero(nodes["feature"] != LEAF)
     nodes["parent"][nodes["left"][parents]] = nodes["parent"][nodes["left"][parents] + 1] = parents
+    if isinstance(tree, VectorTree):
+        return VectorTree(nodes, np.concatenate(sets), tree.values[origins])
     return Tree(nodes, np.concatenate(sets))
 
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from gpuboost.data.schema import CATEGORICAL, Category, Schema
 from gpuboost.formats.fields import MAX_FEATURES, Fields, ModelFileError
-from gpuboost.formats.node_table import NodeTable, split_trees, starts_of
+from gpuboost.formats.node_table import NodeTable, attach_vectors, split_trees
 from gpuboost.formats.xgboost_categories import CATEGORIES_ATTRIBUTE, OTHER_ATTRIBUTE
 from gpuboost.formats.xgboost_objectives import read_base_margin, read_objective
 from gpuboost.formats.xgboost_trees import read_trees, single
+from gpuboost.layout import EVERY_OUTPUT
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
@@ -53,11 +54,12 @@ def read(document: Fields) -> Model:
         base_margin[:] = base_margin[0]  # XGBoost's linear models ignore the other base margins.
         learned = _read_linear(stored, n_features, n_outputs)
     else:
-        table, leaf_sizes = read_trees(stored.objects("trees"), n_outputs)
+        table, is_vector, vectors = read_trees(stored.objects("trees"), n_outputs)
         schema = _read_schema(learner, stored, n_features, _codes_in_use(table), version)
         dropout = booster if booster.has("weight_drop") else stored  # It moved in XGBoost 3.4.
-        outputs, weights, round_starts = _read_rounds(stored, dropout, leaf_sizes, n_outputs)
-        learned = Forest(split_trees(table, schema.n_categories), outputs, weights, round_starts)
+        outputs, weights, round_starts = _read_rounds(stored, dropout, is_vector, n_outputs)
+        trees = attach_vectors(split_trees(table, schema.n_categories), outputs, vectors)
+        learned = Forest(trees, outputs, weights, round_starts)
     model = Model(schema, objective, base_margin, name, learned, xgboost_rules=True)
     _read_attributes(learner, model)
     return model
@@ -70,30 +72,26 @@ def _read_linear(stored: Fields, n_features: int, n_outputs: int) -> Linear:
 
 
 def _read_rounds(
-    stored: Fields, dropout: Fields, leaf_sizes: list[int], n_outputs: int
+    stored: Fields, dropout: Fields, is_vector: NDArray[np.bool_], n_outputs: int
 ) -> tuple[list[int], list[float], list[int]]:
     """Each tree's output and weight, and where each round starts."""
-    n_trees = len(leaf_sizes)
+    n_trees = len(is_vector)
     settings = stored.object("gbtree_model_param")
     if settings.integer_in_text("num_trees") != n_trees:
         raise settings.error("num_trees", f"disagrees with the {n_trees:,} trees in the file")
-    outputs = stored.integers("tree_info", n_trees, high=n_outputs - 1).tolist()
+    outputs = stored.integers("tree_info", n_trees, high=n_outputs - 1)
+    outputs[is_vector] = EVERY_OUTPUT
     weights = np.ones(n_trees)
     if dropout.has("weight_drop") and len(dropout.numbers("weight_drop")):
         weights = single(dropout.numbers("weight_drop", n_trees))
     if stored.has("iteration_indptr"):
         starts = stored.run_starts("iteration_indptr", n_trees).tolist()
     else:
-        per_round = n_outputs
+        per_round = 1 if is_vector.all() else n_outputs
         if settings.has("num_parallel_tree"):
             per_round *= settings.integer_in_text("num_parallel_tree", low=1)
         starts = [*range(0, n_trees, per_round), n_trees]
-    sizes = np.array(leaf_sizes, np.int64)
-    return (
-        [k for o, n in zip(outputs, leaf_sizes, strict=True) for k in (range(n) if n > 1 else [o])],
-        np.repeat(weights, sizes).tolist(),
-        starts_of(sizes)[starts].tolist(),
-    )
+    return outputs.tolist(), weights.tolist(), starts
 
 
 def _codes_in_use(table: NodeTable) -> dict[int, int]:

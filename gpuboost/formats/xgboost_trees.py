@@ -13,7 +13,7 @@ from gpuboost.formats.node_table import NodeCheck, NodeTable, ranges, starts_of
 from gpuboost.layout import LEAF, NODE
 
 NO_CHILD = -1
-MAX_CODES = 2**27  # In all sets together. Those of a tree of vector leaves count once per output.
+MAX_CODES = 2**27  # In all sets together.
 
 
 class _StoredTree(NamedTuple):
@@ -21,6 +21,13 @@ class _StoredTree(NamedTuple):
     right: NDArray[np.int64]
     categories: NDArray[np.int64]
     n_deleted: int
+    vectors: NDArray[np.float64] | None  # (n_nodes, n_outputs) for a vector tree
+
+
+class StoredTrees(NamedTuple):
+    table: NodeTable
+    is_vector: NDArray[np.bool_]  # For each tree.
+    vectors: NDArray[np.float64]  # A row for each of the table's nodes that is in a vector tree.
 
 
 def single(values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -29,14 +36,9 @@ def single(values: NDArray[np.float64]) -> NDArray[np.float64]:
         return values.astype(np.float32).astype(np.float64)
 
 
-def read_trees(trees: list[Fields], n_outputs: int) -> tuple[NodeTable, list[int]]:
-    """The trees, and each one's leaf size. A tree of vector leaves becomes one per output."""
-    stored: list[_StoredTree] = []
-    leaf_sizes = []
-    for tree in trees:
-        copies = _read_tree(tree, n_outputs)
-        stored += copies
-        leaf_sizes.append(len(copies))
+def read_trees(trees: list[Fields], n_outputs: int) -> StoredTrees:
+    """The trees, with their nodes in our order. A split has the value 0, or a vector of zeros."""
+    stored = [_read_tree(tree, n_outputs) for tree in trees]
     if sum(len(tree.categories) for tree in stored) > MAX_CODES:
         raise ModelFileError(f"its category sets hold more than the limit of {MAX_CODES:,} codes")
     nodes = np.frombuffer(bytearray().join(tree.nodes.tobytes() for tree in stored), NODE)
@@ -51,10 +53,16 @@ def read_trees(trees: list[Fields], n_outputs: int) -> tuple[NodeTable, list[int
     nodes = nodes[order]
     nodes["left"] = new_left
     categories = pool[ranges(set_starts, nodes["category_count"])]
-    return NodeTable(nodes, sizes - n_deleted, categories), leaf_sizes
+
+    is_vector = np.array([tree.vectors is not None for tree in stored], np.bool_)
+    has_vector = np.repeat(is_vector, sizes)
+    parts = [tree.vectors for tree in stored if tree.vectors is not None]
+    rows = (np.cumsum(has_vector) - 1)[order[has_vector[order]]]
+    vectors = np.concatenate([np.empty((0, n_outputs)), *parts])[rows]
+    return StoredTrees(NodeTable(nodes, sizes - n_deleted, categories), is_vector, vectors)
 
 
-def _read_tree(tree: Fields, n_outputs: int) -> list[_StoredTree]:
+def _read_tree(tree: Fields, n_outputs: int) -> _StoredTree:
     settings = tree.object("tree_param")
     size = settings.integer_in_text("num_nodes", low=1)
     left = tree.integers("left_children", size, low=NO_CHILD, high=size - 1)
@@ -82,17 +90,15 @@ def _read_tree(tree: Fields, n_outputs: int) -> list[_StoredTree]:
     leaf_size = settings.integer_in_text("size_leaf_vector")
     if leaf_size <= 1:
         nodes["value"] = np.where(is_leaf, conditions, 0.0)
-        return [_StoredTree(nodes, right, categories, n_deleted)]
+        return _StoredTree(nodes, right, categories, n_deleted, None)
     if leaf_size != n_outputs:
         raise settings.mismatch("size_leaf_vector", f"1 or {n_outputs}", leaf_size)
-    if 2 * is_leaf.sum() <= size:  # Then the file would not pay for the copies below.
+    if 2 * is_leaf.sum() <= size:  # Then the file would not pay for the vectors below.
         raise tree.error("left_children", "has too few leaves for a tree, as in a cycle")
-    copies = []
-    for values in _vector_leaves(tree, is_leaf, right, leaf_size).T:
-        copy = nodes.copy()
-        copy["value"][is_leaf] = values
-        copies.append(_StoredTree(copy, np.where(is_leaf, NO_CHILD, right), categories, n_deleted))
-    return copies
+    leaves = _vector_leaves(tree, is_leaf, right, leaf_size)
+    vectors = np.zeros((size, leaf_size))
+    vectors[is_leaf] = leaves
+    return _StoredTree(nodes, np.where(is_leaf, NO_CHILD, right), categories, n_deleted, vectors)
 
 
 def _vector_leaves(

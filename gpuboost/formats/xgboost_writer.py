@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpuboost.data.schema import CATEGORICAL, Schema
 from gpuboost.formats import ubjson
 from gpuboost.formats import xgboost_categories as categories
-from gpuboost.formats.node_table import join_trees, starts_of
+from gpuboost.formats.node_table import join_trees, join_vectors, starts_of
 from gpuboost.formats.xgboost_objectives import write_objective
 from gpuboost.layout import LEAF, NODE, Tree
 from gpuboost.model.forest import Forest
@@ -60,6 +60,8 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
         if schema.categorical:
             codes = categories.exported_codes(schema, names)
             forest.trees = [categories.recode_tree(tree, schema, codes) for tree in forest.trees]
+        if forest.n_vector_trees and not _keeps_vectors(forest, model.n_outputs):
+            forest = forest.as_scalar_trees()
         booster = _forest(forest, schema, objective.scale, objective.remainder)
         booster["model"]["cats"] = categories.names_section(names if category_names else {}, schema)
     if model.has_offset:
@@ -130,23 +132,36 @@ def _linear(linear: Linear, scale: float, remainder: NDArray[np.float64]) -> dic
     return {"model": stored, "name": "gblinear"}
 
 
+def _keeps_vectors(forest: Forest, n_outputs: int) -> bool:
+    """Whether every reader takes the vector trees as they are."""
+    return n_outputs > 1 and forest.n_vector_trees == len(forest.trees)
+
+
 def _forest(
     forest: Forest,
     schema: Schema,
     scale: float,
     remainder: NDArray[np.float64],
 ) -> dict[str, Any]:
-    """`remainder`, the part of the base margin that base_score cannot hold, goes into leaves."""
-    n_outputs = len(remainder)
-    if not set(np.flatnonzero(remainder).tolist()) <= set(forest.outputs):
+    """`remainder`, the part of the base margin that base_score cannot hold, goes into leaves.
+
+    The trees are all scalar trees, or all vector trees.
+    """
+    n_outputs, has_vectors = len(remainder), forest.n_vector_trees > 0
+    if not has_vectors and not set(np.flatnonzero(remainder).tolist()) <= set(forest.outputs):
         leaf = np.zeros(1, NODE)
         leaf["feature"], leaf["parent"], leaf["cover"] = LEAF, -1, 1.0
         forest.add_round([Tree(leaf, np.empty(0, np.int32))] * n_outputs, range(n_outputs))
     nodes, sizes, codes = join_trees(forest.trees)
-    shifts = np.zeros(len(sizes))
-    outputs, first_trees = np.unique(np.array(forest.outputs, np.int64), return_index=True)
-    shifts[first_trees] = remainder[outputs]
-    values = scale * np.repeat(forest.weights, sizes) * nodes["value"] + np.repeat(shifts, sizes)
+    factors = scale * np.repeat(forest.weights, sizes)
+    if has_vectors:
+        values = factors[:, None] * join_vectors(forest.trees)
+        values[: sizes[0]] += remainder
+    else:
+        shifts = np.zeros(len(sizes))
+        outputs, first_trees = np.unique(np.array(forest.outputs, np.int64), return_index=True)
+        shifts[first_trees] = remainder[outputs]
+        values = factors * nodes["value"] + np.repeat(shifts, sizes)
     is_leaf = nodes["feature"] == LEAF
     weights = _single(values, "leaf values")
     columns = {
@@ -156,7 +171,9 @@ def _forest(
         "loss_changes": np.clip(np.nan_to_num(nodes["gain"]), -_LARGEST, _LARGEST).astype("f4"),
         "parents": np.where(nodes["parent"] < 0, _NO_PARENT, nodes["parent"]).astype(np.int32),
         "right_children": np.where(is_leaf, -1, nodes["left"] + 1).astype(np.int32),
-        "split_conditions": np.where(is_leaf, weights, _thresholds(nodes, schema)),
+        "split_conditions": np.where(
+            is_leaf, 0 if has_vectors else weights, _thresholds(nodes, schema)
+        ),
         "split_indices": np.maximum(nodes["feature"], 0).astype(np.int32),
         "split_type": (nodes["category_count"] > 0).astype(np.uint8),
         "sum_hessian": _single(nodes["cover"], "sums of hessians"),
@@ -178,18 +195,31 @@ def _forest(
                 "num_deleted": "0",
                 "num_feature": str(schema.n_features),
                 "num_nodes": str(stop - start),
-                "size_leaf_vector": "1",
+                "size_leaf_vector": str(n_outputs if has_vectors else 1),
             },
         }
+        if has_vectors:
+            tree |= _vector_columns(tree, is_leaf[start:stop])
         trees.append(dict(sorted(tree.items())))
-    n_parallel = max(len(trees) // max(forest.n_rounds * n_outputs, 1), 1)
+    n_parallel = max(len(trees) // max(forest.n_rounds * (1 if has_vectors else n_outputs), 1), 1)
     stored = {
         "gbtree_model_param": {"num_parallel_tree": str(n_parallel), "num_trees": str(len(trees))},
         "iteration_indptr": forest.round_starts,
-        "tree_info": forest.outputs,
+        "tree_info": [0] * len(trees) if has_vectors else forest.outputs,
         "trees": trees,
     }
     return {"model": stored, "name": "gbtree"}
+
+
+def _vector_columns(tree: dict[str, Any], is_leaf: NDArray[np.bool_]) -> dict[str, Any]:
+    """What a vector tree stores differently. A leaf's right child is its row of leaf_weights."""
+    rows = np.cumsum(is_leaf, dtype=np.int32) - 1
+    return {
+        "base_weights": tree["base_weights"].ravel(),
+        "leaf_weights": tree["base_weights"][is_leaf].ravel(),
+        "parents": np.where(tree["parents"] == _NO_PARENT, -1, tree["parents"]),
+        "right_children": np.where(is_leaf, rows, tree["right_children"]),
+    }
 
 
 def _thresholds(nodes: NDArray[np.void], schema: Schema) -> NDArray[np.float32]:

@@ -1,7 +1,8 @@
 """A model's trees as a table, text, JSON or Graphviz source, in XGBoost's layouts.
 
 "Yes" is the child for which the condition holds: the left one for `value < threshold`, and the
-right one for a set of categories. A leaf's value includes its tree's weight.
+right one for a set of categories. A leaf's value includes its tree's weight, and in a vector tree
+it is a list with a number for each output.
 """
 
 from __future__ import annotations
@@ -13,9 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.layout import LEAF
+from gpuboost.layout import EVERY_OUTPUT, LEAF, VectorTree
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
+
+DOT_LINE = 4  # The numbers of a vector on one line of a Graphviz label.
 
 
 class Node(NamedTuple):
@@ -30,7 +33,7 @@ class Node(NamedTuple):
     yes: int
     no: int
     missing: int
-    value: float
+    value: float | list[float]
     gain: float
     cover: float
 
@@ -40,6 +43,9 @@ def read_tree(model: Model, index: int, purpose: str) -> Iterator[Node]:
     forest, schema = model.forest(purpose), model.schema
     tree, weight = forest.trees[index], forest.weights[index]
     fields = {name: tree.nodes[name].tolist() for name in tree.nodes.dtype.names}
+    unweighted = tree.values if isinstance(tree, VectorTree) else tree.nodes["value"]
+    with np.errstate(all="ignore"):
+        values = (weight * unweighted).tolist()
     other = "(other)" if schema.has_other and schema.coding != "codes" else None
     waiting = [(0, 0)]
     while waiting:
@@ -62,20 +68,28 @@ def read_tree(model: Model, index: int, purpose: str) -> Iterator[Node]:
             yes=left + 1 if codes else left,
             no=left if codes else left + 1,
             missing=left if fields["default_left"][number] else left + 1,
-            value=weight * fields["value"][number],
+            value=values[number],
             gain=fields["gain"][number],
             cover=fields["cover"][number],
         )
 
 
 def tree_table(model: Model) -> dict[str, Any]:
-    """Columns with a row for each node. As in XGBoost, a leaf's value stands under "Gain"."""
+    """Columns with a row for each node. As in XGBoost, a leaf's value stands under "Gain".
+
+    A vector leaf has a row for each output, and the "Target" of a vector tree's split is NaN.
+    """
     forest = model.forest("trees_to_dataframe")
-    rows = [
-        (tree, node)
-        for tree in range(len(forest.trees))
-        for node in sorted(read_tree(model, tree, "trees_to_dataframe"))
-    ]
+    rows: list[tuple[int, Node]] = []
+    targets: list[float] = []
+    for tree, output in enumerate(forest.outputs):
+        for node in sorted(read_tree(model, tree, "trees_to_dataframe")):
+            if node.feature is None and isinstance(node.value, list):
+                rows += [(tree, node._replace(value=value)) for value in node.value]
+                targets += range(len(node.value))
+            else:
+                rows.append((tree, node))
+                targets.append(math.nan if output == EVERY_OUTPUT else output)
 
     def links(field: str) -> list[str | None]:
         return [None if n.feature is None else f"{tree}-{getattr(n, field)}" for tree, n in rows]
@@ -83,7 +97,7 @@ def tree_table(model: Model) -> dict[str, Any]:
     nodes = [node for _, node in rows]
     return {
         "Tree": np.array([tree for tree, _ in rows], np.int64),
-        "Target": np.array([forest.outputs[tree] for tree, _ in rows], np.int64),
+        "Target": np.array(targets, np.float64 if forest.n_vector_trees else np.int64),
         "Node": np.array([node.number for node in nodes], np.int64),
         "ID": [f"{tree}-{node.number}" for tree, node in rows],
         "Feature": ["Leaf" if node.feature is None else node.feature for node in nodes],
@@ -170,11 +184,18 @@ def _as_json(nodes: Iterator[Node], with_stats: bool) -> str:
     return "".join(parts) + "]}" * n_open
 
 
+def _wrapped(value: float | list[float]) -> str:
+    if not isinstance(value, list):
+        return repr(value)
+    lines = (value[first : first + DOT_LINE] for first in range(0, len(value), DOT_LINE))
+    return "[" + ",\n".join(", ".join(map(repr, line)) for line in lines) + "]"
+
+
 def _as_dot(nodes: Iterator[Node], with_stats: bool) -> str:
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "&": "&amp;"})
     lines = ["digraph {"]
     for node in nodes:
-        text = f"leaf={node.value!r}" if node.feature is None else _condition(node)
+        text = f"leaf={_wrapped(node.value)}" if node.feature is None else _condition(node)
         text += "".join(f"\n{name}={value!r}" for name, value in _stats(node, with_stats).items())
         lines.append(f'    {node.number} [label="{text.translate(escapes)}"]')
         if node.feature is not None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuboost.layout import Tree
+from gpuboost.layout import EVERY_OUTPUT, Tree, VectorTree
 from gpuboost.model.packing import Packed
 
 
@@ -14,11 +14,13 @@ from gpuboost.model.packing import Packed
 class Forest:
     """Tree t adds `weights[t] * leaf value` to the margin of output `outputs[t]`.
 
+    The output of a `VectorTree` is EVERY_OUTPUT. One forest may hold trees of both kinds.
+
     Round r holds `trees[round_starts[r]:round_starts[r + 1]]`. Weights may be assigned in place.
     A tree and its output must not change once they have been added.
     """
 
-    trees: list[Tree] = field(default_factory=list)
+    trees: list[Tree | VectorTree] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     round_starts: list[int] = field(default_factory=lambda: [0])
@@ -28,7 +30,7 @@ class Forest:
         self.outputs = [int(output) for output in self.outputs]
         self.weights = [float(weight) for weight in self.weights]
         self.round_starts = [int(start) for start in self.round_starts]
-        self._packed: tuple[Tree | None, list[float], tuple[int, bool], Packed] | None = None
+        self._packed: tuple[object, list[float], tuple[int, bool], Packed] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies leave the packed form behind."""
@@ -38,8 +40,15 @@ class Forest:
     def n_rounds(self) -> int:
         return len(self.round_starts) - 1
 
+    @property
+    def n_vector_trees(self) -> int:
+        return self.outputs.count(EVERY_OUTPUT)
+
     def add_round(
-        self, trees: Sequence[Tree], outputs: Iterable[int], weights: Iterable[float] | None = None
+        self,
+        trees: Sequence[Tree | VectorTree],
+        outputs: Iterable[int],
+        weights: Iterable[float] | None = None,
     ) -> None:
         """Append one round of host trees. Weights default to 1."""
         added = list(
@@ -74,6 +83,24 @@ class Forest:
             [self.weights[index] for index in chosen],
             [0, len(chosen)],
         )
+
+    def as_scalar_trees(self) -> Forest:
+        """A new forest with the same margins, in which a vector tree is a tree for each output."""
+        forest = Forest()
+        for index in range(self.n_rounds):
+            members: list[tuple[Any, ...]] = []
+            for position in self.trees_of((index, index + 1)):
+                tree, weight = self.trees[position], self.weights[position]
+                if not isinstance(tree, VectorTree):
+                    members.append((tree, self.outputs[position], weight))
+                    continue
+                for output, values in enumerate(tree.values.T):
+                    nodes = tree.nodes.copy()
+                    nodes["value"] = values
+                    members.append((Tree(nodes, tree.categories), output, weight))
+            members.sort(key=lambda member: member[1])  # A round lists its trees output by output.
+            forest.add_round(*([member[part] for member in members] for part in range(3)))
+        return forest
 
     def packed(self, n_features: int, xgboost_rules: bool = False) -> Packed:
         """The form that prediction reads, kept until trees are added or weights change.

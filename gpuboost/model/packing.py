@@ -12,6 +12,7 @@ from gpuboost.backends.cpu.predict import OneRow
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
+    NO_VECTOR,
     RANKED_NODE,
     SET_FLAG,
     TREE_HEADER,
@@ -20,7 +21,7 @@ from gpuboost.backends.stages.predict import (
     JoinedForest,
     RankedForest,
 )
-from gpuboost.layout import LEAF, NODE, Tree
+from gpuboost.layout import EVERY_OUTPUT, LEAF, NODE, Tree, VectorTree
 from gpuboost.lazy import cached_property
 
 MAX_SET_WORDS = 2**24
@@ -33,7 +34,7 @@ class Packed:
 
     def __init__(
         self,
-        trees: Sequence[Tree],
+        trees: Sequence[Tree | VectorTree],
         outputs: Sequence[int],
         weights: Sequence[float],
         n_features: int,
@@ -47,6 +48,9 @@ class Packed:
         headers["output"] = outputs
         headers["has_sets"] = np.logical_or.reduceat(_is_set(nodes), roots[:-1])
         self.joined = JoinedForest(nodes, codes, headers, bool(xgboost_rules))
+        if EVERY_OUTPUT in outputs:
+            starts, vectors = _pack_vectors(trees, weights, roots)
+            self.joined = self.joined._replace(vector_starts=starts, vectors=vectors)
         self.n_features = n_features
 
     @cached_property
@@ -71,7 +75,7 @@ def upload_bundle(backend: Backend, bundle: Bundle) -> Bundle:
     return type(bundle)(*parts)
 
 
-def join(trees: Sequence[Tree]) -> tuple[Tree, NDArray[np.int64]]:
+def join(trees: Sequence[Tree | VectorTree]) -> tuple[Tree, NDArray[np.int64]]:
     """All trees as one array of nodes whose indices count from its start, and each tree's root.
 
     The roots end with the number of nodes.
@@ -96,6 +100,21 @@ def depths(nodes: NDArray[np.void]) -> NDArray[np.int64]:
         distances[climbing] += distances[ancestors[climbing]]
         ancestors[climbing] = ancestors[ancestors[climbing]]
     return distances
+
+
+def _pack_vectors(
+    trees: Sequence[Tree | VectorTree], weights: Sequence[float], roots: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Where each node's vector starts, and the vector leaves' weighted values end to end."""
+    leaves, parts = [], []
+    for tree, weight, root in zip(trees, weights, roots[:-1], strict=True):
+        if isinstance(tree, VectorTree):
+            own = np.flatnonzero(tree.nodes["feature"] == LEAF)
+            leaves.append(root + own)
+            parts.append(weight * tree.values[own])
+    vectors, starts = np.concatenate(parts), np.full(roots[-1], NO_VECTOR, np.int64)
+    starts[np.concatenate(leaves)] = np.arange(0, vectors.size, vectors.shape[1])
+    return starts, vectors.ravel()
 
 
 def _is_set(nodes: NDArray[np.void]) -> NDArray[np.bool_]:
@@ -142,6 +161,8 @@ def _rank(forest: JoinedForest, n_features: int) -> RankedForest | None:
         threshold_starts=starts,
         thresholds=np.append(thresholds[is_new], np.zeros(WINDOW)),
         xgboost_rules=forest.xgboost_rules,
+        vector_starts=forest.vector_starts,
+        vectors=forest.vectors,
     )
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cpu.runtime.jit import kernel
-from gpuboost.backends.stages.predict import JoinedForest
+from gpuboost.backends.stages.predict import NO_VECTOR, JoinedForest
 from gpuboost.backends.stages.shap import EDGE, POINTS
-from gpuboost.layout import LEAF, Array
+from gpuboost.layout import EVERY_OUTPUT, LEAF, Array
 
 SUM_BITS = 59  # A sum stays under four times the forest's largest margin, and two may be added.
 
@@ -26,7 +26,10 @@ class Paths(NamedTuple):
 
 
 def describe(forest: JoinedForest, trees: range, n_outputs: int) -> Paths:
-    """The paths of those trees. The other trees' edges are left blank."""
+    """The paths of those trees. The other trees' edges are left blank.
+
+    The edge of a vector leaf has the value 0.
+    """
     nodes, headers = forest.nodes, forest.trees
     start, stop = np.append(headers["root"], len(nodes))[[trees.start, trees.stop]]
     read = nodes["feature"][start:stop]
@@ -37,12 +40,17 @@ def describe(forest: JoinedForest, trees: range, n_outputs: int) -> Paths:
     _trace(nodes, columns, int(start), int(stop), edges, widths, means)
 
     headers = headers[trees.start : trees.stop]
-    largest = np.maximum.reduceat(np.abs(edges["value"]), headers["root"])
+    scalar = headers[headers["output"] != EVERY_OUTPUT]
+    sums = np.bincount(scalar["output"], means[scalar["root"]], n_outputs).astype(np.float64)
+    sizes = np.abs(edges["value"])
+    if len(scalar) < len(headers):
+        _measure_vectors(forest, edges, int(start), int(stop), sums, sizes)
+    largest = np.maximum.reduceat(sizes, headers["root"])
     exponent = math.frexp(sum(largest.tolist()))[1]
     return Paths(
         edges=edges,
         features=features,
-        means=np.bincount(headers["output"], means[headers["root"]], n_outputs),  # type: ignore[arg-type]
+        means=sums,
         scale=2.0 ** min(SUM_BITS - exponent, 1000),
         n_passes=-(-int(widths.max(initial=0)) // (2 * POINTS)),
     )
@@ -75,6 +83,22 @@ def _trace(
             means[node] = nodes[node].value
         if nodes[node].parent >= 0:
             means[nodes[node].parent] += edges[node].share * means[node]
+
+
+@kernel(allocates=True)
+def _measure_vectors(
+    forest: JoinedForest, edges: Array, start: int, stop: int, means: Array, sizes: Array
+) -> None:
+    """Add the vector trees' means to each output's, and note each vector's largest magnitude."""
+    shares = np.ones(stop)  # Of the root's cover.
+    for node in range(start, stop):
+        if forest.nodes[node].parent >= 0:
+            shares[node] = shares[forest.nodes[node].parent] * edges[node].share
+        if forest.vector_starts[node] != NO_VECTOR:
+            for output in range(len(means)):
+                value = forest.vectors[forest.vector_starts[node] + output]
+                means[output] += shares[node] * value
+                sizes[node] = max(sizes[node], abs(value))
 
 
 @functools.lru_cache(maxsize=16)

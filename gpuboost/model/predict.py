@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.walks import BREAK_EVEN
-from gpuboost.layout import Array, DenseValues, SparseValues, Tree
+from gpuboost.layout import Array, DenseValues, SparseValues, Tree, VectorTree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
 from gpuboost.model.model import Model, Rounds
@@ -78,10 +78,22 @@ def add_trees(
 
 
 def add_tree(
-    backend: Backend, model: Model, tree: Tree, dataset: Dataset, margins: Array, scale: float = 1.0
+    backend: Backend,
+    model: Model,
+    tree: Tree | VectorTree,
+    dataset: Dataset,
+    margins: Array,
+    scale: float = 1.0,
 ) -> None:
-    """Add `scale` times the leaves of a tree on the back end to one output's margins (n_rows,)."""
+    """Add `scale` times the leaves of a tree on the back end to `margins`.
+
+    Those are one output's (n_rows,) for a scalar tree, and (n_outputs, n_rows) for a vector tree.
+    """
     for first_row, values in dataset.batches(backend, model.schema):
+        if isinstance(tree, VectorTree):
+            rules = model.xgboost_rules
+            backend.walks.add_vector_tree(tree, float(scale), rules, values, margins, first_row)
+            continue
         part = margins[first_row : first_row + values.n_rows]
         backend.walks.add_tree(tree, float(scale), model.xgboost_rules, values, part)
 

@@ -1,7 +1,7 @@
 """Exact SHAP values and interactions of a model, on any back end.
 
 The last feature is the bias: the base margin plus the trees' mean. backends/stages/shap.py derives
-the method.
+the method. A vector tree is tabulated once, and then explained as a scalar tree for each output.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.predict import JoinedForest, dense_value, sparse_value
+from gpuboost.backends.stages.predict import NO_VECTOR, JoinedForest, dense_value, sparse_value
 from gpuboost.backends.stages.shap import EDGE_CELLS, POINTS, Pass, tabulate
-from gpuboost.layout import Array, SparseValues, Values
+from gpuboost.layout import EVERY_OUTPUT, Array, SparseValues, Values
 from gpuboost.model.linear import Linear, has_term
 from gpuboost.model.model import Model, Rounds
 from gpuboost.model.paths import Paths, describe, quadrature
@@ -96,10 +97,12 @@ def _explain_trees(
     points = backend.upload(points.reshape(-1, POINTS))
     weights = backend.upload(weights.reshape(-1, POINTS) * paths.scale)
     features = backend.upload(paths.features)
+    is_vector = host.trees["output"] == EVERY_OUTPUT
+    vector_trees = _VectorTrees(backend, host, is_vector) if is_vector.any() else None
     forest = Pass(
         nodes=backend.upload(host.nodes),
         categories=backend.upload(host.categories),
-        trees=backend.upload(host.trees),
+        trees=backend.upload(host.trees[~is_vector]),
         edges=backend.upload(paths.edges),
         table=backend.empty((n_nodes, EDGE_CELLS), np.float64),
         weights=weights[0],
@@ -120,10 +123,36 @@ def _explain_trees(
                 tables = (forest.edges, points[index], forest.table)
                 backend.for_each(tabulate, n_nodes * POINTS, *tables, cost=5)
                 one_pass = forest._replace(weights=weights[index])
-                backend.shap.add_credits(one_pass, seen, sums, result.pairs)
+                if len(forest.trees):
+                    backend.shap.add_credits(one_pass, seen, sums, result.pairs)
+                if vector_trees is not None:
+                    vector_trees.add_credits(one_pass, seen, sums, result.pairs)
             credits = (sums, 1.0 / paths.scale, n_rows, features, n_columns)
             count, cost = result.n_outputs * seen.size, 5 * n_cells // n_columns
             backend.for_each(_write_credits, count, *credits, result, first_row + start, cost=cost)
+
+
+class _VectorTrees:
+    """A forest's vector trees, whose edges take the leaves' values for one output after another."""
+
+    def __init__(self, backend: Backend, host: JoinedForest, is_vector: NDArray[np.bool_]) -> None:
+        headers = host.trees[is_vector]
+        headers["output"] = 0  # They are shown the sums of one output alone.
+        self._backend, self._headers = backend, backend.upload(headers)
+        self._vectors = backend.upload(host.vector_starts), backend.upload(host.vectors)
+
+    def add_credits(self, forest: Pass, values: Array, sums: Array, pairs: bool) -> None:
+        """As `Shap.add_credits`, for these trees in place of the pass's own."""
+        backend, forest = self._backend, forest._replace(trees=self._headers)
+        for output in range(len(sums)):
+            backend.for_each(_take_output, len(forest.edges), *self._vectors, output, forest.edges)
+            backend.shap.add_credits(forest, values, sums[output : output + 1], pairs)
+
+
+@portable
+def _take_output(node: int, starts: Array, vectors: Array, output: int, edges: Array) -> None:
+    if starts[node] != NO_VECTOR:
+        edges[node].value = vectors[starts[node] + output]
 
 
 @portable

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.runtime.jit import flatten, inline, kernel, specialise
+from gpuboost.backends.cpu.runtime.jit import Kernel, flatten, inline, kernel, specialise
 from gpuboost.backends.cpu.tiles import BLOCK_ROWS, LANES, fill_dense, fill_sparse
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
@@ -23,7 +23,7 @@ from gpuboost.backends.stages.predict import (
     in_set,
     rank_of,
 )
-from gpuboost.layout import Array, SparseValues, Values
+from gpuboost.layout import EVERY_OUTPUT, Array, SparseValues, Values
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
@@ -41,27 +41,35 @@ class CpuPrediction:
     def add_margins(
         self, forest: RankedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
-        self._run(forest, trees, values, margins, np.empty(0, np.int32), first_row)
+        if len(forest.vectors):
+            outputs: tuple[Any, ...] = margins, *margins.shape, first_row
+            cost = 5 + len(margins) // 4
+            self._run(_predict_vector_rows, forest, trees, values, outputs, cost)
+        else:
+            no_leaves = np.empty(0, np.int32)
+            outputs = margins, margins.shape[1], no_leaves, first_row
+            self._run(_predict_rows, forest, trees, values, outputs)
 
     def find_leaves(
         self, forest: RankedForest, trees: range, values: Values, leaves: Array, first_row: int
     ) -> None:
-        self._run(forest, trees, values, np.empty((0, 0)), leaves, first_row)
+        self._run(_predict_rows, forest, trees, values, (np.empty(0), 0, leaves, first_row))
 
     def _run(
         self,
+        template: Kernel,
         forest: RankedForest,
         trees: range,
         values: Values,
-        margins: Array,
-        leaves: Array,
-        first_row: int,
+        outputs: tuple[Any, ...],
+        cost: int = 5,
     ) -> None:
+        """`cost` is the nanoseconds that a row takes in a tree."""
         fill = fill_sparse if isinstance(values, SparseValues) else fill_dense
-        loop = specialise(_predict_rows, FILL=fill)
+        loop = specialise(template, FILL=fill)
         forest = forest._replace(trees=forest.trees[trees.start : trees.stop])
-        arguments = flatten((forest, values, margins, margins.shape[1], leaves, first_row))
-        self._threads.split(loop, values.n_rows, *arguments, cost=5 * len(trees))
+        arguments = flatten((forest, values, *outputs))
+        self._threads.split(loop, values.n_rows, *arguments, cost=cost * len(trees))
 
 
 FILL = fill_dense
@@ -153,6 +161,58 @@ def _predict_rows(
                     margins[uint64(cell + row)] += forest.values[ends[row]]
 
 
+@inline
+def _add_vector(forest: RankedForest, leaf: Any, margins: Array, first: Any, size: int) -> None:
+    """Add a leaf's vector to the `size` margins from `first` on."""
+    start = uint64(forest.vector_starts[leaf])
+    for output in range(uint64(size)):
+        margins[first + output] += forest.vectors[start + output]
+
+
+@kernel(allocates=True)
+def _predict_vector_rows(
+    start: int,
+    stop: int,
+    forest: RankedForest,
+    values: Values,
+    margins: Array,
+    n_outputs: int,
+    n_rows: int,
+    first_row: int,
+) -> None:
+    """Add a forest that has vector trees to `margins`.
+
+    A block's margins are copied to `by_row` meanwhile, so that a leaf adds to neighbouring cells.
+    """
+    tile = np.zeros(2 * len(forest.features) * BLOCK_ROWS, np.uint16)
+    ends = np.zeros(BLOCK_ROWS, np.uint32)
+    scratch = (tile, ends, np.empty(BLOCK_ROWS, np.float64))
+    by_row = np.empty(min(BLOCK_ROWS, stop - start) * n_outputs, np.float64)
+    for first in range(start, stop, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, stop - first)
+        FILL(forest, values, first, count, scratch, first == start)
+        for output in range(n_outputs):
+            cell = output * n_rows + first_row + first
+            for row in range(count):
+                by_row[uint64(row * n_outputs + output)] = margins[uint64(cell + row)]
+        for tree in range(len(forest.trees)):
+            header = forest.trees[tree]
+            if header.has_sets:
+                _walk_sets(forest, tree, tile, count, ends)
+            else:
+                _walk_numeric(forest, tree, tile, count, ends)
+            if header.output == EVERY_OUTPUT:
+                for row in range(count):
+                    _add_vector(forest, ends[row], by_row, uint64(row * n_outputs), n_outputs)
+            else:
+                for row in range(count):
+                    by_row[uint64(row * n_outputs + header.output)] += forest.values[ends[row]]
+        for output in range(n_outputs):
+            cell = output * n_rows + first_row + first
+            for row in range(count):
+                margins[uint64(cell + row)] = by_row[uint64(row * n_outputs + output)]
+
+
 class OneRow:
     """Adds a forest's trees to the margins of one row, on the calling thread."""
 
@@ -204,4 +264,7 @@ def _add_one_row(
         if not progress:
             break
     for tree in range(len(trees)):
-        margins[np.uint32(trees[tree].output)] += forest.values[ends[tree]]
+        if trees[tree].output == EVERY_OUTPUT:
+            _add_vector(forest, ends[tree], margins, uint64(0), len(margins))
+        else:
+            margins[np.uint32(trees[tree].output)] += forest.values[ends[tree]]

@@ -89,6 +89,7 @@ def _suits(values: Values, forest: JoinedForest, trees: range) -> TypeGuard[Dens
     start, stop = _nodes_of(forest, trees)
     return (
         isinstance(values, DenseValues)
+        and len(forest.vectors) == 0  # A fork has room for one value.
         and values.n_features > 0
         and math.isnan(values.missing)
         and not (forest.xgboost_rules and values.data.itemsize == 8)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpuboost.backends.cuda.source import Arguments, Source
 from gpuboost.backends.stages import predict as rules
 from gpuboost.backends.stages.predict import RankedForest
-from gpuboost.layout import Array, SparseValues, Values
+from gpuboost.layout import EVERY_OUTPUT, Array, SparseValues, Values
 
 if TYPE_CHECKING:
     from gpuboost.backends.cuda.backend import CudaBackend
@@ -16,7 +16,7 @@ BLOCK_ROWS = (256, 128, 64, 32)
 TILE_BYTES = 32 * 1024  # Several blocks then fit a multiprocessor, beside a cache for the nodes.
 MAX_TILE_BYTES = 48 * 1024
 
-_sources: dict[str, str] = {}
+_sources: dict[tuple[str, bool], str] = {}  # By parameters, and whether there are vector trees.
 
 
 class CudaPrediction:
@@ -29,24 +29,25 @@ class CudaPrediction:
     def add_margins(
         self, forest: RankedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
-        self._launch(forest, trees, values, margins.reshape(-1)[first_row:], margins.shape[1], None)
+        self._launch(forest, trees, values, margins.reshape(-1)[first_row:], *margins.shape, None)
 
     def find_leaves(
         self, forest: RankedForest, trees: range, values: Values, leaves: Array, first_row: int
     ) -> None:
-        self._launch(forest, trees, values, None, 0, leaves[first_row:])
+        self._launch(forest, trees, values, None, 0, 0, leaves[first_row:])
 
     def _launch(
         self, forest: RankedForest, trees: range, values: Values, *outputs: Array | int | None
     ) -> None:
         forest = forest._replace(trees=forest.trees[trees.start : trees.stop])
         bound = Arguments((forest, values))
-        if bound.parameters not in _sources:
-            _sources[bound.parameters] = _source(forest, values, bound)
+        key = bound.parameters, len(forest.vectors) > 0
+        if key not in _sources:
+            _sources[key] = _source(forest, values, bound)
         n_columns = len(forest.features)
         fitting = (rows for rows in BLOCK_ROWS if _tile_bytes(n_columns, rows) <= TILE_BYTES)
         rows = next(fitting, BLOCK_ROWS[-1])
-        self._runtime.kernel(_sources[bound.parameters], "predict")(
+        self._runtime.kernel(_sources[key], "predict")(
             -(-values.n_rows // rows),
             rows,
             n_columns,
@@ -64,6 +65,7 @@ def _tile_bytes(n_columns: int, rows: int) -> int:
 def _source(forest: RankedForest, values: Values, bound: Arguments) -> str:
     source = Source()
     source.constants(MISSING_RANK=rules.MISSING_RANK, SET_FLAG=rules.SET_FLAG)
+    source.constants(EVERY_OUTPUT=EVERY_OUTPUT, HAS_VECTORS=len(forest.vectors) > 0)
     source.function(rules.rank_of, forest, 0, 0.0, name="rank_of")
     source.function(rules.in_set, forest, 0, 0, name="in_set")
     source.function(rules.absent_value, 0.0, True, name="absent_value")
@@ -72,15 +74,15 @@ def _source(forest: RankedForest, values: Values, bound: Arguments) -> str:
     rank_row = "rank_sparse" if isinstance(values, SparseValues) else "rank_dense"
     source.append(
         f'extern "C" __global__ void __launch_bounds__({BLOCK_ROWS[0]})\n'
-        "predict(int n_columns, int n_trees, double* margins, long long stride, int* leaves,\n"
-        f"        {bound.parameters}) {{\n"
+        "predict(int n_columns, int n_trees, double* margins, int n_outputs, long long stride,\n"
+        f"        int* leaves, {bound.parameters}) {{\n"
         "    extern __shared__ unsigned tile[];\n"
         "    [&](const auto& forest, const auto& values) {\n"
         "        const auto rank_row = [&](long long row, Ranks ranks) {\n"
         f"            {rank_row}(forest, n_columns, values, row, ranks);\n"
         "        };\n"
-        "        predict_rows(forest, rank_row, values.n_rows, n_trees, margins, stride,\n"
-        "                     leaves, tile);\n"
+        "        predict_rows(forest, rank_row, values.n_rows, n_trees, margins, n_outputs,\n"
+        "                     stride, leaves, tile);\n"
         f"    }}({bound.call});\n"
         "}\n"
     )

@@ -7,6 +7,9 @@ step compares two small integers, whatever the input's type:
     thresholds      0.5   2.0        a row goes right if its rank is above the node's
     node's rank      1     2
     value's rank  1     2     3      missing: 0 in the column's odd slot, 65535 in its even slot
+
+In both forms a vector tree is walked once, like any other. Its output is EVERY_OUTPUT, and the leaf
+at which a row ends adds `vectors[vector_starts[leaf] + output]` to the margin of each output.
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 MISSING_RANK = 65535  # A leaf has this rank too: nothing is above it, so a walk stays there.
 UNKNOWN_RANK = 65534  # A category's rank is its code + 1, up to this.
 SET_FLAG = 1 << 15
+NO_VECTOR = -1  # The vector start of a split, and of a scalar tree's leaf.
 WINDOW = 16  # Thresholds that the CPU compares at once.
 
 RANKED_NODE = np.dtype(
@@ -53,6 +57,8 @@ class JoinedForest(NamedTuple):
     categories: Array
     trees: Array  # TREE_HEADER
     xgboost_rules: bool
+    vector_starts: Array = np.empty(0, np.int64)  # For each node. Empty with no vector trees.
+    vectors: Array = np.empty(0, np.float64)  # The vector leaves' values, end to end.
 
 
 class RankedForest(NamedTuple):
@@ -68,6 +74,8 @@ class RankedForest(NamedTuple):
     threshold_starts: Array  # int32 (columns + 1,). A categorical column has no thresholds.
     thresholds: Array  # float64, ascending within a column, and then a WINDOW of padding
     xgboost_rules: bool
+    vector_starts: Array  # As in the joined forest.
+    vectors: Array
 
 
 class Prediction(Protocol):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuboost.backends.stages.predict import JoinedForest, child, dense_value, sparse_value
-from gpuboost.layout import LEAF, Array, SparseValues, Tree, Values
+from gpuboost.layout import EVERY_OUTPUT, LEAF, Array, SparseValues, Tree, Values, VectorTree
 from gpuboost.portable import portable
 
 if TYPE_CHECKING:
@@ -34,7 +34,8 @@ class Walks:
     def add_margins(
         self, forest: JoinedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
-        arguments = forest, trees.start, trees.stop, values, margins, first_row, margins.shape[1]
+        target = _Margins(margins, *margins.shape, first_row)
+        arguments = forest, trees.start, trees.stop, values, target
         self._run(_programs_for(values).add_margins, values, len(trees), arguments)
 
     def find_leaves(
@@ -50,13 +51,39 @@ class Walks:
         arguments = tree, scale, xgboost_rules, values, margins
         self._run(_programs_for(values).add_tree, values, 1, arguments)
 
+    def add_vector_tree(
+        self,
+        tree: VectorTree,
+        scale: float,
+        xgboost_rules: bool,
+        values: Values,
+        margins: Array,
+        first_row: int,
+    ) -> None:
+        """Add `scale` times each row's leaf to `margins` (n_outputs, n_rows), from `first_row`."""
+        target = _Margins(margins, *margins.shape, first_row)
+        program, n_groups = _programs_for(values).add_vector_tree, -(-values.n_rows // GROUP)
+        cost = NANOSECONDS + GROUP * target.n_outputs
+        arguments = tree, scale, xgboost_rules, values, target
+        self._backend.for_each(program, n_groups, *arguments, cost=cost)
+
     def _run(self, program: Any, values: Values, n_trees: int, arguments: tuple[Any, ...]) -> None:
         n_groups = -(-values.n_rows // GROUP)
         self._backend.for_each(program, n_groups, *arguments, cost=NANOSECONDS * n_trees)
 
 
+class _Margins(NamedTuple):
+    """A data set's margins, and the row at which the batch that is walked starts."""
+
+    cells: Array  # float64 (n_outputs, n_rows)
+    n_outputs: int
+    n_rows: int
+    first_row: int
+
+
 class _Programs(NamedTuple):
     add_margins: Callable[..., None]
+    add_vector_tree: Callable[..., None]
     find_leaves: Callable[..., None]
     add_tree: Callable[..., None]
 
@@ -68,6 +95,24 @@ def _programs_for(values: Values) -> _Programs:
 @portable
 def _member(rank: int, a: int, b: int, c: int, d: int) -> int:
     return (a if rank == 0 else b) if rank < 2 else (c if rank == 2 else d)
+
+
+@portable
+def _add_vectors(
+    margins: _Margins,
+    row: int,
+    count: int,
+    scale: float,
+    vectors: Array,
+    starts: tuple[int, int, int, int],
+) -> None:
+    """Add a vector to each of a group's `count` rows, whose margins are neighbours in memory."""
+    a, b, c, d = starts
+    for output in range(margins.n_outputs):
+        for rank in range(count):
+            cell = output * margins.n_rows + margins.first_row + row + rank
+            value = vectors[_member(rank, a, b, c, d) + output]
+            margins.cells[cell] = margins.cells[cell] + scale * value
 
 
 @functools.cache
@@ -99,24 +144,40 @@ def _programs(is_sparse: bool) -> _Programs:
 
     @portable
     def add_margins(
-        group: int,
-        forest: JoinedForest,
-        start: int,
-        stop: int,
-        values: Values,
-        margins: Array,
-        first_row: int,
-        n_rows: int,
+        group: int, forest: JoinedForest, start: int, stop: int, values: Values, margins: _Margins
     ) -> None:
         row = group * GROUP
+        count = min(GROUP, values.n_rows - row)
         for tree in range(start, stop):
             root = forest.trees[tree].root
             a, b, c, d = descend(
                 forest.nodes, forest.categories, root, values, row, forest.xgboost_rules
             )
-            for rank in range(min(GROUP, values.n_rows - row)):
-                cell = forest.trees[tree].output * n_rows + first_row + row + rank
-                margins[cell] = margins[cell] + forest.nodes[_member(rank, a, b, c, d)].value
+            output = forest.trees[tree].output
+            if output == EVERY_OUTPUT:
+                a, b = forest.vector_starts[a], forest.vector_starts[b]
+                c, d = forest.vector_starts[c], forest.vector_starts[d]
+                _add_vectors(margins, row, count, 1.0, forest.vectors, (a, b, c, d))
+                continue
+            for rank in range(count):
+                cell = output * margins.n_rows + margins.first_row + row + rank
+                value = forest.nodes[_member(rank, a, b, c, d)].value
+                margins.cells[cell] = margins.cells[cell] + value
+
+    @portable
+    def add_vector_tree(
+        group: int,
+        tree: VectorTree,
+        scale: float,
+        xgboost_rules: bool,
+        values: Values,
+        margins: _Margins,
+    ) -> None:
+        row = group * GROUP
+        a, b, c, d = descend(tree.nodes, tree.categories, 0, values, row, xgboost_rules)
+        count, size = min(GROUP, values.n_rows - row), margins.n_outputs
+        starts = (a * size, b * size, c * size, d * size)
+        _add_vectors(margins, row, count, scale, tree.values, starts)
 
     @portable
     def find_leaves(
@@ -148,4 +209,4 @@ def _programs(is_sparse: bool) -> _Programs:
             value = tree.nodes[_member(rank, a, b, c, d)].value
             margins[row + rank] = margins[row + rank] + scale * value
 
-    return _Programs(add_margins, find_leaves, add_tree)
+    return _Programs(add_margins, add_vector_tree, find_leaves, add_tree)
