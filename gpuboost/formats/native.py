@@ -88,6 +88,7 @@ def _numbers(values: ArrayLike) -> list[Any]:
 
 def _write_forest(forest: Forest) -> dict[str, Any]:
     nodes, sizes, categories = join_trees(forest.trees)
+    nodes["value"][np.repeat(np.equal(forest.outputs, EVERY_OUTPUT), sizes)] = 0.0
     section = {
         "round_starts": forest.round_starts,
         "outputs": forest.outputs,
@@ -166,10 +167,11 @@ def _read_forest(forest: Fields, schema: Schema, n_outputs: int, version: int) -
     outputs = forest.integers("outputs", n_trees, low=lowest, high=n_outputs - 1)
     vectors = np.empty(0)
     if version >= VECTOR_VERSION:
-        has_vector = np.repeat(outputs == EVERY_OUTPUT, sizes)
-        has_both = has_vector & (nodes["value"] != 0)
-        NodeCheck(starts_of(sizes)).refuse(has_both, "has both a vector and a value")
-        vectors = forest.numbers("vectors", int(has_vector.sum()) * n_outputs)
+        in_vector_tree = np.repeat(outputs == EVERY_OUTPUT, sizes)
+        has_value = in_vector_tree & (nodes["value"] != 0)
+        NodeCheck(starts_of(sizes)).refuse(has_value, "is in a vector tree, but its value is not 0")
+        n_leaves = int(np.count_nonzero(in_vector_tree & (features == LEAF)))
+        vectors = forest.numbers("vectors", n_leaves * n_outputs)
     return Forest(
         attach_vectors(trees, outputs.tolist(), vectors.reshape(-1, n_outputs)),
         outputs.tolist(),

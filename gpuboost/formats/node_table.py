@@ -71,20 +71,24 @@ def attach_vectors(
 ) -> list[Tree | VectorTree]:
     """The trees, with those of EVERY_OUTPUT made vector trees.
 
-    `vectors` has a row for each node of those trees, in order.
+    `vectors` has a row for each leaf of those trees, in order. A split gets a vector of zeros.
     """
     attached: list[Tree | VectorTree] = list(trees)
-    start = 0
+    stop = 0
     for index, (nodes, categories) in enumerate(trees):
         if outputs[index] == EVERY_OUTPUT:
-            attached[index] = VectorTree(nodes, categories, vectors[start : start + len(nodes)])
-            start += len(nodes)
+            leaves = np.flatnonzero(nodes["feature"] == LEAF)
+            start, stop = stop, stop + len(leaves)
+            values = np.zeros((len(nodes), vectors.shape[1]))
+            values[leaves] = vectors[start:stop]
+            attached[index] = VectorTree(nodes, categories, values)
     return attached
 
 
 def join_vectors(trees: Sequence[Tree | VectorTree]) -> NDArray[np.float64]:
     """The `vectors` that `attach_vectors` takes, of trees that include a vector tree."""
-    return np.concatenate([tree.values for tree in trees if isinstance(tree, VectorTree)])
+    vector_trees = [tree for tree in trees if isinstance(tree, VectorTree)]
+    return np.concatenate([tree.values[tree.nodes["feature"] == LEAF] for tree in vector_trees])
 
 
 class NodeCheck(NamedTuple):

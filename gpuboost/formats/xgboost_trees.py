@@ -21,13 +21,13 @@ class _StoredTree(NamedTuple):
     right: NDArray[np.int64]
     categories: NDArray[np.int64]
     n_deleted: int
-    vectors: NDArray[np.float64] | None  # (n_nodes, n_outputs) for a vector tree
+    vectors: NDArray[np.float64] | None  # (n_leaves, n_outputs) for a vector tree
 
 
 class StoredTrees(NamedTuple):
     table: NodeTable
     is_vector: NDArray[np.bool_]  # For each tree.
-    vectors: NDArray[np.float64]  # A row for each of the table's nodes that is in a vector tree.
+    vectors: NDArray[np.float64]  # A row for each leaf of a vector tree, in the table's order.
 
 
 def single(values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -37,7 +37,7 @@ def single(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def read_trees(trees: list[Fields], n_outputs: int) -> StoredTrees:
-    """The trees, with their nodes in our order. A split has the value 0, or a vector of zeros."""
+    """The trees, with their nodes in our order."""
     stored = [_read_tree(tree, n_outputs) for tree in trees]
     if sum(len(tree.categories) for tree in stored) > MAX_CODES:
         raise ModelFileError(f"its category sets hold more than the limit of {MAX_CODES:,} codes")
@@ -47,15 +47,14 @@ def read_trees(trees: list[Fields], n_outputs: int) -> StoredTrees:
     pool = np.concatenate([none, *(tree.categories for tree in stored)])
     sizes = np.array([len(tree.nodes) for tree in stored], np.int64)
     n_deleted = np.array([tree.n_deleted for tree in stored], np.int64)
+    is_vector = np.array([tree.vectors is not None for tree in stored], np.bool_)
+    has_vector = np.repeat(is_vector, sizes) & (nodes["feature"] == LEAF)
 
     order, new_left = _renumber(nodes["left"].astype(np.int64), right, sizes, n_deleted)
     set_starts = starts_of(nodes["category_count"])[order]
     nodes = nodes[order]
     nodes["left"] = new_left
     categories = pool[ranges(set_starts, nodes["category_count"])]
-
-    is_vector = np.array([tree.vectors is not None for tree in stored], np.bool_)
-    has_vector = np.repeat(is_vector, sizes)
     parts = [tree.vectors for tree in stored if tree.vectors is not None]
     rows = (np.cumsum(has_vector) - 1)[order[has_vector[order]]]
     vectors = np.concatenate([np.empty((0, n_outputs)), *parts])[rows]
@@ -93,11 +92,9 @@ def _read_tree(tree: Fields, n_outputs: int) -> _StoredTree:
         return _StoredTree(nodes, right, categories, n_deleted, None)
     if leaf_size != n_outputs:
         raise settings.mismatch("size_leaf_vector", f"1 or {n_outputs}", leaf_size)
-    if 2 * is_leaf.sum() <= size:  # Then the file would not pay for the vectors below.
+    if 2 * is_leaf.sum() <= size:  # Then the file would not pay for its nodes' vectors.
         raise tree.error("left_children", "has too few leaves for a tree, as in a cycle")
-    leaves = _vector_leaves(tree, is_leaf, right, leaf_size)
-    vectors = np.zeros((size, leaf_size))
-    vectors[is_leaf] = leaves
+    vectors = _vector_leaves(tree, is_leaf, right, leaf_size)
     return _StoredTree(nodes, np.where(is_leaf, NO_CHILD, right), categories, n_deleted, vectors)
 
 

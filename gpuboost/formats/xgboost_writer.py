@@ -153,17 +153,10 @@ def _forest(
         leaf["feature"], leaf["parent"], leaf["cover"] = LEAF, -1, 1.0
         forest.add_round([Tree(leaf, np.empty(0, np.int32))] * n_outputs, range(n_outputs))
     nodes, sizes, codes = join_trees(forest.trees)
-    factors = scale * np.repeat(forest.weights, sizes)
-    if has_vectors:
-        values = factors[:, None] * join_vectors(forest.trees)
-        values[: sizes[0]] += remainder
-    else:
-        shifts = np.zeros(len(sizes))
-        outputs, first_trees = np.unique(np.array(forest.outputs, np.int64), return_index=True)
-        shifts[first_trees] = remainder[outputs]
-        values = factors * nodes["value"] + np.repeat(shifts, sizes)
     is_leaf = nodes["feature"] == LEAF
-    weights = _single(values, "leaf values")
+    node_values = _vector_values if has_vectors else _scalar_values
+    weights = _single(node_values(forest, nodes, sizes, scale, remainder), "leaf values")
+    leaf_conditions = np.float32(0) if has_vectors else weights
     columns = {
         "base_weights": weights,
         "default_left": nodes["default_left"].astype(np.uint8),
@@ -171,9 +164,7 @@ def _forest(
         "loss_changes": np.clip(np.nan_to_num(nodes["gain"]), -_LARGEST, _LARGEST).astype("f4"),
         "parents": np.where(nodes["parent"] < 0, _NO_PARENT, nodes["parent"]).astype(np.int32),
         "right_children": np.where(is_leaf, -1, nodes["left"] + 1).astype(np.int32),
-        "split_conditions": np.where(
-            is_leaf, 0 if has_vectors else weights, _thresholds(nodes, schema)
-        ),
+        "split_conditions": np.where(is_leaf, leaf_conditions, _thresholds(nodes, schema)),
         "split_indices": np.maximum(nodes["feature"], 0).astype(np.int32),
         "split_type": (nodes["category_count"] > 0).astype(np.uint8),
         "sum_hessian": _single(nodes["cover"], "sums of hessians"),
@@ -209,6 +200,35 @@ def _forest(
         "trees": trees,
     }
     return {"model": stored, "name": "gbtree"}
+
+
+def _scalar_values(
+    forest: Forest,
+    nodes: NDArray[np.void],
+    sizes: NDArray[np.int64],
+    scale: float,
+    remainder: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """Each node's weighted value. The first tree of each output takes its remainder."""
+    shifts = np.zeros(len(sizes))
+    outputs, first_trees = np.unique(np.array(forest.outputs, np.int64), return_index=True)
+    shifts[first_trees] = remainder[outputs]
+    return scale * np.repeat(forest.weights, sizes) * nodes["value"] + np.repeat(shifts, sizes)
+
+
+def _vector_values(
+    forest: Forest,
+    nodes: NDArray[np.void],
+    sizes: NDArray[np.int64],
+    scale: float,
+    remainder: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """Each node's weighted vector. The first tree takes the remainder."""
+    values = np.zeros((len(nodes), len(remainder)))
+    values[nodes["feature"] == LEAF] = join_vectors(forest.trees)
+    values *= scale * np.repeat(forest.weights, sizes)[:, None]
+    values[: sizes[0]] += remainder
+    return values
 
 
 def _vector_columns(tree: dict[str, Any], is_leaf: NDArray[np.bool_]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,8 @@ class Forest:
         self.outputs = [int(output) for output in self.outputs]
         self.weights = [float(weight) for weight in self.weights]
         self.round_starts = [int(start) for start in self.round_starts]
+        for tree, output in zip(self.trees, self.outputs, strict=True):
+            _check_output(tree, output)
         self._packed: tuple[object, list[float], tuple[int, bool], Packed] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,6 +56,8 @@ class Forest:
         added = list(
             zip(trees, outputs, [1.0] * len(trees) if weights is None else weights, strict=True)
         )
+        for tree, output, _ in added:
+            _check_output(tree, output)
         for tree, output, weight in added:
             self.trees.append(tree)
             self.outputs.append(int(output))
@@ -88,18 +92,17 @@ class Forest:
         """A new forest with the same margins, in which a vector tree is a tree for each output."""
         forest = Forest()
         for index in range(self.n_rounds):
-            members: list[tuple[Any, ...]] = []
-            for position in self.trees_of((index, index + 1)):
-                tree, weight = self.trees[position], self.weights[position]
-                if not isinstance(tree, VectorTree):
-                    members.append((tree, self.outputs[position], weight))
-                    continue
-                for output, values in enumerate(tree.values.T):
-                    nodes = tree.nodes.copy()
-                    nodes["value"] = values
-                    members.append((Tree(nodes, tree.categories), output, weight))
-            members.sort(key=lambda member: member[1])  # A round lists its trees output by output.
-            forest.add_round(*([member[part] for member in members] for part in range(3)))
+            members = [
+                (output, tree, self.weights[position])
+                for position in self.trees_of((index, index + 1))
+                for output, tree in _scalar_trees(self.trees[position], self.outputs[position])
+            ]
+            members.sort(key=lambda member: member[0])  # A round lists its trees output by output.
+            forest.add_round(
+                trees=[tree for _, tree, _ in members],
+                outputs=[output for output, _, _ in members],
+                weights=[weight for _, _, weight in members],
+            )
         return forest
 
     def packed(self, n_features: int, xgboost_rules: bool = False) -> Packed:
@@ -115,3 +118,23 @@ class Forest:
         packed = Packed(self.trees, self.outputs, weights, n_features, xgboost_rules)
         self._packed = (last, weights, settings, packed)
         return packed
+
+
+def _check_output(tree: Tree | VectorTree, output: int) -> None:
+    """The compiled loops go by the output alone, and would read or write out of bounds."""
+    if isinstance(tree, VectorTree) != (output == EVERY_OUTPUT):
+        raise ValueError(
+            f"A {type(tree).__name__} cannot have the output {output}: vector trees, and no "
+            f"others, have EVERY_OUTPUT ({EVERY_OUTPUT})."
+        )
+
+
+def _scalar_trees(tree: Tree | VectorTree, output: int) -> Iterator[tuple[int, Tree]]:
+    """Each output that the tree adds to, with a scalar tree that adds the same."""
+    if not isinstance(tree, VectorTree):
+        yield output, tree
+        return
+    for column, values in enumerate(tree.values.T):
+        nodes = tree.nodes.copy()
+        nodes["value"] = values
+        yield column, Tree(nodes, tree.categories)

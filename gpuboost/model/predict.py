@@ -89,13 +89,20 @@ def add_tree(
 
     Those are one output's (n_rows,) for a scalar tree, and (n_outputs, n_rows) for a vector tree.
     """
+    if isinstance(tree, VectorTree):
+        _add_vector_tree(backend, model, tree, dataset, margins, float(scale))
+        return
     for first_row, values in dataset.batches(backend, model.schema):
-        if isinstance(tree, VectorTree):
-            rules = model.xgboost_rules
-            backend.walks.add_vector_tree(tree, float(scale), rules, values, margins, first_row)
-            continue
         part = margins[first_row : first_row + values.n_rows]
         backend.walks.add_tree(tree, float(scale), model.xgboost_rules, values, part)
+
+
+def _add_vector_tree(
+    backend: Backend, model: Model, tree: VectorTree, dataset: Dataset, margins: Array, scale: float
+) -> None:
+    """One `for_each` for each batch. The host reads nothing of the tree, so a graph may hold it."""
+    for first_row, values in dataset.batches(backend, model.schema):
+        backend.walks.add_vector_tree(tree, scale, model.xgboost_rules, values, margins, first_row)
 
 
 def add_linear(

@@ -21,6 +21,7 @@ from gpuboost.model.linear import Linear, has_term
 from gpuboost.model.model import Model, Rounds
 from gpuboost.model.paths import Paths, describe, quadrature
 from gpuboost.model.predict import base_margins
+from gpuboost.notices import warn
 from gpuboost.portable import portable
 
 if TYPE_CHECKING:
@@ -137,15 +138,23 @@ class _VectorTrees:
 
     def __init__(self, backend: Backend, host: JoinedForest, is_vector: NDArray[np.bool_]) -> None:
         headers = host.trees[is_vector]
+        if (host.nodes["cover"][headers["root"][headers["depth"] > 0]] == 0).any():
+            warn(
+                "This model's vector trees have no covers, as in files from early versions of "
+                "XGBoost. The SHAP values sum to the margin, but assume that each split halves "
+                "its rows. For values that follow the data, train the model again."
+            )
         headers["output"] = 0  # They are shown the sums of one output alone.
         self._backend, self._headers = backend, backend.upload(headers)
-        self._vectors = backend.upload(host.vector_starts), backend.upload(host.vectors)
+        self._starts = backend.upload(host.vector_starts)
+        self._vectors = backend.upload(host.vectors)
 
     def add_credits(self, forest: Pass, values: Array, sums: Array, pairs: bool) -> None:
         """As `Shap.add_credits`, for these trees in place of the pass's own."""
         backend, forest = self._backend, forest._replace(trees=self._headers)
+        edges = forest.edges
         for output in range(len(sums)):
-            backend.for_each(_take_output, len(forest.edges), *self._vectors, output, forest.edges)
+            backend.for_each(_take_output, len(edges), self._starts, self._vectors, output, edges)
             backend.shap.add_credits(forest, values, sums[output : output + 1], pairs)
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 SHALLOW = 8  # Below this depth, a group checks whether all its rows have found their leaves.
+TREE_NANOSECONDS = 5  # For a row in a scalar tree.
 
 
 class CpuPrediction:
@@ -41,13 +42,13 @@ class CpuPrediction:
     def add_margins(
         self, forest: RankedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
+        n_outputs, n_rows = margins.shape
         if len(forest.vectors):
-            outputs: tuple[Any, ...] = margins, *margins.shape, first_row
-            cost = 5 + len(margins) // 4
+            outputs = (margins, n_outputs, n_rows, first_row)
+            cost = TREE_NANOSECONDS + n_outputs // 4
             self._run(_predict_vector_rows, forest, trees, values, outputs, cost)
         else:
-            no_leaves = np.empty(0, np.int32)
-            outputs = margins, margins.shape[1], no_leaves, first_row
+            outputs = (margins, n_rows, np.empty(0, np.int32), first_row)
             self._run(_predict_rows, forest, trees, values, outputs)
 
     def find_leaves(
@@ -62,7 +63,7 @@ class CpuPrediction:
         trees: range,
         values: Values,
         outputs: tuple[Any, ...],
-        cost: int = 5,
+        cost: int = TREE_NANOSECONDS,
     ) -> None:
         """`cost` is the nanoseconds that a row takes in a tree."""
         fill = fill_sparse if isinstance(values, SparseValues) else fill_dense
@@ -217,9 +218,12 @@ class OneRow:
     """Adds a forest's trees to the margins of one row, on the calling thread."""
 
     def __init__(self, forest: RankedForest) -> None:
+        loop = _add_one_vector_row
+        if len(forest.vectors) == 0:  # A call takes time to unpack each array, even an empty one.
+            loop, forest = _add_one_row, forest._replace(vector_starts=None, vectors=None)
         self._forest, self._n_cells = forest, 2 * len(forest.features) + len(forest.trees)
         floats, cells = np.empty(0), np.empty(0, np.uint32)
-        self._add = _add_one_row.for_types_of(forest, 0, 0, floats, 0.0, cells, floats)
+        self._add = loop.for_types_of(forest, 0, 0, floats, 0.0, cells, floats)
 
     def add(self, trees: range, row: Array, missing: float, margins: Array) -> None:
         """Both arrays must be flat, contiguous and float64."""
@@ -227,22 +231,15 @@ class OneRow:
         self._add(self._forest, trees.start, trees.stop, row, missing, scratch, margins)
 
 
-@kernel
-def _add_one_row(
-    forest: RankedForest,
-    start: int,
-    stop: int,
-    row: Array,
-    missing: float,
-    scratch: Array,
-    margins: Array,
+@inline
+def _walk_one_row(
+    forest: RankedForest, trees: Array, row: Array, missing: float, scratch: Array, ends: Array
 ) -> None:
-    """`scratch` is uint32, with room for the slots and the trees.
+    """Write the row's leaf in each tree to `ends`. `scratch` is uint32, with room for the slots.
 
     All trees take a step before any takes the next, so their cache misses overlap.
     """
-    nodes, trees, n_slots = forest.nodes, forest.trees[start:stop], 2 * len(forest.features)
-    ends = scratch[n_slots:][: len(trees)]
+    nodes = forest.nodes
     for column, feature in enumerate(forest.features):
         value = compared_value(row[uint64(feature)], missing, forest.xgboost_rules)
         rank = rank_of(forest, column, value)
@@ -263,6 +260,37 @@ def _add_one_row(
             progress |= child ^ node
         if not progress:
             break
+
+
+@kernel
+def _add_one_row(
+    forest: RankedForest,
+    start: int,
+    stop: int,
+    row: Array,
+    missing: float,
+    scratch: Array,
+    margins: Array,
+) -> None:
+    trees, ends = forest.trees[start:stop], scratch[2 * len(forest.features) :]
+    _walk_one_row(forest, trees, row, missing, scratch, ends)
+    for tree in range(len(trees)):
+        margins[np.uint32(trees[tree].output)] += forest.values[ends[tree]]
+
+
+@kernel
+def _add_one_vector_row(
+    forest: RankedForest,
+    start: int,
+    stop: int,
+    row: Array,
+    missing: float,
+    scratch: Array,
+    margins: Array,
+) -> None:
+    """As `_add_one_row`, for a forest that has vector trees."""
+    trees, ends = forest.trees[start:stop], scratch[2 * len(forest.features) :]
+    _walk_one_row(forest, trees, row, missing, scratch, ends)
     for tree in range(len(trees)):
         if trees[tree].output == EVERY_OUTPUT:
             _add_vector(forest, ends[tree], margins, uint64(0), len(margins))

@@ -29,7 +29,9 @@ class CudaPrediction:
     def add_margins(
         self, forest: RankedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
-        self._launch(forest, trees, values, margins.reshape(-1)[first_row:], *margins.shape, None)
+        n_outputs, stride = margins.shape
+        cells = margins.reshape(-1)[first_row:]
+        self._launch(forest, trees, values, cells, n_outputs, stride, None)
 
     def find_leaves(
         self, forest: RankedForest, trees: range, values: Values, leaves: Array, first_row: int

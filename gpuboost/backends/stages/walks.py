@@ -34,7 +34,7 @@ class Walks:
     def add_margins(
         self, forest: JoinedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
-        target = _Margins(margins, *margins.shape, first_row)
+        target = _Margins(margins, margins.shape[0], margins.shape[1], first_row)
         arguments = forest, trees.start, trees.stop, values, target
         self._run(_programs_for(values).add_margins, values, len(trees), arguments)
 
@@ -61,11 +61,17 @@ class Walks:
         first_row: int,
     ) -> None:
         """Add `scale` times each row's leaf to `margins` (n_outputs, n_rows), from `first_row`."""
-        target = _Margins(margins, *margins.shape, first_row)
-        program, n_groups = _programs_for(values).add_vector_tree, -(-values.n_rows // GROUP)
-        cost = NANOSECONDS + GROUP * target.n_outputs
-        arguments = tree, scale, xgboost_rules, values, target
-        self._backend.for_each(program, n_groups, *arguments, cost=cost)
+        target = _Margins(margins, margins.shape[0], margins.shape[1], first_row)
+        self._backend.for_each(
+            _programs_for(values).add_vector_tree,
+            -(-values.n_rows // GROUP),
+            tree,
+            scale,
+            xgboost_rules,
+            values,
+            target,
+            cost=NANOSECONDS + GROUP * target.n_outputs,
+        )
 
     def _run(self, program: Any, values: Values, n_trees: int, arguments: tuple[Any, ...]) -> None:
         n_groups = -(-values.n_rows // GROUP)
