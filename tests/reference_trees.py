@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.layout import LEAF, NODE, Tree
+from gpuboost.layout import EVERY_OUTPUT, LEAF, NODE, Tree, VectorTree
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 
@@ -35,11 +35,19 @@ def random_tree(rng, n_features, n_splits, categories=None, chain=False):
     return Tree(nodes, np.array(codes, np.int32))
 
 
+def with_vectors(rng, tree, n_outputs):
+    """A vector tree with the same splits. Splits get random vectors too, which nothing may add."""
+    nodes = tree.nodes.copy()
+    nodes["value"] = 0.0
+    return VectorTree(nodes, tree.categories, rng.normal(size=(len(nodes), n_outputs)))
+
+
 def model_of(trees, n_features, n_outputs=1, weights=None, names=None, **fields):
     """A model with a round for each tree. Prediction of margins needs no objective."""
     forest = Forest()
     for index, tree in enumerate(trees):
-        forest.add_round([tree], [index % n_outputs], None if weights is None else [weights[index]])
+        output = EVERY_OUTPUT if isinstance(tree, VectorTree) else index % n_outputs
+        forest.add_round([tree], [output], None if weights is None else [weights[index]])
     base = np.arange(n_outputs) + 0.25
     return Model(Schema(n_features, names), None, base, learner=forest, **fields)
 
@@ -79,9 +87,11 @@ def margins(model, rows):
     forest, found = model.learner, leaves(model, rows)
     result = np.repeat(model.base_margin[:, None], len(rows), axis=1)
     for index, tree in enumerate(forest.trees):
-        result[forest.outputs[index]] += (
-            forest.weights[index] * tree.nodes["value"][found[:, index]]
-        )
+        weight, ends = forest.weights[index], found[:, index]
+        if isinstance(tree, VectorTree):
+            result += weight * tree.values[ends].T
+        else:
+            result[forest.outputs[index]] += weight * tree.nodes["value"][ends]
     return result
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.data.schema import Schema
-from gpuboost.layout import LEAF, NODE, Tree
+from gpuboost.layout import EVERY_OUTPUT, LEAF, NODE, Tree, VectorTree
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.objectives import from_config
@@ -24,11 +24,18 @@ def stump(feature=0, threshold=0.0, values=(-1.0, 1.0), right_codes=(), default_
     return Tree(nodes, np.array(right_codes, np.int32))
 
 
+def vector_stump(left, right, **split):
+    """A stump whose leaves hold these vectors."""
+    nodes, categories = stump(values=(0.0, 0.0), **split)
+    return VectorTree(nodes, categories, np.array([np.zeros(len(left)), left, right], float))
+
+
 def booster_of(trees, schema=None, objective="reg:squarederror", base=(0.5,), config=(), **fields):
-    """A Booster whose rounds each take the next tree for every output."""
+    """A Booster whose rounds each take the next vector tree, or the next tree for every output."""
     forest, n_outputs = Forest(), len(base)
-    for start in range(0, len(trees), n_outputs):
-        forest.add_round(trees[start : start + n_outputs], range(n_outputs))
+    while (start := len(forest.trees)) < len(trees):
+        outputs = [EVERY_OUTPUT] if isinstance(trees[start], VectorTree) else range(n_outputs)
+        forest.add_round(trees[start : start + len(outputs)], outputs)
     loss = from_config({"name": objective, "n_outputs": n_outputs, **dict(config)})
     model = Model(schema or Schema(2), loss, np.array(base, float), learner=forest, **fields)
     return gb.Booster._from_model(model, {"device": "cpu"})

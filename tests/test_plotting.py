@@ -9,7 +9,7 @@ import pytest
 import gpuboost as gb
 from gpuboost.data.schema import Schema
 from gpuboost.params import parse_params
-from tests.reference_trees import model_of, random_tree
+from tests.reference_trees import model_of, random_tree, with_vectors
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
 
@@ -56,6 +56,24 @@ def test_a_trees_boxes_are_all_there_and_do_not_overlap(own_axes):
     assert len(labels) == 29
     assert any(label.startswith(f"{MARKUP} <") for label in labels)
     assert any(label.startswith("city") and "Lyon" in label for label in labels)
+    extents = [text.get_window_extent() for text in ax.texts]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(extents, 2))
+
+
+@pytest.mark.parametrize(
+    ("vector", "label"),
+    [
+        ([0.5, -2.0], "[+0.5, -2]"),
+        ([0.1, 3.0, 0.0, -7.0, 0.2, 1.0], "3: -7, 1: +3, 5: +1\nand 3 more outputs"),
+    ],
+)
+def test_a_vector_leaf_shows_its_largest_values(vector, label):
+    rng = np.random.default_rng(0)
+    tree = with_vectors(rng, random_tree(rng, 4, 9), len(vector))
+    tree.values[-1] = vector
+    booster = gb.Booster._from_model(model_of([tree], 4, len(vector)))
+    ax = gb.plot_tree(booster, max_depth=None, with_stats=True)
+    assert any(text.startswith(f"{label}\ncover") for text in rendered(ax, ax.texts))
     extents = [text.get_window_extent() for text in ax.texts]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(extents, 2))
 

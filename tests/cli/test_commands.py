@@ -16,6 +16,7 @@ pytest.importorskip("duckdb")
 
 import gpuboost as gb
 from gpuboost.cli import inputs, main
+from tests.sample_models import booster_of, stump, vector_stump
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 FRAME = pd.read_csv(PENGUINS)
@@ -52,6 +53,14 @@ def test_the_model_is_the_one_that_python_trains(run):
     np.testing.assert_array_equal(result.iloc[:, 2:], booster.predict(features))
     assert (result.prediction == FRAME.species).mean() > 0.9
     assert result.year.equals(FRAME.year)
+
+
+def test_info_counts_vector_trees(run):
+    trees = [stump(), stump(), vector_stump([1, 2], [3, 4])]
+    booster_of(trees, base=(0.0, 0.0)).save_model("mixed.json")
+    booster_of(trees[:2], base=(0.0, 0.0)).save_model("scalar.json")
+    assert "rounds: 2\nvector trees: 1\n" in run("info", "mixed.json").out
+    assert "vector" not in run("info", "scalar.json").out
 
 
 def test_both_devices_write_the_same_file(run, cuda):

@@ -30,6 +30,8 @@ from gpuboost import dask as gbd
 from gpuboost.backends.cuda import nccl
 from gpuboost.dask.cards import Offer, assign
 from gpuboost.dask.packing import add_packed, most_words, pack
+from gpuboost.data.schema import Schema
+from tests.sample_models import booster_of, vector_stump
 
 N = 900
 RANDOM = np.random.default_rng(0)
@@ -184,6 +186,14 @@ def test_predictions_are_those_of_one_process(client):
         client, booster, spread(client, X), predict_type="margin", base_margin=da.from_array(SIGNAL)
     )
     np.testing.assert_array_equal(margins, booster.predict(local, output_margin=True))
+
+
+@pytest.mark.parametrize("kind", ["output_margin", "pred_leaf", "pred_contribs"])
+def test_vector_trees_predict_as_in_one_process(client, kind):
+    trees = [vector_stump([1, 2, index], [-1, index, 5], feature=index) for index in range(4)]
+    booster = booster_of(trees, Schema(4), base=(0.5, 1.5, 2.5))
+    found = gbd.predict(client, booster, spread(client, X), **{kind: True})
+    np.testing.assert_array_equal(found, booster.predict(X, **{kind: True}), strict=True)
 
 
 def test_the_classifier_finds_a_class_that_one_worker_holds(client):

@@ -18,18 +18,21 @@ from gpuboost.data.schema import Schema
 from gpuboost.files import open_atomically
 from gpuboost.formats import ModelFileError, ubjson
 from gpuboost.formats.fields import MAX_FILE_BYTES
-from gpuboost.layout import LEAF
+from gpuboost.layout import EVERY_OUTPUT, LEAF, VectorTree
 from gpuboost.model.forest import Forest
 from tests.sample_models import booster_of, numbers, stump, table, xgboost_model
 
 
 @functools.cache
 def valid_file(kind):
-    """`kind` is a booster, then "native" or one of XGBoost's encodings."""
+    """`kind` is a booster or "vector", then "native" or one of XGBoost's encodings."""
     booster, encoding = kind.split()
     frame, classes = table()
     params = {"booster": booster, "objective": "multi:softprob", "num_class": 3}
     if booster == "gblinear":
+        theirs = xgboost_model(params, numbers()[0], classes, 2)
+    elif booster == "vector":
+        params |= {"booster": "gbtree", "multi_strategy": "multi_output_tree", "max_depth": 2}
         theirs = xgboost_model(params, numbers()[0], classes, 2)
     else:
         theirs = xgboost_model(params | {"max_depth": 2, "rate_drop": 0.5}, frame, classes, 2)
@@ -39,7 +42,11 @@ def valid_file(kind):
 
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gblinear. is deprecated")
-JSON_KINDS = ["dart native", "gblinear native", "dart json", "gblinear json"]
+JSON_KINDS = [
+    f"{booster} {encoding}"
+    for encoding in ("native", "json")
+    for booster in ("dart", "gblinear", "vector")
+]
 KINDS = [*JSON_KINDS, "dart ubj"]
 
 
@@ -61,8 +68,12 @@ def assert_refused_or_sound(contents):
         return
     assert learner.round_starts == sorted(learner.round_starts)
     assert learner.round_starts[-1] == len(learner.trees) == len(learner.weights)
-    for (nodes, codes), output in zip(learner.trees, learner.outputs, strict=True):
-        assert 0 <= output < model.n_outputs
+    for tree, output in zip(learner.trees, learner.outputs, strict=True):
+        nodes, codes = tree.nodes, tree.categories
+        if isinstance(tree, VectorTree):
+            assert output == EVERY_OUTPUT and tree.values.shape == (len(nodes), model.n_outputs)
+        else:
+            assert 0 <= output < model.n_outputs
         reached = [0]
         for index in reached:
             node = nodes[index]
@@ -158,12 +169,13 @@ def find(document, key):
 @pytest.mark.parametrize(
     ("kind", "key", "index", "value", "message"),
     [
-        ("native", "version", None, 3, "newer gpuboost"),
+        ("native", "version", None, 4, "newer gpuboost"),
         ("native", "left", 1, 1, "node 1 of tree 0 .*cycle"),
         ("native", "left", 0, 99, "node 0 of tree 0 has a child out of range"),
         ("native", "feature", 0, 3, "feature"),
         ("native", "categories", 0, 2**30, "categor"),
         ("native", "outputs", 0, 3, r"outputs\[0\] must be an integer from 0 to 2"),
+        ("native", "outputs", 0, -1, r"outputs\[0\] must be an integer from 0 to 2"),
         ("native", "tree_sizes", 0, 2**31 - 1, "entries where"),
         ("native", "n_features", None, 2**31 - 1, "n_features"),
         ("native", "best_iteration", None, 2, "best_iteration"),
