@@ -79,7 +79,7 @@ def predict_rows(
         result = result.reshape(n_rows, *_tree_grid(model, rounds))
     elif width == 1 and not strict_shape:
         result = result.reshape(n_rows, *rest)
-    if backend.name == "cpu":
+    if backend.shares_host_memory:
         return result
     if not dataset.on_device:
         return backend.download(result)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import Fit
-from gpuboost.boosting.scoring import Scorer, Scores, score
+from gpuboost.boosting.scoring import Scorer, Scores
 from gpuboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
 from gpuboost.params import Params
 
@@ -71,6 +71,8 @@ class Monitor:
         self.log: TrainingCallback.EvalsLog = {}
         self._model, self._scorers = model, scorers
         self._pairs = list(zip(boosters, fits, strict=True))
+        for fit, scorer in zip(fits, scorers, strict=True):
+            fit.queue_scores = scorer.queue
         self._has_evals = any(fit.evals for fit in fits)
         self._comm = fits[0].state.backend.comm  # A callback that stops one worker stops all.
         self._rank = self._comm.rank
@@ -100,7 +102,7 @@ class Monitor:
 
     def after_round(self, epoch: int) -> bool:
         if self._has_evals:
-            self._append(score(self._scorers))
+            self._append([scorer.read() for scorer in self._scorers])
         stops = [c.after_iteration(self._model, epoch, self.log) for c in self._callbacks]
         return any(self._comm.allgather(any(stops)))
 

@@ -56,6 +56,10 @@ class Params:
     grow_policy: str = _field("depthwise", read.choice("depthwise", "lossguide"))
     max_bin: int = _field(256, read.integer(2))
     num_parallel_tree: int = _field(1, read.integer(1))
+    multi_strategy: str = _field(
+        "one_output_per_tree", read.choice("one_output_per_tree", "multi_output_tree")
+    )
+    sketch_size: int = _field(0, read.integer(0))  # 0: no sketch
     # Signs by position, or (feature, sign) pairs. `monotone` resolves them.
     monotone_constraints: tuple[Any, ...] = _field((), read.monotone_constraints)
     interaction_constraints: tuple[tuple[int | str, ...], ...] = _field((), read.feature_groups)
@@ -172,7 +176,6 @@ IGNORED = frozenset(
 
 # XGBoost's options of which only the default exists here, and what to do about the other values.
 _FIXED = {
-    "multi_strategy": ("one_output_per_tree", "Leave it out: each output gets its own trees."),
     "process_type": ("default", "Train a new model, or add rounds with xgb_model=."),
     "default_direction": ("learn", "Leave it out: each split learns where missing values go."),
 }
@@ -332,6 +335,14 @@ def _check_together(params: Params) -> None:
             "booster='gblinear' cannot keep monotone_constraints or interaction_constraints. "
             "Remove them, or use trees."
         )
+    is_vector = params.multi_strategy == "multi_output_tree"
+    if is_vector and params.booster in ("gblinear", "adaboost"):
+        raise ValueError(
+            f"multi_strategy='multi_output_tree' does not apply to booster={params.booster!r}, "
+            "which fits no vectors to leaves. Leave it out, or use booster='gbtree'."
+        )
+    if params.sketch_size and not is_vector:
+        raise ValueError("sketch_size needs multi_strategy='multi_output_tree'. Set that too.")
     if params.booster == "adaboost" and params.num_parallel_tree > 1:
         raise ValueError("booster='adaboost' fits one tree a round. Leave num_parallel_tree out.")
     if params.booster == "adaboost" and params.eta == 0:

@@ -12,7 +12,7 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.fit import Fit, device_for
 from gpuboost.boosting.live import LiveModel, copy_model
 from gpuboost.boosting.loop import boost
-from gpuboost.boosting.scoring import Scorer, score
+from gpuboost.boosting.scoring import Scorer
 from gpuboost.boosting.step import Rows
 from gpuboost.callback import EarlyStopping, TrainingCallback, keep_rounds
 from gpuboost.model import predict
@@ -153,7 +153,9 @@ def _resume_stopping(
         name: Rows(rows.dataset, rows.targets, predict.margins(backend, best, rows.dataset))
         for name, rows in fit.evals.items()
     }
-    [scores] = score([Scorer(backend, fit.state.params, best.objective, sets, *metrics)])
+    scorer = Scorer(backend, fit.state.params, best.objective, sets, *metrics)
+    scorer.queue()
+    scores = scorer.read()
     log = {name: {metric: [x] for metric, x in found.items()} for name, found in scores.items()}
     for stopper in stoppers:
         stopper._resume(booster, best, earlier.best_score, log)

@@ -46,6 +46,9 @@ __device__ __forceinline__ long long atomic_add(int* place, long long value) {
 __device__ __forceinline__ long long atomic_add(long long* place, long long value) {
     return (long long)atomicAdd((unsigned long long*)place, (unsigned long long)value);
 }
+__device__ __forceinline__ long long atomic_or(long long* place, long long value) {
+    return (long long)atomicOr((unsigned long long*)place, (unsigned long long)value);
+}
 template <class T>
 __device__ __forceinline__ long long atomic_min(T* place, long long value) {
     return atomicMin(place, (T)value);

@@ -1,108 +1,22 @@
-// Rounding the gradients, and choosing the nodes to split. The formulas are in backends/stages/.
-
-// Threads stride over the rows. A block counts in shared memory, and adds what is not zero to
-// `exponents`. Most rows share a few exponents, so lanes with the same one add together.
-extern "C" __global__ void __launch_bounds__(THREADS) count_exponents(
-    const State* state, Gradients gradients) {
-    __shared__ int counts[2 * EXPONENTS];
-    for (int cell = threadIdx.x; cell < 2 * EXPONENTS; cell += THREADS) counts[cell] = 0;
-    __syncthreads();
-    const long long first = state->first, step = (long long)gridDim.x * THREADS;
-    for (long long base = (long long)blockIdx.x * THREADS; base < gradients.n_rows; base += step) {
-        const long long row = base + threadIdx.x;
-#pragma unroll
-        for (int side = 0; side < 2; ++side) {
-            const double* values = side ? gradients.h : gradients.g;
-            const int exponent = row < gradients.n_rows ? (int)exponent_of(values[first + row]) : 0;
-            const unsigned peers = __match_any_sync(WHOLE_WARP, exponent);
-            if (exponent != 0 && lane_id() == __ffs(peers) - 1) {
-                atomicAdd(counts + side * EXPONENTS + exponent, __popc(peers));
-            }
-        }
-    }
-    __syncthreads();
-    for (int cell = threadIdx.x; cell < 2 * EXPONENTS; cell += THREADS) {
-        if (counts[cell] != 0) atomic_add(&writable(gradients.exponents[cell]), counts[cell]);
-    }
-}
-
-// One block, whose threads each own a run of exponents. A scan gives each run its ranks.
-extern "C" __global__ void __launch_bounds__(THREADS) set_scales(
-    State* state, Gradients gradients) {
-    constexpr int OWN = EXPONENTS / THREADS;
-    __shared__ int found[3];
-    long long n_slight = 0;
-    for (int side = 1; side >= 0; --side) {  // The hessians first, for n_slight.
-        long long* counts = &writable(gradients.exponents[side * EXPONENTS + threadIdx.x * OWN]);
-        long long mine[OWN], sum = 0, count;
-#pragma unroll
-        for (int k = 0; k < OWN; ++k) {
-            const int exponent = threadIdx.x * OWN + k;
-            if (exponent == EXPONENTS - 1) note_failure(state, counts[k]);
-            mine[k] = exponent > 0 && exponent < EXPONENTS - 1 ? counts[k] : 0;
-            sum += mine[k];
-            counts[k] = 0;
-        }
-        if (threadIdx.x < 3) found[threadIdx.x] = 0;
-        long long seen = block_sum_before(sum, count);
-        if (side == 1) {
-            const int n_below = (int)least_exponent(state, count) - (int)threadIdx.x * OWN;
-            long long slight = 0;
-#pragma unroll
-            for (int k = 0; k < OWN; ++k) slight += k < n_below ? mine[k] : 0;
-            block_sum_before(slight, n_slight);
-        }
-        const auto [median_rank, high_rank] = ranks_wanted(count, n_slight);
-#pragma unroll
-        for (int k = 0; k < OWN; ++k) {
-            const int exponent = threadIdx.x * OWN + k;
-            if (seen < median_rank && median_rank <= seen + mine[k]) found[0] = exponent;
-            if (seen < high_rank && high_rank <= seen + mine[k]) found[1] = exponent;
-            if (seen < count && count <= seen + mine[k]) found[2] = exponent;
-            seen += mine[k];
-        }
-        __syncthreads();
-        if (threadIdx.x == 0) set_scale(state, side == 1, count, found[0], found[1], found[2]);
-        __syncthreads();
-    }
-    if (threadIdx.x < 3) writable(gradients.sums[threadIdx.x]) = 0;
-}
-
-// Threads stride over the rows, and each block adds its three sums to `sums`.
-extern "C" __global__ void __launch_bounds__(THREADS) round_gradients(
-    const State* state, Gradients gradients) {
-    long long sums[3] = {0, 0, 0};
-    const long long step = (long long)gridDim.x * THREADS;
-    for (long long row = (long long)blockIdx.x * THREADS + threadIdx.x; row < gradients.n_rows;
-         row += step) {
-        const auto [g, h] = whole_row(state, gradients, row);
-        writable(gradients.packed[row]) = (int)pack(g, h);
-        sums[0] += g;
-        sums[1] += h;
-        sums[2] += square(g);
-    }
-#pragma unroll
-    for (int k = 0; k < 3; ++k) {
-        long long total;
-        block_sum_before(sums[k], total);
-        if (threadIdx.x == k) atomic_add(&writable(gradients.sums[k]), total);
-    }
-}
+// Choosing the nodes to split. The formulas are in backends/stages/nodes.py.
+//
+// The launcher supplies, after this file, a kernel that calls `choose` with the criterion's program.
 
 // One block. Threads take the waiting nodes in order, and a scan numbers those that split.
-extern "C" __global__ void __launch_bounds__(THREADS) choose_nodes(Growth growth) {
-    const State& tree = *growth.state;
-    long long first = tree.head, stop = min(first + tree.batch, tree.n_nodes), head = stop;
-    if (tree.best_first) {
+template <class Split>
+__device__ __forceinline__ void choose(const Growth& growth, Split split) {
+    const State& state = *growth.state;
+    long long first = state.head, stop = min(first + state.step_width, state.n_nodes), head = stop;
+    if (state.best_first) {
         Bid best = {0.0, -1};
-        for (long long node = threadIdx.x; node < tree.n_nodes; node += THREADS) {
+        for (long long node = threadIdx.x; node < state.n_nodes; node += THREADS) {
             const Bid bid = {priority(growth, node), node};
             if (bid.beats(best)) best = bid;
         }
         best = block_winner(best);
         first = max(best.order, 0ll);
         stop = best.order + 1;
-        head = best.order < 0 ? tree.n_nodes : 0;
+        head = best.order < 0 ? state.n_nodes : 0;
     }
     const long long room = room_for_pairs(growth);
     long long n_pairs = 0;
@@ -111,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) choose_nodes(Growth growth
         const bool splits = node < stop && priority(growth, node) > 0.0;
         long long count;
         const long long rank = n_pairs + block_sum_before(splits, count);
-        if (splits && rank < room) split_node(growth, node, rank);
+        if (splits && rank < room) split(node, rank);
         n_pairs += count;
     }
     __syncthreads();

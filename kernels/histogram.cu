@@ -1,9 +1,9 @@
-// Adding the listed rows to `staged`, which holds an int64 (g, h) for each bin of each built node.
+// Adding the listed rows to `summed`, which holds an int64 (g, h) for each bin of each listed node.
 //
 // Only 32-bit shared atomics are native, so a block sums at most RUN packed rows in shared memory
-// and then adds the cells that are not zero to `staged`. A block that has summed a whole list needs
+// and then adds the cells that are not zero to `summed`. A block that has summed a whole list needs
 // no atomics and no more bits: it stores int32 pairs in the first half of each feature's room, and
-// says so in `is_short`, which has a flag for each row of `staged` and each group of features.
+// says so in `is_short`, which has a flag for each row of `summed` and each group of features.
 
 // The work is a line: each list, once for each group of features, plus FLUSH_COST rows for its
 // flush. Each block takes an equal stretch, and calls `add(list, group, start, stop)` on its parts.
@@ -32,33 +32,33 @@ __device__ __forceinline__ void walk_line(const Plan* plan, int n_lists, int n_g
 }
 
 __device__ __forceinline__ void add_to_bin(
-    long long* staged, long long bin, long long g, long long h) {
-    if (g != 0) atomic_add(staged + 2 * bin, g);
-    if (h != 0) atomic_add(staged + 2 * bin + 1, h);
+    long long* summed, long long bin, long long g, long long h) {
+    if (g != 0) atomic_add(summed + 2 * bin, g);
+    if (h != 0) atomic_add(summed + 2 * bin + 1, h);
 }
 
-// Rows too large to pack go straight to `staged`.
+// Rows too large to pack go straight to `summed`.
 // A warp owns a row, and calls `add(row, sums, g, h)`.
 template <class Add>
 __device__ __forceinline__ void walk_outliers(
     const State* state, const Gradients& gradients, const Page& page, const Lists& lists,
-    const int* leaves, long long n_bins, long long* staged, Add add) {
+    const int* leaves, long long n_bins, long long* summed, Add add) {
     const int n_outliers = lists.plan[2 * state->n_pairs].count;
     for (long long index = (blockIdx.x * HISTOGRAM_THREADS + threadIdx.x) >> 5; index < n_outliers;
          index += gridDim.x * (HISTOGRAM_THREADS / 32)) {
         const int row = lists.outliers[index];
         const auto [g, h] = whole_row(state, gradients, page.first_row + row);
-        const long long fresh = leaves[page.first_row + row] - state->first_fresh;
-        add(row, staged + 2 * lists.plan[fresh].staged * n_bins, g, h);
+        const long long child = leaves[page.first_row + row] - state->first_child;
+        add(row, summed + 2 * lists.plan[child].summed * n_bins, g, h);
     }
 }
 
 // A warp empties its 32 rows of 32 slots: g and h for 16 bins. It adds up the slots of each feature,
 // which are `width` apart, and skews the rows so that a feature's cells lie in all the banks. Each
 // lane then reads one, and the warp writes neighbouring words. `first` is where the feature in this
-// lane's slot starts in `staged`, or negative for padding.
+// lane's slot starts in `summed`, or negative for padding.
 __device__ __forceinline__ void flush_tile(
-    int* cells, long long* staged, long long first, int width, bool is_short) {
+    int* cells, long long* summed, long long first, int width, bool is_short) {
     constexpr int BATCH = 8;
     int* tile = cells + 32 * (threadIdx.x & ~31);
 #pragma unroll 1
@@ -85,8 +85,8 @@ __device__ __forceinline__ void flush_tile(
         const int sum = cell;
         cell = 0;
         if (start < 0 || sum == 0) continue;
-        if (is_short) ((int*)(staged + start))[threadIdx.x] = sum;
-        else atomic_add(staged + start + threadIdx.x, sum);
+        if (is_short) ((int*)(summed + start))[threadIdx.x] = sum;
+        else atomic_add(summed + start + threadIdx.x, sum);
     }
 }
 
@@ -97,7 +97,7 @@ __device__ __forceinline__ void flush_tile(
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
     const State* state, Gradients gradients, Page page, Lists lists, const int* leaves,
     const unsigned* __restrict__ by_row, const long long* slot_bins, int n_groups, int lane_bits,
-    long long n_bins, long long* staged, bool* is_short) {
+    long long n_bins, long long* summed, bool* is_short) {
     extern __shared__ int cells[];
     constexpr int N_CELLS = 256 * 64, UNROLL = 4;
     static_assert(N_CELLS == 32 * HISTOGRAM_THREADS, "a thread flushes one row of slots");
@@ -123,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
     const int n_lists = 2 * (int)state->n_pairs;
     walk_line(lists.plan, n_lists, n_groups, [&](Plan list, int group, int start, int stop) {
         const bool is_whole = list.may_be_short && stop - start == list.count;
-        if (is_whole && threadIdx.x == 0) is_short[1ll * list.staged * n_groups + group] = true;
+        if (is_whole && threadIdx.x == 0) is_short[1ll * list.summed * n_groups + group] = true;
         const unsigned* words =
             by_row + (group * page.n_rows << lane_bits) + (threadIdx.x & (lanes - 1));
         int at = start + (threadIdx.x >> lane_bits);
@@ -144,12 +144,12 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
         }
         __syncthreads();
         const long long bin = slot_bins[32 * group + lane_id()];
-        const long long first = bin < 0 ? -1 : 2 * (list.staged * n_bins + bin);
-        flush_tile(cells, staged, first, 4 * lanes, is_whole);
+        const long long first = bin < 0 ? -1 : 2 * (list.summed * n_bins + bin);
+        flush_tile(cells, summed, first, 4 * lanes, is_whole);
         __syncthreads();
     });
 
-    walk_outliers(state, gradients, page, lists, leaves, n_bins, staged,
+    walk_outliers(state, gradients, page, lists, leaves, n_bins, summed,
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = 0; group < n_groups && lane_id() < 4 * lanes; ++group) {
             const long long first = slot_bins[32 * group + lane_id()];
@@ -161,18 +161,18 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
 }
 
 // Features with more bins, one to a group, a thread to a row. The first WIDE_BINS bins of a feature
-// are summed in shared memory, and rows in any further ones go straight to `staged`. The grid has
+// are summed in shared memory, and rows in any further ones go straight to `summed`. The grid has
 // two blocks to a multiprocessor. Unless told so, a compiler may aim for four, and spill.
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogram(
     const State* state, Gradients gradients, Page page, Lists lists, const int* leaves,
-    Features features, const int* wide, int n_wide, long long n_bins, long long* staged) {
+    Features features, const int* wide, int n_wide, long long n_bins, long long* summed) {
     __shared__ int cells[2 * WIDE_BINS];
     for (int cell = threadIdx.x; cell < 2 * WIDE_BINS; cell += HISTOGRAM_THREADS) cells[cell] = 0;
     __syncthreads();
     const int n_lists = 2 * (int)state->n_pairs;
     walk_line(lists.plan, n_lists, n_wide, [&](Plan list, int group, int start, int stop) {
         const long long first = features.offsets[wide[group]];
-        long long* sums = staged + 2 * (list.staged * n_bins + first);
+        long long* sums = summed + 2 * (list.summed * n_bins + first);
         for (int at = start + threadIdx.x; at < stop; at += HISTOGRAM_THREADS) {
             const int2 entry = ((const int2*)lists.entries)[at];
             const int bin = page.wide[group * page.n_rows + entry.x];
@@ -193,7 +193,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogra
         __syncthreads();
     });
 
-    walk_outliers(state, gradients, page, lists, leaves, n_bins, staged,
+    walk_outliers(state, gradients, page, lists, leaves, n_bins, summed,
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = lane_id(); group < n_wide; group += 32) {
             const int bin = page.wide[group * page.n_rows + row];

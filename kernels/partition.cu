@@ -1,21 +1,21 @@
-// Moving rows to this step's children, and listing the rows whose histograms are built.
+// Moving rows to this step's children, and listing the rows whose histograms are summed.
 //
 // Rows stay in place, with their node in `leaves`. Each node owns a region of `entries` as long as
 // it has rows. A left child's (row, packed gradient) entries fill its parent's region from the
 // front, and a right child's from the back, in any order. Outliers go to a list of their own.
 
-// Where a fresh node's sums go in `staged`, or -1 if they are subtracted or not needed.
-__device__ __forceinline__ int staging_row(const Growth& growth, int fresh) {
-    const Pair& pair = growth.pairs[fresh >> 1];
-    const int node = (int)growth.state->first_fresh + fresh;
+// Where a child's sums go in `summed`, or -1 if they are subtracted or not needed.
+__device__ __forceinline__ int summed_row(const Growth& growth, int child) {
+    const Pair& pair = growth.pairs[child >> 1];
+    const int node = (int)growth.state->first_child + child;
     if (!pair.searched || node < 0) return -1;
-    if (node == pair.built) return fresh >> 1;
-    return pair.source < 0 ? (int)growth.state->batch + (fresh >> 1) : -1;
+    if (node == pair.smaller) return child >> 1;
+    return pair.source < 0 ? (int)growth.state->step_width + (child >> 1) : -1;
 }
 
 __device__ __forceinline__ int2 parent_region(
-    const Growth& growth, const int2* regions, int n_rows, int fresh) {
-    const int parent = growth.pairs[fresh >> 1].parent;
+    const Growth& growth, const int2* regions, int n_rows, int child) {
+    const int parent = growth.pairs[child >> 1].parent;
     return parent < 0 ? make_int2(0, n_rows) : regions[parent];
 }
 
@@ -25,10 +25,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
     Growth growth, Features features, Page page, Lists lists, const int* packed, int* leaves,
     const int2* regions, bool listing) {
     __shared__ int counts[2 * MOST_PAIRS];
-    const int first_fresh = (int)growth.state->first_fresh;
-    const int n_fresh = 2 * (int)growth.state->n_pairs;
-    if (n_fresh == 0) return;  // The whole grid agrees.
-    for (int fresh = threadIdx.x; fresh < n_fresh; fresh += THREADS) counts[fresh] = 0;
+    const int first_child = (int)growth.state->first_child;
+    const int n_children = 2 * (int)growth.state->n_pairs;
+    if (n_children == 0) return;  // The whole grid agrees.
+    for (int child = threadIdx.x; child < n_children; child += THREADS) counts[child] = 0;
     __syncthreads();
 
     const long long tile = (long long)blockIdx.x * THREADS * ROWS_PER_THREAD + threadIdx.x;
@@ -36,13 +36,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
 #pragma unroll
     for (int k = 0; k < ROWS_PER_THREAD; ++k) {  // All the loads first, so that they overlap.
         const long long row = tile + k * THREADS, at = page.first_row + row;
-        int node = row < page.n_rows ? (first_fresh < 0 ? 0 : leaves[at]) : -1;
-        if (node >= 0 && first_fresh >= 0) {
+        int node = row < page.n_rows ? (first_child < 0 ? 0 : leaves[at]) : -1;
+        if (node >= 0 && first_child >= 0) {
             const bool is_leaf = growth.nodes[node].feature < 0;
             node = is_leaf ? -1 : (int)child_of(growth, features, page, node, row);
         }
-        const bool is_built = node >= 0 && listing && staging_row(growth, node - first_fresh) >= 0;
-        gradient[k] = is_built ? packed[at] : 0;
+        const bool is_summed = node >= 0 && listing && summed_row(growth, node - first_child) >= 0;
+        gradient[k] = is_summed ? packed[at] : 0;
         list[k] = node;
     }
 #pragma unroll
@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
         if (list[k] >= 0) leaves[page.first_row + row] = list[k];
         if (!listing) continue;
         const bool is_outlier = gradient[k] == OUTLIER;
-        list[k] = gradient[k] != 0 ? list[k] - first_fresh : -1;
+        list[k] = gradient[k] != 0 ? list[k] - first_child : -1;
         if (is_outlier) atomicOr(&writable(lists.has_outliers[list[k]]), 1);
         const int key = is_outlier ? -2 : list[k];
         const unsigned peers = __match_any_sync(WHOLE_WARP, key);
@@ -67,11 +67,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
     }
     if (!listing) return;
     __syncthreads();
-    for (int fresh = threadIdx.x; fresh < n_fresh; fresh += THREADS) {
-        if (counts[fresh] == 0) continue;
-        const int before = atomicAdd(&writable(lists.cursors[fresh]), counts[fresh]);
-        const int2 region = parent_region(growth, regions, (int)page.n_rows, fresh);
-        counts[fresh] = fresh & 1 ? region.y - before - counts[fresh] : region.x + before;
+    for (int child = threadIdx.x; child < n_children; child += THREADS) {
+        if (counts[child] == 0) continue;
+        const int before = atomicAdd(&writable(lists.cursors[child]), counts[child]);
+        const int2 region = parent_region(growth, regions, (int)page.n_rows, child);
+        counts[child] = child & 1 ? region.y - before - counts[child] : region.x + before;
     }
     __syncthreads();
     int2* entries = (int2*)lists.entries;
@@ -82,37 +82,37 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) route_rows(
     }
 }
 
-// One block, with a thread for each fresh node. It turns the cursors into regions and into the
+// One block, with a thread for each child. It turns the cursors into regions and into the
 // histogram kernels' line of work, and zeroes them. A region has room for the node's outliers and
 // zero gradients only if it is what its sibling left, but no descendant lists those either.
 // `is_alone` says that no other page or worker adds to these histograms.
 extern "C" __global__ void __launch_bounds__(THREADS) plan_lists(
     Growth growth, Lists lists, int n_rows, int2* regions, bool is_alone) {
-    const int first_fresh = (int)growth.state->first_fresh;
-    const int n_fresh = 2 * (int)growth.state->n_pairs;
+    const int first_child = (int)growth.state->first_child;
+    const int n_children = 2 * (int)growth.state->n_pairs;
     int* cursors = &writable(lists.cursors[0]);
     long long line = 0;
-    for (int base = 0; base < n_fresh; base += THREADS) {
-        const int fresh = base + threadIdx.x;
-        const bool exists = fresh < n_fresh;
-        const int count = exists ? cursors[fresh] : 0;
+    for (int base = 0; base < n_children; base += THREADS) {
+        const int child = base + threadIdx.x;
+        const bool exists = child < n_children;
+        const int count = exists ? cursors[child] : 0;
         const int sibling = __shfl_xor_sync(WHOLE_WARP, count, 1);
         long long length;
         const long long start = line + block_sum_before(count > 0 ? count + FLUSH_COST : 0, length);
         line += length;
         if (!exists) continue;
-        int2 region = parent_region(growth, regions, n_rows, fresh);
-        const int staged = staging_row(growth, fresh);
-        const int size = staged >= 0 ? count : region.y - region.x - sibling;
-        region = fresh & 1 ? make_int2(region.y - size, region.y)
+        int2 region = parent_region(growth, regions, n_rows, child);
+        const int summed = summed_row(growth, child);
+        const int size = summed >= 0 ? count : region.y - region.x - sibling;
+        region = child & 1 ? make_int2(region.y - size, region.y)
                            : make_int2(region.x, region.x + size);
-        if (first_fresh + fresh >= 0) regions[first_fresh + fresh] = region;
-        const bool may_be_short = is_alone && !lists.has_outliers[fresh];
-        writable(lists.plan[fresh]) = {start, region.x, count, staged, may_be_short};
-        cursors[fresh] = writable(lists.has_outliers[fresh]) = 0;
+        if (first_child + child >= 0) regions[first_child + child] = region;
+        const bool may_be_short = is_alone && !lists.has_outliers[child];
+        writable(lists.plan[child]) = {start, region.x, count, summed, may_be_short};
+        cursors[child] = writable(lists.has_outliers[child]) = 0;
     }
     if (threadIdx.x == 0) {  // The end of the line, with the count of outliers.
-        writable(lists.plan[n_fresh]) = {line, 0, cursors[2 * MOST_PAIRS], -1, false};
+        writable(lists.plan[n_children]) = {line, 0, cursors[2 * MOST_PAIRS], -1, false};
         cursors[2 * MOST_PAIRS] = 0;
     }
 }

@@ -1,4 +1,4 @@
-// Searching sorted columns. The entries and the candidates are in backends/stages/columns.py.
+// Searching sorted columns. The entries and the candidates are in backends/stages/presorted.py.
 //
 // A pass cuts some nodes' ranges into tiles, and blocks stride over the tiles. A thread owns OWN
 // neighbouring entries of a tile. Each pass is a prefix sum in three launches: the tiles' totals, a
@@ -42,30 +42,30 @@ __device__ __forceinline__ Two block_two_before(Two value, Two& total) {
     return before;
 }
 
-__device__ __forceinline__ Two side_counts(const ColumnWork& work, long long entry) {
-    const int side = work.sides[row_of(work.columns, entry)];
+__device__ __forceinline__ Two side_counts(const PresortedWork& work, long long entry) {
+    const int side = work.sides[row_of(work.presorted, entry)];
     return {side == 0, side == 1};
 }
 
-__device__ __forceinline__ Two derivatives(const ColumnWork& work, long long entry) {
-    const auto [g, h] = unpacked_row(work.growth.state, work.gradients, row_of(work.columns, entry));
+__device__ __forceinline__ Two derivatives(const PresortedWork& work, long long entry) {
+    const auto [g, h] = unpacked_row(work.growth.state, work.gradients, row_of(work.presorted, entry));
     return {(unsigned long long)g, (unsigned long long)h};
 }
 
-// A partition's items are the step's pairs, and a search's are its fresh nodes.
+// A partition's items are the step's pairs, and a search's are its children.
 struct Pass {
     const long long* firsts;  // Each item's first tile, and then the number of tiles.
     int n_items;
 
-    __device__ Pass(const ColumnWork& work, const Tiles& tiles, bool searching)
-        : firsts(searching ? tiles.fresh_firsts : tiles.pair_firsts),
+    __device__ Pass(const PresortedWork& work, const Tiles& tiles, bool searching)
+        : firsts(searching ? tiles.child_firsts : tiles.pair_firsts),
           n_items((int)work.growth.state->n_pairs << searching) {}
 
     __device__ long long n_tiles() const { return firsts[n_items]; }
 };
 
-__device__ __forceinline__ long long node_of(const ColumnWork& work, bool searching, int item) {
-    return searching ? work.growth.state->first_fresh + item : work.growth.pairs[item].parent;
+__device__ __forceinline__ long long node_of(const PresortedWork& work, bool searching, int item) {
+    return searching ? work.growth.state->first_child + item : work.growth.pairs[item].parent;
 }
 
 // Where one tile is. Its node's range is from `start` to `stop`.
@@ -73,7 +73,7 @@ struct Tile {
     long long node, first_tile, next_items_tile, start, stop, first;
     int size;
 
-    __device__ Tile(const ColumnWork& work, const Tiles& tiles, bool searching, long long tile) {
+    __device__ Tile(const PresortedWork& work, const Tiles& tiles, bool searching, long long tile) {
         const Pass pass(work, tiles, searching);
         const int item = (int)first_at_least(pass.firsts, 0, pass.n_items, tile + 1) - 1;
         node = node_of(work, searching, item);
@@ -85,20 +85,20 @@ struct Tile {
 };
 
 // The root's entries are never written. Below it, levels take turns in the other two copies.
-__device__ __forceinline__ long long children_start(const Sorted& columns, long long start) {
-    return start + (start >= 2 * columns.n_entries ? -columns.n_entries : columns.n_entries);
+__device__ __forceinline__ long long children_start(const Presorted& presorted, long long start) {
+    return start + (start >= 2 * presorted.n_entries ? -presorted.n_entries : presorted.n_entries);
 }
 
-// Gives a fresh node its range, from its parent's and the partition's counts.
-__device__ __forceinline__ void place_node(const ColumnWork& work, const Tiles& tiles, int fresh) {
-    const long long node = node_of(work, true, fresh), parent = node_of(work, false, fresh >> 1);
-    long long start = 0, stop = work.columns.n_entries;
+// Gives a child its range, from its parent's and the partition's counts.
+__device__ __forceinline__ void place_node(const PresortedWork& work, const Tiles& tiles, int child) {
+    const long long node = node_of(work, true, child), parent = node_of(work, false, child >> 1);
+    long long start = 0, stop = work.presorted.n_entries;
     if (parent >= 0) {
         const Two* before = (const Two*)tiles.before;
-        const long long* firsts = tiles.pair_firsts + (fresh >> 1);
+        const long long* firsts = tiles.pair_firsts + (child >> 1);
         const Two counts = before[firsts[1]] - before[firsts[0]];
-        start = children_start(work.columns, tiles.ranges[2 * parent]) + (fresh & 1 ? counts.x : 0);
-        stop = start + (fresh & 1 ? counts.y : counts.x);
+        start = children_start(work.presorted, tiles.ranges[2 * parent]) + (child & 1 ? counts.x : 0);
+        stop = start + (child & 1 ? counts.y : counts.x);
     }
     writable(tiles.ranges[2 * node]) = start;
     writable(tiles.ranges[2 * node + 1]) = stop;
@@ -106,7 +106,7 @@ __device__ __forceinline__ void place_node(const ColumnWork& work, const Tiles& 
 
 // One block. A thread owns an item, and a scan numbers the tiles.
 extern "C" __global__ void __launch_bounds__(THREADS) plan_tiles(
-    ColumnWork work, Tiles tiles, bool searching) {
+    PresortedWork work, Tiles tiles, bool searching) {
     const Pass pass(work, tiles, searching);
     long long n_tiles = 0;
     for (int base = 0; base < pass.n_items; base += THREADS) {
@@ -126,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) plan_tiles(
 
 // Writes each tile's total to `before`, and the sum before each warp's part of it to `within`.
 extern "C" __global__ void __launch_bounds__(THREADS) total_tiles(
-    ColumnWork work, Tiles tiles, bool searching) {
+    PresortedWork work, Tiles tiles, bool searching) {
     const long long n_tiles = Pass(work, tiles, searching).n_tiles();
     for (long long number = blockIdx.x; number < n_tiles; number += gridDim.x) {
         const Tile tile(work, tiles, searching, number);
@@ -135,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) total_tiles(
         for (int k = 0; k < OWN; ++k) {
             const int place = (threadIdx.x >> 5) * WARP_TILE + 32 * k + lane_id();
             if (place >= tile.size) continue;
-            const long long entry = work.columns.entries[tile.first + place];
+            const long long entry = work.presorted.entries[tile.first + place];
             sum = sum + (searching ? derivatives(work, entry) : side_counts(work, entry));
         }
         const Two before = block_two_before(sum, total);
@@ -146,7 +146,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) total_tiles(
 
 // One block turns the totals into the sums before each tile, and before the end.
 extern "C" __global__ void __launch_bounds__(THREADS) scan_totals(
-    ColumnWork work, Tiles tiles, bool searching) {
+    PresortedWork work, Tiles tiles, bool searching) {
     const long long n_tiles = Pass(work, tiles, searching).n_tiles();
     Two* before = (Two*)tiles.before;
     Two carry = {0, 0};
@@ -168,7 +168,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan_totals(
 }
 
 // A warp owns its part of a tile, and places 32 neighbouring entries at a time by ballot.
-extern "C" __global__ void __launch_bounds__(THREADS) move_entries(ColumnWork work, Tiles tiles) {
+extern "C" __global__ void __launch_bounds__(THREADS) move_entries(PresortedWork work, Tiles tiles) {
     const long long n_tiles = Pass(work, tiles, false).n_tiles();
     const Two* before = (const Two*)tiles.before;
     const unsigned earlier = (1u << lane_id()) - 1;
@@ -177,11 +177,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) move_entries(ColumnWork wo
         const Two within = ((const Two*)tiles.within)[number * WARPS + (threadIdx.x >> 5)];
         Two next = before[number] - before[tile.first_tile] + within;
         next.y += before[tile.next_items_tile].x - before[tile.first_tile].x;
-        long long* target = &writable(work.columns.entries[children_start(work.columns, tile.start)]);
+        long long* target = &writable(work.presorted.entries[children_start(work.presorted, tile.start)]);
 #pragma unroll
         for (int k = 0; k < OWN; ++k) {
             const int place = (threadIdx.x >> 5) * WARP_TILE + 32 * k + lane_id();
-            const long long entry = place < tile.size ? work.columns.entries[tile.first + place] : 0;
+            const long long entry = place < tile.size ? work.presorted.entries[tile.first + place] : 0;
             const Two side = place < tile.size ? side_counts(work, entry) : Two{0, 0};
             const unsigned left = __ballot_sync(WHOLE_WARP, side.x != 0);
             const unsigned right = __ballot_sync(WHOLE_WARP, side.y != 0);
@@ -205,8 +205,8 @@ __device__ __forceinline__ long long warp_find(
 
 // The running sum before the node's first entry that is not below `wanted`. A whole warp calls it.
 __device__ __forceinline__ Two warp_sum_below(
-    const ColumnWork& work, const Tiles& tiles, const Tile& tile, long long wanted) {
-    const long long* entries = work.columns.entries;
+    const PresortedWork& work, const Tiles& tiles, const Tile& tile, long long wanted) {
+    const long long* entries = work.presorted.entries;
     const long long stop = warp_find(entries, tile.start, tile.stop, wanted);
     if (stop == tile.stop) return ((const Two*)tiles.before)[tile.next_items_tile];
     const long long part = (stop - tile.start) / WARP_TILE;
@@ -238,11 +238,11 @@ __device__ __forceinline__ int next_set(const unsigned* bits, int place) {
 // running sums at three marks: its start, the end of its missing bin, and its end. Only the tile's
 // first and last segments can have marks outside it, and a warp finds each of those. The other
 // segments' marks are in bitmaps of where segments and bins start.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(ColumnWork work, Tiles tiles) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(PresortedWork work, Tiles tiles) {
     __shared__ long long padded[TILE + 2];
     __shared__ Two running[TILE + 1], outer[2][3];
     __shared__ unsigned segment_starts[TILE / 32], bin_starts[TILE / 32];
-    const Sorted& columns = work.columns;
+    const Presorted& presorted = work.presorted;
     const long long n_tiles = Pass(work, tiles, true).n_tiles();
     const int warp = threadIdx.x >> 5;
     long long* entries = padded + 1;
@@ -250,7 +250,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(ColumnWork
         const Tile tile(work, tiles, true, number);
         for (int place = (int)threadIdx.x - 1; place <= tile.size; place += THREADS) {
             const long long at = tile.first + place;
-            entries[place] = tile.start <= at && at < tile.stop ? columns.entries[at] : -1;
+            entries[place] = tile.start <= at && at < tile.stop ? presorted.entries[at] : -1;
         }
         __syncthreads();
         Two carry = ((const Two*)tiles.before)[number];
@@ -263,16 +263,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(ColumnWork
             const Two sum = running[place + 1] = carry + warp_running_two(mine);
             carry = {__shfl_sync(WHOLE_WARP, sum.x, 31), __shfl_sync(WHOLE_WARP, sum.y, 31)};
             const long long change = place < tile.size ? entries[place] ^ entries[place - 1] : 0;
-            const unsigned heads = __ballot_sync(WHOLE_WARP, change >> columns.feature_shift != 0);
-            const unsigned bins = __ballot_sync(WHOLE_WARP, change >> columns.bin_shift != 0);
+            const unsigned heads = __ballot_sync(WHOLE_WARP, change >> presorted.feature_shift != 0);
+            const unsigned bins = __ballot_sync(WHOLE_WARP, change >> presorted.bin_shift != 0);
             if (lane_id() == 0) segment_starts[place >> 5] = heads, bin_starts[place >> 5] = bins;
         }
-        const long long ends[2] = {entries[0] >> columns.feature_shift,
-                                   entries[tile.size - 1] >> columns.feature_shift};
+        const long long ends[2] = {entries[0] >> presorted.feature_shift,
+                                   entries[tile.size - 1] >> presorted.feature_shift};
         if (warp < (ends[0] == ends[1] ? 3 : 6)) {
             const int mark = warp % 3;
             const long long feature = warp < 3 ? ends[0] : ends[1];
-            const long long wanted = first_entry(columns, feature + (mark >> 1), mark & 1);
+            const long long wanted = first_entry(presorted, feature + (mark >> 1), mark & 1);
             const Two sum = warp_sum_below(work, tiles, tile, wanted);
             if (lane_id() == 0) outer[warp / 3][mark] = sum;
         }
@@ -281,17 +281,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(ColumnWork
         const Totals* total = work.growth.totals + tile.node;
         Best best = {no_bid().merit, 0, 0, 0};
         for (int place = threadIdx.x; place < tile.size; place += THREADS) {
-            const long long entry = entries[place], feature = entry >> columns.feature_shift;
+            const long long entry = entries[place], feature = entry >> presorted.feature_shift;
             const long long change = (entry ^ entries[place - 1]) | (entry ^ entries[place + 1]);
-            if (change >> columns.bin_shift == 0) continue;  // No threshold lies inside a bin.
-            if (!may_split(work.growth, columns, tile.node, feature)) continue;
+            if (change >> presorted.bin_shift == 0) continue;  // No threshold lies inside a bin.
+            if (!may_split(work.growth, presorted, tile.node, feature)) continue;
             const Two* marks[3];
             if (feature == ends[0] || feature == ends[1]) {
 #pragma unroll
                 for (int mark = 0; mark < 3; ++mark) marks[mark] = &outer[feature != ends[0]][mark];
             } else {
                 const int start = last_set(segment_starts, place);
-                const bool has_missing = entries[start] < first_entry(columns, feature, 1);
+                const bool has_missing = entries[start] < first_entry(presorted, feature, 1);
                 marks[0] = running + start;
                 marks[1] = running + (has_missing ? next_set(bin_starts, start) : start);
                 marks[2] = running + next_set(segment_starts, place);
@@ -299,9 +299,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(ColumnWork
             const Two base = *marks[0], missing = *marks[1] - base, all = *marks[2] - base;
             const Two before = running[place] - base, after = running[place + 1] - base;
             const auto segment =
-                describe_segment(total, columns.absent[feature], all.x, all.y, missing.x, missing.y);
+                describe_segment(total, presorted.absent[feature], all.x, all.y, missing.x, missing.y);
             best = try_entry(
-                work.growth.state, total, columns, work.growth.signs[feature], segment,
+                work.growth.state, total, presorted, work.growth.signs[feature], segment,
                 {entries[place - 1], entry, entries[place + 1]},
                 {(long long)before.x, (long long)before.y, (long long)after.x, (long long)after.y}, best);
         }
@@ -314,8 +314,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(ColumnWork
     }
 }
 
-// A block owns a fresh node, and takes the best of its tiles' offers.
-extern "C" __global__ void __launch_bounds__(THREADS) pick_offers(ColumnWork work, Tiles tiles) {
+// A block owns a child, and takes the best of its tiles' offers.
+extern "C" __global__ void __launch_bounds__(THREADS) pick_offers(PresortedWork work, Tiles tiles) {
     const Pass pass(work, tiles, true);
     if ((int)blockIdx.x >= pass.n_items) return;
     Bid best = no_bid();

@@ -1,10 +1,10 @@
-// Finding each fresh node's best split from the histograms. The scores are in backends/stages/.
+// Finding each child's best split from the histograms. The scores are in backends/stages/.
 //
-// `candidates` has a row for each fresh node: a Split for each feature, and then one more for each
+// `candidates` has a row for each child: a Split for each feature, and then one more for each
 // categorical feature, whose categories are tried from both ends.
 
-// One feature's (g, h) bins for one side of a pair. Side 0 is the child that is built. Side 1 is the
-// parent's slot, or else the other child's row of `staged`, or for the root nothing.
+// One feature's (g, h) bins for one side of a pair. Side 0 is the smaller child. Side 1 is the
+// parent's slot, or else the larger child's row of `summed`, or for the root nothing.
 struct Bins {
     longlong2* words = nullptr;
     bool is_short = false;  // Two bins to a word: see histogram.cu.
@@ -15,10 +15,10 @@ struct Bins {
         const long long first = features.offsets[feature];
         if (side && pair.source >= 0) {
             words = (longlong2*)sums.slots + pair.source * sums.n_bins + first;
-        } else if (!side || pair.other >= 0) {
-            const long long row = side * growth.state->batch + number;
+        } else if (!side || pair.larger >= 0) {
+            const long long row = side * growth.state->step_width + number;
             const int place = features.places[feature];
-            words = (longlong2*)sums.staged + row * sums.n_bins + first;
+            words = (longlong2*)sums.summed + row * sums.n_bins + first;
             is_short = place >= 0 && sums.is_short[row * sums.n_groups + (place >> 5)];
         }
     }
@@ -49,7 +49,7 @@ struct Best {
     // Tries a set of categories, whose sums are `chosen`, with missing values on each side. If the
     // node has none they go with the bulk, and so does `other`, which is zero unless it `follows`.
     __device__ void consider(
-        const State* tree, const Totals* total, int feature, int rank, longlong2 chosen,
+        const State* state, const Totals* total, int feature, int rank, longlong2 chosen,
         longlong2 missing, longlong2 other, bool follows, double penalty) {
         const bool is_heavier = is_bulk(chosen.y, total->h - missing.y);
         const bool joins = is_heavier && follows;
@@ -58,9 +58,9 @@ struct Best {
             if (is_empty(missing) && default_left == is_heavier) continue;
             const longlong2 rest = default_left ? own - chosen : own - chosen - missing;
             const longlong2 left = joins ? rest : rest + other;
-            const double my_score = split_score(tree, total, 0, left.x, left.y);
+            const double my_score = split_score(state, total, 0, left.x, left.y);
             const double my_cost =
-                penalty + owed_to_followers(tree, total, my_score, rest.x, rest.y, own.x, own.y);
+                penalty + owed_to_followers(state, total, my_score, rest.x, rest.y, own.x, own.y);
             const long long order = order_of(feature, 2 * rank + joins, default_left);
             const Bid mine = {my_score - my_cost, order};
             if (mine.beats(bid)) *this = {mine, my_score, my_cost, left.x, left.y};
@@ -82,7 +82,7 @@ constexpr int SEARCH_RUN = 256;  // Bins of one feature that are in shared memor
 using Run = longlong2[SEARCH_RUN + SEARCH_RUN / 8];
 __device__ __forceinline__ int padded(int bin) { return bin + (bin >> 3); }
 
-// A warp copies a run of bins to shared memory, and zeroes them if they are in `staged`.
+// A warp copies a run of bins to shared memory, and zeroes them if they are in `summed`.
 __device__ __forceinline__ void load_run(Bins bins, bool zeroes, int start, int length, Run& run) {
     constexpr int OWN = SEARCH_RUN / 32;
     const int n_words = bins.words == nullptr ? 0 : bins.is_short ? (length + 1) >> 1 : length;
@@ -104,7 +104,7 @@ __device__ __forceinline__ void load_run(Bins bins, bool zeroes, int start, int 
     }
 }
 
-// A block takes the built child's run from the parent's. It stores each child's in its slot, unless
+// A block takes the smaller child's run from the parent's. It stores each child's in its slot, unless
 // that child will have no children to search. `first` is the run's place among all the bins.
 __device__ __forceinline__ void subtract_run(
     const Growth& growth, const Sums& sums, Pair pair, long long first, int length, Run* runs) {
@@ -113,14 +113,14 @@ __device__ __forceinline__ void subtract_run(
             pair.kept && slot >= 0 && growth.totals[node].h >> 1 >= growth.state->least_h;
         return keeps ? (longlong2*)sums.slots + slot * sums.n_bins + first : nullptr;
     };
-    longlong2 *spare = room(pair.built, pair.spare), *source = room(pair.other, pair.source);
+    longlong2 *spare = room(pair.smaller, pair.spare), *source = room(pair.larger, pair.source);
 #pragma unroll 1
     for (int at = threadIdx.x; at < length; at += SEARCH_THREADS) {
-        const longlong2 built = runs[0][padded(at)];
-        if (spare) spare[at] = built;
-        if (pair.source < 0 || is_empty(built)) continue;
-        const longlong2 other = runs[1][padded(at)] = runs[1][padded(at)] - built;
-        if (source) source[at] = other;
+        const longlong2 smaller_sum = runs[0][padded(at)];
+        if (spare) spare[at] = smaller_sum;
+        if (pair.source < 0 || is_empty(smaller_sum)) continue;
+        const longlong2 larger_sum = runs[1][padded(at)] = runs[1][padded(at)] - smaller_sum;
+        if (source) source[at] = larger_sum;
     }
 }
 
@@ -148,21 +148,21 @@ __device__ __forceinline__ void score_run(
 
     double merit = no_bid().merit;
     int rank = 0;  // The bin, above whether missing values go left.
-    const auto try_bins = [&](const State* tree, const Totals* total, int sign) {
+    const auto try_bins = [&](const State* state, const Totals* total, int sign) {
         for (; filled != 0; filled &= filled - 1) {
             const int at = first + __ffs(filled) - 1;
             left = left + run[padded(at)];
 #pragma unroll 1
             for (int way = start + at == 0; way < 1 + !is_empty(missing); ++way) {
                 const longlong2 sum = way ? left : left - missing;
-                const double score = split_score(tree, total, sign, sum.x, sum.y);
+                const double score = split_score(state, total, sign, sum.x, sum.y);
                 if (score > merit) merit = score, rank = 2 * at + way;
             }
         }
     };
-    const State tree = *growth.state;
+    const State state = *growth.state;
     const Totals total = growth.totals[node];
-    if (tree.bounded == 0) try_bins(&tree, &total, 0);  // These few fields stay in registers.
+    if (state.bounded == 0) try_bins(&state, &total, 0);  // These few fields stay in registers.
     else try_bins(growth.state, growth.totals + node, growth.signs[feature]);
 
     double most = merit;
@@ -172,7 +172,7 @@ __device__ __forceinline__ void score_run(
     }
     // The first of the best lanes goes back to its bin for the sums.
     if (lane_id() != __ffs(__ballot_sync(WHOLE_WARP, merit == most)) - 1) return;
-    const long long row = (node - growth.state->first_fresh) * sums.n_candidates;
+    const long long row = (node - growth.state->first_child) * sums.n_candidates;
     const Split* split = sums.candidates + row + feature;
     if (start > 0 && merit <= split->merit) return;
 #pragma unroll 1
@@ -204,7 +204,7 @@ extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 12) search_numbers(
         __syncthreads();
         subtract_run(growth, sums, pair, first, length, runs);
         __syncthreads();
-        const int node = side ? pair.other : pair.built;
+        const int node = side ? pair.larger : pair.smaller;
         if (node < 0 || features.is_categorical[feature]) continue;
         // The last bin cannot go left.
         const int n_tried = may_split(growth, features, node, feature) ? min(rest - 1, length) : 0;
@@ -229,34 +229,34 @@ __device__ __forceinline__ void sort_block(double* keys, int* codes, int size) {
     }
 }
 
-// A block owns one end of one categorical feature of one fresh node, and runs before
+// A block owns one end of one categorical feature of one child, and runs before
 // search_numbers changes the histograms. It keeps the categories with the lowest keys by sorting
 // them together with each further run, and a prefix sum then scores every leading set.
 extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     Growth growth, Features features, Sums sums, int n_features, const int* categorical) {
     __shared__ double keys[2 * MOST_LISTED];
     __shared__ int codes[2 * MOST_LISTED];
-    const State* tree = growth.state;
-    const int fresh = blockIdx.y, node = (int)tree->first_fresh + fresh;
-    if (fresh >= 2 * tree->n_pairs || node < 0 || !growth.pairs[fresh >> 1].searched) return;
+    const State* state = growth.state;
+    const int child = blockIdx.y, node = (int)state->first_child + child;
+    if (child >= 2 * state->n_pairs || node < 0 || !growth.pairs[child >> 1].searched) return;
     const int end = blockIdx.x & 1, feature = categorical[blockIdx.x >> 1];
     const long long column = end ? n_features + (blockIdx.x >> 1) : feature;
-    Split* split = &writable(sums.candidates[fresh * sums.n_candidates + column]);
-    const long long list = (long long)fresh * gridDim.x + blockIdx.x;
+    Split* split = &writable(sums.candidates[child * sums.n_candidates + column]);
+    const long long list = (long long)child * gridDim.x + blockIdx.x;
     int* listed = &writable(sums.listed[list * growth.list_size]);
     const long long first = features.offsets[feature];
     const int other_code = (int)(features.offsets[feature + 1] - first) - 2;
-    const bool one_hot = other_code < tree->onehot_below;
+    const bool one_hot = other_code < state->onehot_below;
     Best best;
     if (!may_split(growth, features, node, feature) || (one_hot && end)) {  // The whole block.
         best.write(no_bid(), threadIdx.x == 0, split, 0);
         return;
     }
-    const Pair& pair = growth.pairs[fresh >> 1];
-    const bool is_other = node != pair.built, subtracts = is_other && pair.source >= 0;
-    const Bins built(growth, features, sums, fresh >> 1, feature, 0);
-    const Bins own(growth, features, sums, fresh >> 1, feature, is_other);
-    const auto read = [&](int bin) { return subtracts ? own[bin] - built[bin] : own[bin]; };
+    const Pair& pair = growth.pairs[child >> 1];
+    const bool is_larger = node != pair.smaller, subtracts = is_larger && pair.source >= 0;
+    const Bins smaller_bins(growth, features, sums, child >> 1, feature, 0);
+    const Bins own(growth, features, sums, child >> 1, feature, is_larger);
+    const auto read = [&](int bin) { return subtracts ? own[bin] - smaller_bins[bin] : own[bin]; };
     const Totals* total = growth.totals + node;
     const longlong2 missing = read(0), last = read(other_code + 1);
     const long long present_h = total->h - missing.y;
@@ -273,7 +273,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
         for (int code = threadIdx.x; code < n_categories; code += THREADS) {
             const longlong2 sum = read(code + 1);
             if (sum.y <= 0 || has_lighter_twin(sum.y, present_h, n_present - 1, 1)) continue;
-            best.consider(tree, total, feature, code, sum, missing, other, follows, 0.0);
+            best.consider(state, total, feature, code, sum, missing, other, follows, 0.0);
         }
         const Bid winner = block_winner(best.bid);
         best.write(winner, threadIdx.x == 0, split, 1 + (int)(winner.order >> 1 & 1));
@@ -290,7 +290,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
             const int code = next + place - from;
             const longlong2 sum = code < n_categories ? read(code + 1) : make_longlong2(0, 0);
             present += sum.y > 0;
-            keys[place] = sum.y > 0 ? (1.0 - 2.0 * end) * category_key(tree, total, sum.x, sum.y)
+            keys[place] = sum.y > 0 ? (1.0 - 2.0 * end) * category_key(state, total, sum.x, sum.y)
                                     : -no_bid().merit;
             codes[place] = code;
         }
@@ -310,9 +310,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
         if (place >= n_tried) continue;
         listed[place] = codes[place];
         if (has_lighter_twin(chosen.y, present_h, n_present - place - 1, most_listed)) continue;
-        const double penalty = subset_penalty(tree, features.n_log_n, place + 1, n_present);
+        const double penalty = subset_penalty(state, features.n_log_n, place + 1, n_present);
         const int rank = 2 * (place + 1) + end;
-        best.consider(tree, total, feature, rank, chosen, missing, other, follows, penalty);
+        best.consider(state, total, feature, rank, chosen, missing, other, follows, penalty);
     }
     const Bid winner = block_winner(best.bid);  // Its barrier also orders the writes to `listed`.
     const int bin = (int)(max(winner.order, 0ll) >> 1 & 0x7fffffff), n_listed = bin >> 2;
@@ -320,19 +320,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     if (threadIdx.x == 0) listed[n_listed] = other_code;
 }
 
-// A block owns a fresh node: it finds the best of its candidates, and sorts that one's categories.
+// A block owns a child: it finds the best of its candidates, and sorts that one's categories.
 // It also resets the node's flags in `is_short`.
 extern "C" __global__ void __launch_bounds__(THREADS) pick_splits(
     Growth growth, Features features, Sums sums, int n_features, const int* list_of) {
     __shared__ int winning_column;
-    const int fresh = blockIdx.x, node = (int)growth.state->first_fresh + fresh;
-    if (fresh >= 2 * growth.state->n_pairs || node < 0) return;  // The whole block.
-    if (!growth.pairs[fresh >> 1].searched) return;
-    const int staged = staging_row(growth, fresh);
-    for (int group = threadIdx.x; staged >= 0 && group < sums.n_groups; group += THREADS) {
-        writable(sums.is_short[staged * sums.n_groups + group]) = false;
+    const int child = blockIdx.x, node = (int)growth.state->first_child + child;
+    if (child >= 2 * growth.state->n_pairs || node < 0) return;  // The whole block.
+    if (!growth.pairs[child >> 1].searched) return;
+    const int summed = summed_row(growth, child);
+    for (int group = threadIdx.x; summed >= 0 && group < sums.n_groups; group += THREADS) {
+        writable(sums.is_short[summed * sums.n_groups + group]) = false;
     }
-    const Split* candidates = sums.candidates + fresh * sums.n_candidates;
+    const Split* candidates = sums.candidates + child * sums.n_candidates;
     Bid best = no_bid();
     int best_column = 0;
     for (int column = threadIdx.x; column < sums.n_candidates; column += THREADS) {
@@ -350,7 +350,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pick_splits(
     const Split& split = candidates[winning_column];
     const long long n_lists = 2 * (sums.n_candidates - n_features);
     const int end = winning_column >= n_features;
-    const long long start = (fresh * n_lists + 2 * list_of[split.feature] + end) * growth.list_size;
+    const long long start = (child * n_lists + 2 * list_of[split.feature] + end) * growth.list_size;
     for (int index = threadIdx.x; index < split.n_categories; index += THREADS) {
         adopt_category(growth, node, sums.listed, start, split.n_categories, index);
     }

@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from gpuboost.backends.queue import WorkQueue
 from gpuboost.layout import Array
 
 if TYPE_CHECKING:
     from gpuboost.backends.stages.binning import Binning
-    from gpuboost.backends.stages.classes import Classes
+    from gpuboost.backends.stages.channels import Channels
     from gpuboost.backends.stages.growing import Growing
+    from gpuboost.backends.stages.histogram import Histogram
     from gpuboost.backends.stages.predict import Prediction
-    from gpuboost.backends.stages.presorted import Columns
+    from gpuboost.backends.stages.presorted import Presorting
+    from gpuboost.backends.stages.quantize import Quantize
     from gpuboost.backends.stages.reduce import Reductions
     from gpuboost.backends.stages.shap import Shap
     from gpuboost.backends.stages.walks import Walks
@@ -66,6 +69,7 @@ class Backend(Protocol):
     comm: Communicator
     shares_host_memory: bool  # If so, its arrays are NumPy's and `upload` copies nothing.
     tile_rows: int  # Adjacent rows that one index of `for_each` does best to loop over.
+    queue: WorkQueue
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         """A new array with undefined contents."""
@@ -124,14 +128,14 @@ class Backend(Protocol):
     def argsort(self, keys: Array) -> Array:
         """The int64 positions that sort one-dimensional integer keys. Ties keep their order."""
 
-    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
-        """A function that repeats `work`, which must not allocate, upload or download.
-
-        A GPU runs the Python once and replays a graph, so anything that varies lives in arrays.
-        """
-
     @property
     def reduce(self) -> Reductions: ...
+
+    @property
+    def quantize(self) -> Quantize: ...
+
+    @property
+    def histogram(self) -> Histogram: ...
 
     @property
     def binning(self) -> Binning: ...
@@ -140,10 +144,10 @@ class Backend(Protocol):
     def growing(self) -> Growing: ...
 
     @property
-    def classes(self) -> Classes: ...
+    def channels(self) -> Channels: ...
 
     @property
-    def columns(self) -> Columns: ...
+    def presorted(self) -> Presorting: ...
 
     @property
     def prediction(self) -> Prediction: ...

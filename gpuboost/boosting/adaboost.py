@@ -13,13 +13,15 @@ import numpy as np
 
 from gpuboost.backends.stages.reduce import round_sum
 from gpuboost.boosting.step import State, Step
-from gpuboost.layout import Array, Tree
+from gpuboost.layout import Array, Tree, VectorTree
 from gpuboost.model.predict import add_trees
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import INFINITE, exp, log
 from gpuboost.portable.intrinsics import atomic_min
 from gpuboost.portable.keys import key_value, ordered_key
-from gpuboost.tree.classes import ClassGrower, unsupported
+from gpuboost.tree.batch import Batch, TreeSpec
+from gpuboost.tree.criteria.gini import Gini
+from gpuboost.tree.criteria.newton import Newton
 from gpuboost.tree.grower import Grower
 
 # What a vote of 1 adds to the margin of the class voted for. One margin serves two classes.
@@ -146,25 +148,33 @@ class AdaBoostStep(Step):
         for series in ("error", "vote"):
             model.history.setdefault(series, [])
 
-    def _make_grower(self) -> Grower | ClassGrower:
-        """Class histograms keep weights to about 50 bits, so they break near-ties correctly.
+    def _make_grower(self) -> Grower:
+        """For two classes, least squares on labels of -1 and 1 is Gini's criterion too.
 
-        For two classes, least squares on labels of -1 and 1 is Gini's criterion too. That lets the
-        regression grower supply what they lack: its options, midpoints and sets of categories.
+        So the Newton criterion can supply what the Gini criterion lacks: its options, midpoints and
+        sets of categories.
         """
         state, params, schema = self.state, self.state.params, self.state.model.schema
-        data = state.backend, params, state.train.dataset, schema, state.train.targets
-        lacking = unsupported(params, schema)
+        spec, train = TreeSpec(params, eta=1.0), state.train
+        batch = Batch(state.backend, params, train.dataset, schema, train.targets, [spec])
+        options = {
+            "lambda": params.reg_lambda,
+            "alpha": params.reg_alpha,
+            "max_delta_step": params.max_delta_step,
+            "monotone_constraints": params.monotone(schema.feature_names, schema.n_features).any(),
+            "sampling_method='gradient_based'": params.sampling_method != "uniform",
+        }
+        lacking = [name for name, is_set in options.items() if is_set]
         if self._n_classes == 2 and (
-            lacking or schema.n_categories.any() or params.tree_method == "exact"
+            lacking or spec.is_best_first or schema.categorical or params.tree_method == "exact"
         ):
-            return Grower(*data, self.gradients, self.hessians)
+            return Grower(batch, Newton(batch, self.gradients, self.hessians))
         if lacking:
             raise ValueError(
                 f"booster='adaboost' cannot use {lacking[0]} with more than two classes. "
                 "Leave it out."
             )
-        return ClassGrower(*data, self._ballot.classes, self._weights, self._n_classes)
+        return Grower(batch, Gini(batch, self._ballot.classes, self._weights, self._n_classes))
 
     def _read_rows(self) -> Ballot:
         backend, model, train = self.state.backend, self.state.model, self.state.train
@@ -200,8 +210,9 @@ class AdaBoostStep(Step):
     def add_learner(self, round: int) -> bool:
         state, ballot, grower = self.state, self._ballot, self._grower
         reduce, errors = state.backend.reduce, state.model.history["error"]
-        grower.grow(round, 0, 0, 1.0)
-        picks = ballot, grower.tree.nodes, grower.leaves
+        grower.begin_round(round)
+        [grown] = grower.grow(grower.groups[0])
+        picks = ballot, grown.growth.nodes, grown.leaves
         sums = reduce.sum(judge, ballot.n_rows, *picks, self._weights, width=2)
         error, n_wrong = reduce.totals(sums).tolist()
         if n_wrong == 0:
@@ -222,7 +233,7 @@ class AdaBoostStep(Step):
 
         amount = vote * ballot.scale
         state.backend.for_each(cast_vote, ballot.n_rows, *picks, amount, cost=2)
-        grower.keep()
+        grower.keep([grown])
         [tree] = grower.take()
         errors.append(error)
         state.model.history["vote"].append(vote)
@@ -235,7 +246,7 @@ class AdaBoostStep(Step):
         for series in ("error", "vote"):
             del self.state.model.history[series][self._forest.n_rounds :]
 
-    def _votes(self, tree: Tree, amount: float) -> list[Tree]:
+    def _votes(self, tree: Tree | VectorTree, amount: float) -> list[Tree]:
         """The classifier as a tree for each output, whose leaves hold its vote."""
         values = tree.nodes["value"]
         picked = values > 0 if self._n_classes == 2 else values

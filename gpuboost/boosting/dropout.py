@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gpuboost.boosting.newton import NewtonStep
 from gpuboost.boosting.step import Rows, State
-from gpuboost.layout import LEAF, Array, Tree
+from gpuboost.layout import EVERY_OUTPUT, LEAF, Array, Tree, VectorTree
 from gpuboost.model.forest import Forest
 from gpuboost.model.predict import add_trees, base_margins
 from gpuboost.portable import portable
@@ -66,9 +66,8 @@ class DropoutStep(NewtonStep):
 
     def add_learner(self, round: int) -> bool:
         forest, dropped = self.forest, self._dropped
-        self.begin_trees()
-        for index in range(len(self.outputs)):
-            self.grow(round, index)
+        for _ in self.grow_groups():
+            pass  # The trees are added to the margins below, once they are on the grid.
         trees = self.grower.take()
         if dropped and self._held_out:
             removed = self._rounded(dropped, sign=-1.0)
@@ -117,17 +116,23 @@ class DropoutStep(NewtonStep):
     def _find_grid(self) -> NDArray[np.float64]:
         """For each output, a unit that no sum of its trees holds 2^52 times."""
         forest = self.forest
-        bounds = np.bincount(
-            np.array(forest.outputs, np.intp),
+        sums = np.bincount(
+            np.array(forest.outputs, np.intp) - EVERY_OUTPUT,
             np.abs(forest.weights) * self._peaks,
-            self.state.model.n_outputs,
+            1 + self.state.model.n_outputs,
         )
+        bounds = sums[1:] + sums[0]  # The vector trees' come first, and count for every output.
         exponents = -(-np.frexp(bounds)[1] // EXPONENT_STEP) * EXPONENT_STEP
         return np.ldexp(1.0, np.maximum(exponents - 52, -1022))
 
     def _rounded(self, chosen: Iterable[int], sign: float = 1.0) -> Forest:
-        part, trees = self.forest.select(chosen), []
+        part = self.forest.select(chosen)
+        trees: list[Tree | VectorTree] = []
         for tree, output, weight in zip(part.trees, part.outputs, part.weights, strict=True):
+            if isinstance(tree, VectorTree):
+                values = np.rint(weight * tree.values / self._grid) * self._grid
+                trees.append(tree._replace(values=values))
+                continue
             nodes, unit = tree.nodes.copy(), self._grid[output]
             nodes["value"] = np.rint(weight * nodes["value"] / unit) * unit
             trees.append(Tree(nodes, tree.categories))
@@ -145,6 +150,7 @@ class DropoutStep(NewtonStep):
             self._add_everywhere(range(len(self.forest.trees)))
 
 
-def _peak(tree: Tree) -> float:
+def _peak(tree: Tree | VectorTree) -> float:
     """The largest magnitude among the leaves."""
-    return float(np.abs(tree.nodes["value"][tree.nodes["feature"] == LEAF]).max())
+    values = tree.values if isinstance(tree, VectorTree) else tree.nodes["value"]
+    return float(np.abs(values[tree.nodes["feature"] == LEAF]).max())

@@ -13,7 +13,7 @@ from gpuboost.data.census import Census, Levels, record_rare, sort_levels
 from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.table import listed, match_columns
 from gpuboost.data.schema import MAX_CATEGORIES, Category, Schema, as_text
-from gpuboost.layout import Tree
+from gpuboost.layout import Tree, VectorTree
 from gpuboost.model.forest import Forest
 from gpuboost.notices import warn
 
@@ -183,7 +183,7 @@ def _with_new_codes_alone(schema: Schema, feature: int, levels: Levels) -> Seque
     return range(count)
 
 
-def _with_new_codes(tree: Tree, old: Schema, new: Schema) -> Tree:
+def _with_new_codes(tree: Tree | VectorTree, old: Schema, new: Schema) -> Tree | VectorTree:
     """Codes from a feature's old number of categories up stand for what was unseen before."""
     nodes, sets, start = tree.nodes.copy(), [], 0
     for node in np.flatnonzero(nodes["category_count"]):
@@ -196,4 +196,4 @@ def _with_new_codes(tree: Tree, old: Schema, new: Schema) -> Tree:
         split["category_start"], split["category_count"] = start, len(codes)
         sets.append(codes)
         start += len(codes)
-    return Tree(nodes, np.concatenate(sets)) if sets else tree
+    return tree._replace(nodes=nodes, categories=np.concatenate(sets)) if sets else tree

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 _ADJUSTABLE = frozenset(
     """eta gamma max_depth max_leaves min_child_weight max_delta_step reg_lambda reg_alpha subsample
     sampling_method colsample_bytree colsample_bylevel colsample_bynode grow_policy max_bin seed
-    max_cat_to_onehot max_cat_threshold cat_smooth cat_penalty rate_drop skip_drop one_drop
-    sample_type normalize_type feature_selector top_k tolerance verbosity given""".split()  # noqa: SIM905
+    max_cat_to_onehot max_cat_threshold cat_smooth cat_penalty sketch_size rate_drop skip_drop
+    one_drop sample_type normalize_type feature_selector top_k tolerance verbosity
+    given""".split()  # noqa: SIM905
 )
 _READ_BY_LOSSES = frozenset({"reg_lambda", "max_delta_step", "seed"})
 _NAMES = tuple(field.name for field in fields(Params))
@@ -77,6 +78,7 @@ class Fit:
         assert loss is not None
         self.state = State(backend, params, model, loss, train, held_out)
         self.step = _make_step(self.state)
+        self.queue_scores: Callable[[], None] = lambda: None  # Ends each round, in the same graph.
 
     def adjust(self, params: Params) -> None:
         """Use these parameters from the next round on."""

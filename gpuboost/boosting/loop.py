@@ -1,7 +1,8 @@
 """The round loop that every booster shares.
 
 F starts at a constant. Each round differentiates the loss at F, fits a base learner f to the
-derivatives, and sets F = F + eta f. Boosters differ only in their `Step`.
+derivatives, and sets F = F + eta f. Boosters differ only in their `Step`, whose `add_round` is
+those lines.
 """
 
 from __future__ import annotations
@@ -33,7 +34,6 @@ def boost(fits: Sequence[Fit], n_rounds: int, observer: Observer) -> None:
 
 def add_round(fit: Fit) -> bool:
     """Add one round. Returns False if the booster has nothing more to learn."""
-    fit.step.differentiate(fit.n_rounds)
-    learned = fit.step.add_learner(fit.n_rounds)
+    learned = fit.step.add_round(fit.n_rounds, fit.queue_scores)
     fit.n_rounds += learned
     return learned

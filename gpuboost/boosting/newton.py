@@ -2,53 +2,77 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
+from gpuboost.backends.queue import Replay
 from gpuboost.boosting.custom import CustomProblem
 from gpuboost.boosting.step import State, Step
-from gpuboost.layout import Array
+from gpuboost.layout import EVERY_OUTPUT, Array
 from gpuboost.model.predict import add_tree
 from gpuboost.objectives.softmax import Softmax
 from gpuboost.objectives.step_limits import StepLimit
-from gpuboost.tree.grower import Grower
+from gpuboost.tree import leaves
+from gpuboost.tree.batch import Batch, TreeSpec
+from gpuboost.tree.criteria import Criterion
+from gpuboost.tree.criteria.newton import Newton
+from gpuboost.tree.grower import Grower, Trees
+from gpuboost.tree.state import GrowingTree
 
-# Past so many rows times classes, each class's derivatives are written just before its trees, over
-# those of the last. That takes a third of the memory and one more exp, and changes no result.
+# Past so many rows times classes, if the classes cannot all grow together, their derivatives are
+# written just before their trees, over the last group's. That costs one more exp and changes no
+# result.
 MOST_HELD_DERIVATIVES = 2**20
+ROW_BYTES = 64  # Of a class that is growing: its derivatives, and the grower's arrays.
 
 
 class NewtonStep(Step):
-    """A round is `num_parallel_tree` trees for each output, all grown on the same derivatives."""
+    """A round is `num_parallel_tree` trees for each output, or as many vector trees.
+
+    All are grown on the same derivatives, and parallel trees are averaged.
+    """
 
     def __init__(self, state: State) -> None:
         self.state, problem = state, state.problem
+        backend, params, model, train = state.backend, state.params, state.model, state.train
+        self.forest = model.forest("Boosting trees")
         self._refits = self._refits_leaves()
-        by_class = state.train.margins.size > MOST_HELD_DERIVATIVES and not self._refits
-        self._softmax = problem if by_class and isinstance(problem, Softmax) else None
-        super().__init__(state, by_output=self._softmax is not None)
-        backend, params, train = state.backend, state.params, state.train
-        self.forest = state.model.forest("Boosting trees")
-        self.grower = Grower(
-            backend,
-            params,
-            train.dataset,
-            state.model.schema,
-            train.targets,
-            self.gradients,
-            self._curvatures(),
+        is_vector = params.multi_strategy == "multi_output_tree" and model.n_outputs > 1
+        outputs = [EVERY_OUTPUT] if is_vector else range(model.n_outputs)
+        self.outputs = [output for output in outputs for _ in range(params.num_parallel_tree)]
+        self._specs = [
+            TreeSpec(params, params.eta / params.num_parallel_tree, output, number)
+            for number, output in enumerate(self.outputs)
+        ]
+        self._batch = Batch(
+            backend, params, train.dataset, model.schema, train.targets, self._specs
         )
-        self.outputs = np.arange(state.model.n_outputs).repeat(params.num_parallel_tree).tolist()
-        self._uncollected_rounds = 0
+
+        n_held, self._softmax = model.n_outputs, None
+        is_large = train.margins.size > MOST_HELD_DERIVATIVES
+        if is_large and isinstance(problem, Softmax) and not (self._refits or is_vector):
+            n_held = self._batch.room_for(n_held, ROW_BYTES * train.targets.n_rows)
+            self._softmax = problem if n_held < model.n_outputs else None
+        super().__init__(state, n_held)
+        self.grower = Grower(self._batch, self._criterion(is_vector))
+        self._replay, self._uncollected_rounds = Replay(backend.queue), 0
 
         self._round_margins = train.margins  # As they were when the round began.
         if self._refits:
-            self._leaves = backend.empty(train.targets.n_rows, np.int32)
-            objective = state.model.objective
             is_custom, self._limit = isinstance(problem, CustomProblem), None
-            if objective.has_log_margins or is_custom:
-                self._limit = StepLimit(backend, train.targets, objective, is_custom)
+            if model.objective.has_log_margins or is_custom:
+                self._limit = StepLimit(backend, train.targets, model.objective, is_custom)
             if len(self.outputs) > 1:
                 self._round_margins = backend.empty(train.margins.shape, np.float64)
+
+    def _criterion(self, is_vector: bool) -> Criterion:
+        if is_vector:
+            from gpuboost.tree.criteria.vector import Vector
+
+            return Vector(self._batch, self.gradients, self._curvatures())
+        return Newton(self._batch, self.gradients, self._curvatures())
 
     def _curvatures(self) -> Array:
         """What the grower takes for hessians."""
@@ -59,6 +83,16 @@ class NewtonStep(Step):
         is_custom = isinstance(self.state.problem, CustomProblem)
         return self.state.model.objective.refits_leaves and not is_custom
 
+    def add_round(self, round: int, score: Callable[[], None]) -> bool:
+        """From the gradients to the metrics, a round is one replay unless it needs the host."""
+        eta = self.state.params.eta / self.state.params.num_parallel_tree
+        for spec in self._specs:
+            spec.eta = eta
+        self.grower.begin_round(round)
+        self._replay.run(lambda: Step.add_round(self, round, score))
+        self._uncollected_rounds += 1
+        return True
+
     def differentiate(self, round: int) -> None:
         if self._softmax is None:
             super().differentiate(round)
@@ -66,44 +100,54 @@ class NewtonStep(Step):
             self._softmax.begin_round(self.state.train.margins)
 
     def add_learner(self, round: int) -> bool:
-        state, grower = self.state, self.grower
-        self.begin_trees()
-        for index, output in enumerate(self.outputs):
-            self.grow(round, index)
-            grower.add_to(state.train.margins[output])
-            for rows in state.held_out:
-                margins = rows.margins[output]
-                add_tree(state.backend, state.model, grower.tree, rows.dataset, margins)
-        self._uncollected_rounds += 1
+        for trees in self.grow_groups():
+            by_output = itertools.groupby(trees, lambda tree: tree.spec.output)
+            self.state.backend.queue.together(self._add, [list(own) for _, own in by_output])
         return True
 
-    def begin_trees(self) -> None:
-        if self._round_margins is not self.state.train.margins:
-            self.state.backend.copy_into(self._round_margins, self.state.train.margins)
+    def _add(self, trees: Trees) -> None:
+        """Add one output's trees to every set's margins, in their order."""
+        state = self.state
+        for tree in trees:
+            part = slice(None) if tree.spec.output == EVERY_OUTPUT else tree.spec.output
+            leaves.add_to(state.backend, tree, state.train.margins[part])
+            for rows in state.held_out:
+                add_tree(state.backend, state.model, tree.arrays, rows.dataset, rows.margins[part])
 
-    def grow(self, round: int, index: int) -> None:
-        """Grow and keep one of a round's trees. Parallel trees are averaged."""
-        params, grower = self.state.params, self.grower
-        output, parallel_index = divmod(index, params.num_parallel_tree)
-        if self._softmax is not None and parallel_index == 0:
-            margins = self.state.train.margins[output]
-            self._softmax.gradients_of(output, margins, self.gradients[0], self.hessians[0])
-        grower.grow(round, output, parallel_index, params.eta / params.num_parallel_tree)
-        if self._refits:
-            grower.set_leaves(self._leaf_steps(output))
-        grower.keep()
+    def grow_groups(self) -> Iterator[Trees]:
+        """Grow and keep the round's trees, a group at a time."""
+        backend, margins = self.state.backend, self.state.train.margins
+        if self._round_margins is not margins:
+            backend.copy_into(self._round_margins, margins)
+        for specs in self.grower.groups:
+            if self._softmax is not None:
+                backend.queue.together(self._differentiate_class, specs)
+            trees = self.grower.grow(specs)
+            if self._refits:
+                backend.queue.together(self._refit, trees)
+            self.grower.keep(trees)
+            yield trees
 
-    def _leaf_steps(self, output: int) -> Array:
-        """The steps that suit the loss itself in the leaves of the tree just grown."""
-        state, leaves = self.state, self._leaves
-        self.grower.sampled_leaves(leaves)
-        where = self._round_margins, output, leaves, self.grower.capacity
-        steps = state.problem.leaf_steps(*where, self.gradients, self.hessians)
-        if self._limit is not None:
-            self._limit.apply(
-                steps, leaves, self.gradients[output], output, state.params.min_child_weight
+    def _differentiate_class(self, spec: TreeSpec) -> None:
+        assert self._softmax is not None
+        if spec.number % self.state.params.num_parallel_tree == 0:
+            held, margins = spec.output % len(self.gradients), self.state.train.margins[spec.output]
+            self._softmax.gradients_of(
+                spec.output, margins, self.gradients[held], self.hessians[held]
             )
-        return steps
+
+    def _refit(self, tree: GrowingTree) -> None:
+        """Give the leaves the steps that suit the loss itself."""
+        state, capacity, own = self.state, tree.growth.nodes.size, tree.spec.output
+        sampled = leaves.of_sample(state.backend, tree, self.grower.criterion)
+        for output in range(state.model.n_outputs) if own == EVERY_OUTPUT else [own]:
+            steps = state.problem.leaf_steps(
+                self._round_margins, output, sampled, capacity, self.gradients, self.hessians
+            )
+            if self._limit is not None:
+                least = state.params.min_child_weight
+                self._limit.apply(steps, sampled, self.gradients[output], output, least)
+            leaves.set_steps(state.backend, tree, output, steps)
 
     def collect(self) -> None:
         if not self._uncollected_rounds:

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpuboost.backends.queue import Replay
 from gpuboost.boosting.custom import CustomMetric, custom_scores, for_user
-from gpuboost.metrics import Evaluator, read
+from gpuboost.metrics import Evaluator, Readout
 from gpuboost.objectives.user import Loss
 
 if TYPE_CHECKING:
@@ -90,15 +91,22 @@ class Scorer:
                 self._evaluators.append(Evaluator(backend, names, objective, rows.targets, params))
             except ValueError as error:
                 raise ValueError(f"In the evaluation set {name!r}: {error}") from None
+        self._readout, self._replay = Readout(backend, self._evaluators), Replay(backend.queue)
 
-    def queue(self) -> list[Evaluator]:
-        for evaluator, rows in zip(self._evaluators, self._sets.values(), strict=True):
-            evaluator.queue(rows.margins)
-        return self._evaluators
+    def queue(self) -> None:
+        """Start on the built-in metrics of the margins as they are now."""
 
-    def complete(self, built_in: Sequence[dict[str, float]]) -> Scores:
-        """Name the built-in metrics' results and add the custom ones."""
-        scores = dict(zip(self._sets, built_in, strict=True))
+        def evaluate() -> None:
+            for evaluator, rows in zip(self._evaluators, self._sets.values(), strict=True):
+                evaluator.queue(rows.margins)
+            self._readout.queue()
+
+        if self._sets:
+            self._replay.run(evaluate)
+
+    def read(self) -> Scores:
+        """The results of the last `queue`, from one download, and the custom metrics'."""
+        scores = dict(zip(self._sets, self._readout.read(), strict=True))
         custom, backend = self._custom_metric, self._backend
         for name, rows in self._sets.items():
             found = scores[name]
@@ -115,13 +123,3 @@ class Scorer:
         if not self._on_margins:
             values = self._objective.predictions(self._backend, values)
         return for_user(self._backend, rows.dataset, values)
-
-
-def score(scorers: Sequence[Scorer]) -> list[Scores]:
-    """Each scorer's results, with one download for all their built-in metrics."""
-    queued = [scorer.queue() for scorer in scorers]
-    results = iter(read([evaluator for group in queued for evaluator in group]))
-    return [
-        scorer.complete([next(results) for _ in group])
-        for scorer, group in zip(scorers, queued, strict=True)
-    ]

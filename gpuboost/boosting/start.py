@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.boosting.features import extend_features, new_schema
 from gpuboost.boosting.live import copy_model
-from gpuboost.layout import LEAF, Tree
+from gpuboost.layout import LEAF
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
@@ -115,7 +115,7 @@ def _adopt_own_rules(model: Model, dtrain: Dataset) -> None:
             nodes = tree.nodes.copy()
             numeric = (nodes["feature"] != LEAF) & (nodes["category_count"] == 0)
             nodes["threshold"][numeric] = _float32_boundaries(nodes["threshold"][numeric])
-            trees.append(Tree(nodes, tree.categories))
+            trees.append(tree._replace(nodes=nodes))
         model.learner = replace(model.learner, trees=trees)
     model.xgboost_rules, model.missing = False, dtrain.missing
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -46,15 +47,22 @@ class Step(ABC):
     That is what lets a saved model resume as if it had never stopped.
     """
 
-    def __init__(self, state: State, by_output: bool = False) -> None:
+    def __init__(self, state: State, n_held: int | None = None) -> None:
         """All margins already hold the predictions of `state.model`.
 
-        With `by_output`, there is room for the derivatives of only one output.
+        With `n_held`, there is room for the derivatives of only so many outputs.
         """
         self.state = state
-        shape = state.train.margins[: 1 if by_output else None].shape
+        shape = state.train.margins[:n_held].shape
         self.gradients = state.backend.empty(shape, np.float64)
         self.hessians = state.backend.empty(shape, np.float64)
+
+    def add_round(self, round: int, score: Callable[[], None]) -> bool:
+        """Returns what `add_learner` does. `score` queues the metrics of the new margins."""
+        self.differentiate(round)
+        learned = self.add_learner(round)
+        score()
+        return learned
 
     def differentiate(self, round: int) -> None:
         """Fill `gradients` and `hessians`, which the next learner is fitted to."""

@@ -1,6 +1,6 @@
 """Evaluation metrics, computed on the back end from exact sums."""
 
-from gpuboost.metrics.evaluator import Evaluator, read
+from gpuboost.metrics.evaluator import Evaluator, Readout, read
 from gpuboost.metrics.names import check_name, direction_of, is_maximised
 
-__all__ = ["Evaluator", "check_name", "direction_of", "is_maximised", "read"]
+__all__ = ["Evaluator", "Readout", "check_name", "direction_of", "is_maximised", "read"]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.stages.reduce import round_sum
 from gpuboost.layout import Array, Targets
@@ -71,23 +72,34 @@ class Evaluator:
             metric.queue(scores, self._sums[place])
         self.backend.reduce.share(self._sums)
 
+    def _values(self, totals: NDArray[np.float64]) -> dict[str, float]:
+        parts = zip(self.names, self._metrics, self._places, strict=True)
+        return {name: metric.value(totals[place]) for name, metric, place in parts}
+
+
+class Readout:
+    """Brings the results of some evaluators on one back end to the host in one download."""
+
+    def __init__(self, backend: Backend, evaluators: Sequence[Evaluator]) -> None:
+        self._backend = backend
+        ends = [0, *itertools.accumulate(len(evaluator._sums) for evaluator in evaluators)]
+        self._parts = list(zip(evaluators, ends, strict=False))
+        self._totals = backend.empty(ends[-1], np.float64)
+
+    def queue(self) -> None:
+        """Round the sums that the evaluators have queued."""
+        for evaluator, start in self._parts:
+            sums = evaluator._sums
+            self._backend.for_each(round_sum, len(sums), sums, self._totals[start:], cost=200)
+
+    def read(self) -> list[dict[str, float]]:
+        """Each evaluator's metrics by name."""
+        totals = self._backend.download(self._totals) if self._totals.size else np.empty(0)
+        return [evaluator._values(totals[start:]) for evaluator, start in self._parts]
+
 
 def read(evaluators: Sequence[Evaluator]) -> list[dict[str, float]]:
-    """Each evaluator's metrics by name, with one download for each back end."""
-    results: list[dict[str, float]] = [{} for _ in evaluators]
-    for backend in {id(e.backend): e.backend for e in evaluators if e.names}.values():
-        own = [
-            (e, found) for e, found in zip(evaluators, results, strict=True) if e.backend is backend
-        ]
-        starts = [0, *itertools.accumulate(len(evaluator._sums) for evaluator, _ in own)]
-        rounded = backend.empty(starts[-1], np.float64)
-        for (evaluator, _), start in zip(own, starts, strict=False):
-            sums = evaluator._sums
-            backend.for_each(round_sum, len(sums), sums, rounded[start:], cost=200)
-        totals = backend.download(rounded)
-        for (evaluator, found), start in zip(own, starts, strict=False):
-            parts = zip(evaluator.names, evaluator._metrics, evaluator._places, strict=True)
-            found.update(
-                {name: metric.value(totals[start:][place]) for name, metric, place in parts}
-            )
-    return results
+    """A `Readout` that is used once."""
+    readout = Readout(evaluators[0].backend, evaluators)
+    readout.queue()
+    return readout.read()

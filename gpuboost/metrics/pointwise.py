@@ -81,7 +81,8 @@ class Mean(Metric):
     def queue(self, scores: Scores, sums: Array) -> None:
         scoring, labels, parameters = self._scoring, self._labels, self._parameters
         outputs = scores.margins if self._formula.on_margins else scores.predictions
-        for output in range(self.n_sums):
+
+        def add_up(output: int) -> None:
             scoring.backend.reduce.sum(
                 _row_term(self._formula.loss),
                 scoring.targets.n_rows,
@@ -92,6 +93,8 @@ class Mean(Metric):
                 out=sums[output],
                 local=True,
             )
+
+        scoring.backend.queue.together(add_up, range(self.n_sums))
 
     def value(self, totals: NDArray[np.float64]) -> float:
         return self._formula.finish(ratio(sum(totals.tolist()), self._weight))

@@ -105,9 +105,12 @@ class Pointwise(Problem):
 
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         program = _gradient_program(self.derivatives)
-        for output in range(self.objective.n_outputs):
+
+        def write(output: int) -> None:
             arrays = margins[output], gradients[output], hessians[output]
             self.backend.for_each(program, self.n_rows, self.rows(output), *arrays, cost=self.cost)
+
+        self.backend.queue.together(write, range(self.objective.n_outputs))
 
     def best_constant(self) -> NDArray[np.float64]:
         return np.array([self.constant(output) for output in range(self.objective.n_outputs)])

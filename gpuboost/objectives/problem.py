@@ -88,7 +88,10 @@ class Problem(ABC):
 
     @abstractmethod
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
-        """Write the first and second derivatives of each row's loss, times its weight."""
+        """Write the first and second derivatives of each row's loss, times its weight.
+
+        The launches may be replayed, so a loss that reads `round` must take a `host_turn`.
+        """
 
     def leaf_steps(
         self,

@@ -66,6 +66,7 @@ _INTRINSICS: dict[Any, tuple[str, Type]] = {
     intrinsics.only_if: ("({} ? (long long){} : 0LL)", INT),
     intrinsics.atomic_add: ("atomic_add(&writable({}[{}]), {})", INT),
     intrinsics.atomic_min: ("atomic_min(&writable({}[{}]), {})", INT),
+    intrinsics.atomic_or: ("atomic_or(&writable({}[{}]), {})", INT),
     intrinsics.atomic_max: ("atomic_max(&writable({}[{}]), {})", INT),
 }
 

@@ -62,6 +62,13 @@ def atomic_add(array: Array, index: int, value: int) -> int:
     return old
 
 
+def atomic_or(array: Array, index: int, value: int) -> int:
+    """For int64 elements."""
+    old = int(array[index])
+    array[index] = old | as_signed(value)
+    return old
+
+
 def atomic_min(array: Array, index: int, value: int) -> int:
     old = int(array[index])
     array[index] = min(old, value)

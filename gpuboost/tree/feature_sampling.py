@@ -6,21 +6,19 @@ tree's, and a node's from the level's. Any thread can find one feature's rank by
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.growing import Growth
-from gpuboost.data.schema import Schema
 from gpuboost.layout import Array
-from gpuboost.params import Params
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import log
 from gpuboost.portable.intrinsics import leading_zeros, shift_right_logical
 from gpuboost.portable.keys import ordered_key
 from gpuboost.portable.random import mix, uniform
+from gpuboost.tree.batch import Batch, TreeSpec
+from gpuboost.tree.state import GrowingTree
 
 TREE_STREAM, LEVEL_STREAM, NODE_STREAM = 1, 2, 3
 
@@ -73,7 +71,9 @@ def _arrive_for_tree(feature: int, rules: _Rules, state: Array, arrivals: Array)
 @portable
 def _rank_for_tree(index: int, rules: _Rules, state: Array, order: Array, allowed: Array) -> None:
     """`order` has the features as they arrived, if they are weighted."""
-    if rules.weighted:
+    if rules.n_for_tree == rules.n_features:
+        feature, rank = index, index
+    elif rules.weighted:
         feature, rank = order[index], index
     else:
         feature, rank = index, shuffled(mix(state[0].key, TREE_STREAM), index, rules.n_features)
@@ -81,16 +81,16 @@ def _rank_for_tree(index: int, rules: _Rules, state: Array, order: Array, allowe
 
 
 @portable
-def _fresh_node(index: int, rules: _Rules, growth: Growth) -> tuple[int, int]:
+def _child_node(index: int, rules: _Rules, growth: Growth) -> tuple[int, int]:
     """The node, or -1 if there is none, and the feature."""
-    tree, fresh = growth.state[0], index // rules.n_features
-    node = tree.first_fresh + fresh if fresh < 2 * tree.n_pairs else -1
-    return node, index - fresh * rules.n_features
+    state, child = growth.state[0], index // rules.n_features
+    node = state.first_child + child if child < 2 * state.n_pairs else -1
+    return node, index - child * rules.n_features
 
 
 @portable
 def _rank_for_level(index: int, rules: _Rules, growth: Growth, ranks: Array) -> None:
-    node, feature = _fresh_node(index, rules, growth)
+    node, feature = _child_node(index, rules, growth)
     if node >= 0:
         rank = rules.ranks[feature]
         if rank < rules.n_for_tree and rules.n_for_level < rules.n_for_tree:
@@ -121,7 +121,7 @@ def _may_interact(rules: _Rules, nodes: Array, node: int, feature: int) -> bool:
 
 @portable
 def _allow(index: int, rules: _Rules, growth: Growth, ranks: Array, allowed: Array) -> None:
-    node, feature = _fresh_node(index, rules, growth)
+    node, feature = _child_node(index, rules, growth)
     if node >= 0:
         rank, n = ranks[index], rules.n_for_level
         if rank < n and rules.n_for_node < n:
@@ -134,53 +134,69 @@ def _allow(index: int, rules: _Rules, growth: Growth, ranks: Array, allowed: Arr
         allowed[index] = drawn and _may_interact(rules, growth.nodes, node, feature)
 
 
-class Permits:
-    """`allowed[fresh * stride + feature]`. The stride is 0 where a tree's nodes are all alike."""
+class FeatureSampler:
+    """Fills each lane's `allowed[child * stride + feature]`, for the children of a step.
 
-    def __init__(
-        self, backend: Backend, params: Params, schema: Schema, weights: NDArray[Any] | None
-    ) -> None:
-        self._backend = backend
-        sizes = [n_features := schema.n_features]
-        for share in (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode):
-            sizes.append(min(max(1, int(share * sizes[-1] + 1e-9)), n_features))
-        groups = params.interactions(schema.feature_names, n_features)
-        bits = np.zeros((n_features, -(-len(groups) // 64)), np.uint64)
+    The stride is 0 where all of a tree's nodes are alike.
+    """
+
+    def __init__(self, batch: Batch) -> None:
+        backend, schema, weights = batch.backend, batch.schema, batch.dataset.feature_weights
+        self._backend, self._n_features = backend, schema.n_features
+        groups = batch.params.interactions(schema.feature_names, schema.n_features)
+        bits = np.zeros((schema.n_features, -(-len(groups) // 64)), np.uint64)
         for number, group in enumerate(groups):
             bits[group, number // 64] |= np.uint64(1 << number % 64)
-        self._rules = _Rules(
-            sizes[0],
-            sizes[1],
-            sizes[2],
-            sizes[3],
-            backend.upload(np.arange(n_features, dtype=np.int32)),
-            weights is not None,
-            backend.upload(np.array([] if weights is None else weights, np.float64)),
-            bits.shape[1],
-            backend.upload(bits.view(np.int64)),
+        self._groups = backend.upload(bits.view(np.int64))
+        self._weights = backend.upload(np.array([] if weights is None else weights, np.float64))
+        sizes = [self._sizes(spec) for spec in batch.specs]
+        self._samples_trees = any(for_tree < schema.n_features for for_tree, _, _ in sizes)
+        samples_nodes = any(for_node < for_tree for for_tree, _, for_node in sizes)
+        self.stride = schema.n_features if groups or samples_nodes else 0
+
+    def _sizes(self, spec: TreeSpec) -> list[int]:
+        """The features for a tree, for a level and for a node."""
+        params, sizes = spec.params, [self._n_features]
+        for share in (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode):
+            sizes.append(min(max(1, int(share * sizes[-1] + 1e-9)), self._n_features))
+        return sizes[1:]
+
+    def allocate(self, n_lanes: int, step_width: int) -> None:
+        backend, size = self._backend, 2 * step_width * self.stride
+        in_order = np.arange(self._n_features, dtype=np.int32)
+        self._tree_ranks = backend.upload(np.tile(in_order, (n_lanes, 1)))
+        self._level_ranks = backend.empty((n_lanes, size), np.int32)
+        self.allowed = backend.upload(np.ones((n_lanes, size or self._n_features), np.bool_))
+
+    def _rules(self, tree: GrowingTree) -> _Rules:
+        for_tree, for_level, for_node = self._sizes(tree.spec)
+        return _Rules(
+            self._n_features,
+            for_tree,
+            for_level,
+            for_node,
+            ranks=self._tree_ranks[tree.lane],
+            weighted=self._weights.size > 0,
+            weights=self._weights,
+            n_words=self._groups.shape[1],
+            groups=self._groups,
         )
-        self._arrivals = backend.empty(0 if weights is None else n_features, np.int64)
-        self.stride = n_features if groups or sizes[3] < sizes[1] else 0
 
-    def allocate(self, batch: int) -> Array:
-        """`allowed`, for steps of so many pairs."""
-        size = 2 * batch * self.stride
-        self._ranks = self._backend.empty(size, np.int32)
-        self.allowed = self._backend.upload(np.ones(size or self._rules.n_features, np.bool_))
-        return self.allowed
-
-    def draw_for_tree(self, growth: Growth) -> None:
-        backend, rules, order = self._backend, self._rules, self._arrivals
-        if rules.n_for_tree == rules.n_features:
+    def draw_for_tree(self, tree: GrowingTree) -> None:
+        if not self._samples_trees:
             return
+        backend, rules, state = self._backend, self._rules(tree), tree.growth.state
+        order, allowed = backend.empty(self._weights.size, np.int64), self.allowed[tree.lane]
         if rules.weighted:
-            backend.for_each(_arrive_for_tree, order.size, rules, growth.state, order, cost=20)
-            order = backend.argsort(order)
-        arguments = rules, growth.state, order, self.allowed
-        backend.for_each(_rank_for_tree, rules.n_features, *arguments, cost=100)
+            backend.for_each(_arrive_for_tree, order.size, rules, state, order, cost=20)
+            order = backend.reduce.argsort(order)
+        backend.for_each(_rank_for_tree, rules.n_features, rules, state, order, allowed, cost=100)
 
-    def draw_for_step(self, growth: Growth) -> None:
-        """Needed before each search unless the stride is 0."""
-        size, arguments = self._ranks.size, (self._rules, growth, self._ranks)
-        self._backend.for_each(_rank_for_level, size, *arguments, cost=10)
-        self._backend.for_each(_allow, size, *arguments, self.allowed, cost=20)
+    def draw_for_step(self, tree: GrowingTree) -> None:
+        """Needed before each search."""
+        if not self.stride:
+            return
+        backend, rules, growth = self._backend, self._rules(tree), tree.growth
+        ranks, allowed = self._level_ranks[tree.lane], self.allowed[tree.lane]
+        backend.for_each(_rank_for_level, ranks.size, rules, growth, ranks, cost=10)
+        backend.for_each(_allow, ranks.size, rules, growth, ranks, allowed, cost=20)

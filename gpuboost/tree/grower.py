@@ -1,172 +1,257 @@
-"""The one tree grower: a fixed sequence of steps over arrays that stay on the back end."""
+"""The one tree grower: a fixed sequence of steps over arrays that stay on the back end.
+
+    sample the rows and features, and round what the rows add         criterion
+    put the rows in the root, and find its best split                 finder
+    repeat:
+        split the next leaves that are worth it, or the best one      criterion
+        send the rows to the children, and find their best splits     finder
+
+The code is written for one tree. A batch's trees take it in groups that fit memory, side by side.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.nodes import plant_root
-from gpuboost.data.dataset import Dataset
-from gpuboost.data.schema import Schema
-from gpuboost.layout import Array, Targets, Tree
-from gpuboost.params import Params
-from gpuboost.portable.intrinsics import as_signed
-from gpuboost.tree import leaves
-from gpuboost.tree.feature_sampling import Permits
-from gpuboost.tree.finders.histogram import HistogramFinder
-from gpuboost.tree.finders.presorted import ColumnFinder, wants_columns
+import numpy as np
+
+from gpuboost.backends.queue import Replay
+from gpuboost.backends.stages.growing import STATE, Growth
+from gpuboost.backends.stages.nodes import describe_pair, plant_root, split_node
+from gpuboost.layout import Array, Tree, VectorTree
+from gpuboost.portable import portable
+from gpuboost.tree.batch import Batch, TreeSpec
+from gpuboost.tree.criteria import Criterion
+from gpuboost.tree.feature_sampling import FeatureSampler
+from gpuboost.tree.finders import Visit
 from gpuboost.tree.log import TreeLog
-from gpuboost.tree.row_sampling import RowSample
 from gpuboost.tree.state import (
-    Finder,
+    GrowingTree,
     begin_tree,
-    count_steps,
-    is_best_first,
-    most_leaves,
+    first_states,
+    list_size,
+    monotone_signs,
     new_growth,
 )
 
 FIRST_CAPACITY = 2**14 - 1  # A tree that needs more nodes is grown again with more room.
 LONGEST_GRAPH = 256  # Steps. A tree that may need more is checked after every few.
 STEPS_PER_CHECK = 8
+NODE_BYTES = 256  # Roughly, in all of a lane's arrays.
+
+Trees = Sequence[GrowingTree]
 
 
 class Grower:
-    """Grows trees on weighted derivatives, which the caller refills.
+    """A round is `begin_round`, and then `grow` and `keep` for each of the `groups`.
 
-    They are (n_outputs, n_rows), or (1, n_rows) if the caller refills them for each output.
+    Only `begin_round` needs the host, so that the rest can be part of a `Replay`. That holds until
+    `groups` changes.
     """
 
-    def __init__(
-        self,
-        backend: Backend,
-        params: Params,
-        dataset: Dataset,
-        schema: Schema,
-        targets: Targets,
-        gradients: Array,
-        hessians: Array,
-    ) -> None:
-        self.backend, self.params, self.schema = backend, params, schema
-        self._n_held = len(gradients)
-        self.sample = RowSample(backend, params, targets, gradients, hessians)
-        self.permits = Permits(backend, params, schema, dataset.feature_weights)
-        self.n_leaves = most_leaves(params, self.sample.n_rows_everywhere)
-        self.finder = self._make_finder(dataset, hessians)
-        self._log = TreeLog(backend)
+    def __init__(self, batch: Batch, criterion: Criterion) -> None:
+        self._batch, self._backend, self.criterion = batch, batch.backend, criterion
+        self._together = batch.backend.queue.together
+        self._features = FeatureSampler(batch)
+        self._finder = criterion.make_finder(self._features)
+        self._plant, self._split = _programs(
+            criterion.weigh_root, criterion.weigh_children, self._finder.note_pair
+        )
+        self._positions = {spec: position for position, spec in enumerate(batch.specs)}
+        self._most_nodes = 2 * max(map(batch.most_leaves, batch.specs)) - 1
+        self._n_steps = max(batch.most_steps(spec, self._finder.step_width) for spec in batch.specs)
+        # With no limit on its depth, a tree that grows by levels needs few of the steps it might.
+        self._is_foreseeable = self._n_steps <= LONGEST_GRAPH and all(
+            spec.params.max_depth > 0 or spec.is_best_first for spec in batch.specs
+        )
+        self._n_lanes = self._count_lanes()
+        self._features.allocate(self._n_lanes, self._finder.step_width)
+        self._log = TreeLog(batch.backend, len(batch.specs))
+        self._first_states = batch.backend.empty(len(batch.specs), STATE)
+        self._round, self._etas = -1, [spec.eta for spec in batch.specs]
+        self._active: list[TreeSpec] = []
+        self.groups: list[list[TreeSpec]] = []
         self._allocate(FIRST_CAPACITY)
 
-    def _make_finder(self, dataset: Dataset, hessians: Array) -> Finder:
-        by_columns = wants_columns(self.backend, self.params, dataset, self.schema)
-        return (ColumnFinder if by_columns else HistogramFinder)(
-            self.backend,
-            self.params,
-            dataset,
-            self.schema,
-            self.sample.gradients,
-            self.permits,
-            self.n_leaves,
-            hessians,
-        )
+    def begin_round(self, round: int) -> None:
+        """A tree that was kept has moved its successor on, so there is seldom anything to send."""
+        specs = self._batch.specs
+        active = [spec for spec in specs if round < spec.stop_round]
+        etas = [spec.eta for spec in specs]
+        is_next = round == self._round + 1 and etas == self._etas and active == self._active
+        self._round, self._etas = round, etas
+        if active != self._active:
+            self._active, self.groups = active, _in_groups(active, self._n_lanes)
+        if not is_next:
+            self._send_states()
+        self._log.begin_round()
 
-    def grow(self, round: int, output: int, parallel_index: int, eta: float) -> None:
-        number = output * self.params.num_parallel_tree + parallel_index
-        held = output % self._n_held
-        about = as_signed(self.params.seed), round, number, self.sample.first(held), float(eta)
+    def grow(self, specs: Sequence[TreeSpec]) -> Trees:
+        """Grow a group of trees. They are there to be used until the next group grows."""
         while True:
-            growth = self.growth
-            self.backend.for_each(begin_tree, self.capacity, growth.nodes, growth.state, *about)
-            self.sample.draw(growth.state, held)
-            self.permits.draw_for_tree(growth)
-            self.finder.prepare(held)
-            self._grow_nodes()
-            if self.capacity == 2 * self.n_leaves - 1 or self._read("n_nodes") < self.capacity:
-                return
-            self._allocate(4 * self.capacity + 3)
-
-    def _grow_nodes(self) -> None:
-        # With no limit on its depth, a tree that grows by levels needs few of the steps it might.
-        is_foreseeable = self.params.max_depth > 0 or is_best_first(self.params)
-        if is_foreseeable and self.n_steps <= LONGEST_GRAPH and self.finder.replayable:
-            self._run(self._whole_tree)
-            return
-        self._run(self._start)
-        for step in range(self.n_steps):
-            if self._read("finished"):
-                break
-            if self.finder.replayable:
-                self._run(self._several_steps)
+            trees = self._lanes[: len(specs)]
+            for tree, spec in zip(trees, specs, strict=True):
+                tree.spec = spec
+            if self._is_foreseeable and self._finder.is_self_contained:
+                self._run(self._grow_whole, trees)
             else:
-                self.finder.step(search=step + 1 < self.n_steps)
-                self.finder.flush()
-        self._run(self.finder.finish)
+                self._grow_until_finished(trees)
+            capacity = trees[0].growth.nodes.size
+            if capacity == self._most_nodes or self._read("n_nodes", trees).max() < capacity:
+                return trees
+            self._allocate(4 * capacity + 3)
+            self._send_states()
 
-    def _whole_tree(self) -> None:
-        self._start()
-        for step in range(self.n_steps):
-            self.finder.step(search=step + 1 < self.n_steps)
-        self.finder.finish()
+    def keep(self, trees: Trees) -> None:
+        """Remember a group's trees, without waiting for the device."""
 
-    def _start(self) -> None:
-        backend, state, gradients = self.backend, self.growth.state, self.sample.gradients
-        backend.growing.count_exponents(state, gradients)
-        backend.comm.allreduce(gradients.exponents)
-        backend.growing.round_gradients(state, gradients)
-        backend.comm.allreduce(gradients.sums)
-        backend.for_each(plant_root, 1, self.growth, gradients.sums)
-        self.finder.start()
+        def keep_one(tree: GrowingTree) -> None:
+            self._log.keep(tree, self._positions[tree.spec], self._first_state(tree))
 
-    def _several_steps(self) -> None:
+        self._log.make_room()
+        self._together(keep_one, trees)
+
+    def take(self) -> list[Tree | VectorTree]:
+        """The trees kept since the last call, on the host, by round and then as in the batch."""
+        return self._log.take()
+
+    # Growing
+
+    def _grow_whole(self, trees: Trees) -> None:
+        self._start(trees)
+        for step in range(self._n_steps):
+            self._step(trees, step)
+        self._finish(trees)
+
+    def _grow_until_finished(self, trees: Trees) -> None:
+        self._run(self._start, trees)
+        for step in range(self._n_steps):
+            if self._read("finished", trees).all():
+                break
+            if self._finder.is_self_contained:
+                self._run(self._several_steps, trees)
+            else:
+                self._step(trees, step)
+        self._run(self._finish, trees)
+
+    def _start(self, trees: Trees) -> None:
+        def start_one(tree: GrowingTree) -> None:
+            backend, growth, spec = self._backend, tree.growth, tree.spec
+            first_state = self._first_state(tree)
+            backend.for_each(begin_tree, growth.nodes.size, growth, first_state, spec.number)
+            self._features.draw_for_tree(tree)
+            self.criterion.read_rows(tree)
+            backend.for_each(self._plant, 1, growth, tree.statistics, tree.cache)
+
+        if self._batch.params.tree_method == "approx":
+            self._finder.prepare(trees[0], self.criterion.cut_weights(trees[0].spec))
+        self._together(start_one, trees)
+        self._finder.visit(trees, Visit(is_root=True, search=True, most_pairs=1))
+
+    def _step(self, trees: Trees, step: int | None) -> None:
+        """`step` is its number, where that is known. Each at most doubles the leaves."""
+
+        def choose(tree: GrowingTree) -> None:
+            self._backend.growing.choose(tree.growth, self._split, tree.statistics, tree.cache)
+
+        self._together(choose, trees)
+        width = self._finder.step_width
+        most_pairs = width if step is None else min(2 ** min(step, 30), width)
+        self._finder.visit(trees, Visit(False, step != self._n_steps - 1, most_pairs))
+
+    def _several_steps(self, trees: Trees) -> None:
         for _ in range(STEPS_PER_CHECK):
-            self.finder.step(search=True)
+            self._step(trees, None)
 
-    def _run(self, work: Callable[[], None]) -> None:
-        """On a GPU, as one graph where the finder allows."""
-        if self.finder.replayable:
-            graph = self._graphs.get(work.__name__) or self.backend.capture(work)
-            if graph is not work:  # Keeping a method would keep the grower's arrays alive.
-                self._graphs[work.__name__] = graph
-            graph()
-        else:
-            work()
-        self.finder.flush()
+    def _finish(self, trees: Trees) -> None:
+        def finish_one(tree: GrowingTree) -> None:
+            self._finder.finish(tree)
+            self.criterion.finish(tree)
 
-    def _read(self, field: str) -> int:
-        return int(self.backend.download(self.growth.state)[field][0])
+        self._together(finish_one, trees)
+
+    def _run(self, work: Callable[[Trees], None], trees: Trees) -> None:
+        """Trees that share no pages or workers need not wait for each other between steps."""
+        if not self._finder.is_self_contained:
+            work(trees)
+            return
+        key = work.__name__, *(tree.spec for tree in trees)
+        if key not in self._replays:
+            self._replays[key] = Replay(self._backend.queue)
+        self._replays[key].run(lambda: self._together(lambda tree: work([tree]), trees))
+
+    def _read(self, field: str, trees: Trees) -> Array:
+        return self._backend.download(self._states[: len(trees)])[field]
+
+    # Arrays
+
+    def _count_lanes(self) -> int:
+        """As many as pay and fit on every worker, for groups of about equal size."""
+        batch, finder, criterion = self._batch, self._finder, self.criterion
+        node_bytes = NODE_BYTES + 4 * list_size(batch) + 8 * criterion.n_values
+        n_bytes = min(FIRST_CAPACITY, self._most_nodes) * node_bytes
+        n_bytes += finder.bytes_per_tree + criterion.bytes_per_tree
+        wanted = min(len(batch.specs), finder.most_trees, criterion.most_trees)
+        room = min(batch.backend.comm.allgather(batch.room_for(wanted, n_bytes)))
+        return max(map(len, _in_groups(list(batch.specs), room)))
 
     def _allocate(self, capacity: int) -> None:
-        self.capacity = min(capacity, 2 * self.n_leaves - 1)
-        self.n_steps = count_steps(self.params, self.n_leaves, self.finder.batch)
-        self.growth = new_growth(self.backend, self.params, self.schema, self.capacity, self.finder)
-        self.tree = Tree(self.growth.nodes, self.growth.categories)
-        self._graphs: dict[str, Callable[[], object]] = {}
-        self._log.attach(self.growth)
-        self.finder.attach(self.growth)
+        batch, backend, criterion = self._batch, self._backend, self.criterion
+        capacity, signs = min(capacity, self._most_nodes), monotone_signs(batch)
+        self._replays: dict[tuple[Any, ...], Replay] = {}
+        self._given = first_states(batch, capacity, self._finder.step_width, signs.any())
+        self._given["first"] = [criterion.first(spec) for spec in batch.specs]
+        if self._finder.prunes:
+            self._given["gamma"] = 0.0
+        self._states, uploaded = backend.zeros(self._n_lanes, STATE), backend.upload(signs)
+        self._lanes = [
+            GrowingTree(
+                lane,
+                batch.specs[lane],
+                new_growth(
+                    batch, self._states[lane:][:1], uploaded, capacity, self._finder.step_width
+                ),
+                criterion.new_statistics(capacity),
+                backend.zeros((capacity, criterion.n_values), np.float64),
+            )
+            for lane in range(self._n_lanes)
+        ]
+        self._log.attach(self._lanes)
+        self._finder.attach(self._lanes)
 
-    @property
-    def leaves(self) -> Array:
-        """int32: each row's leaf in the last tree."""
-        return self.finder.leaves
+    def _send_states(self) -> None:
+        self._given["round"], self._given["eta"] = self._round, self._etas
+        self._backend.upload_into(self._first_states, self._given)
 
-    def add_to(self, margins: Array, scale: float = 1.0) -> None:
-        """Add the last tree to one output's margins."""
-        arguments = self.growth.nodes, self.leaves, float(scale), margins
-        self.backend.for_each(leaves.add_leaf, margins.size, *arguments)
+    def _first_state(self, tree: GrowingTree) -> Array:
+        return self._first_states[self._positions[tree.spec] :][:1]
 
-    def sampled_leaves(self, out: Array) -> None:
-        """As `leaves`, with -1 for the rows that the last tree's sample left out."""
-        self.sample.mask(self.growth.state, self.leaves, out)
 
-    def set_leaves(self, steps: Array) -> None:
-        """Replace each leaf's Newton step, unless `steps` has NaN for it. Constraints hold."""
-        self.backend.for_each(leaves.set_step, self.capacity, self.growth, steps)
-        if self.params.monotone_constraints:
-            self.backend.for_each(leaves.restore_monotony, 1, self.growth)
+def _in_groups(specs: list[TreeSpec], most: int) -> list[list[TreeSpec]]:
+    n_groups = -(-len(specs) // most)
+    ends = [-(-len(specs) * number // n_groups) for number in range(1, n_groups + 1)]
+    return [specs[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
 
-    def keep(self) -> None:
-        """Remember the last tree, without waiting for the device."""
-        self._log.keep()
 
-    def take(self) -> list[Tree]:
-        """The trees kept since the last call, on the host."""
-        return self._log.take()
+@functools.cache
+def _programs(
+    weigh_root: Any, weigh_children: Any, note_pair: Any
+) -> tuple[Callable[..., None], Callable[..., None]]:
+    """Making a node has three parts: the tree's shape, the criterion's and the finder's."""
+
+    @portable
+    def plant(_: int, growth: Growth, statistics: Any, cache: Any) -> None:
+        plant_root(growth)
+        weigh_root(growth, statistics)
+        note_pair(growth, 0, cache)
+
+    @portable
+    def split(growth: Growth, node: int, number: int, statistics: Any, cache: Any) -> None:
+        split_node(growth, node, number)
+        weigh_children(growth, node, statistics)
+        describe_pair(growth, node, number)
+        note_pair(growth, number, cache)
+
+    return plant, split

@@ -4,26 +4,81 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.layout import LEAF, Array
 from gpuboost.portable import portable
+from gpuboost.tree.criteria import Criterion
+from gpuboost.tree.row_sampling import sampled_leaf
+from gpuboost.tree.state import GrowingTree
+
+
+def add_to(backend: Backend, tree: GrowingTree, margins: Array) -> None:
+    """Add a tree to the training rows' margins: one output's, or all for a vector tree."""
+    n_rows, n_outputs = tree.leaves.size, tree.values.shape[1]
+    if n_outputs == 0:
+        backend.for_each(_add_leaf, n_rows, tree.growth.nodes, tree.leaves, margins)
+        return
+    size = backend.tile_rows
+    shape = n_rows, n_outputs, size
+    cost = size * n_outputs
+    backend.for_each(
+        _add_vectors, -(-n_rows // size), shape, tree.values, tree.leaves, margins, cost=cost
+    )
+
+
+def of_sample(backend: Backend, tree: GrowingTree, criterion: Criterion) -> Array:
+    """The tree's `leaves`, with -1 for the rows that it did not learn from."""
+    if tree.spec.takes_every_row:
+        return tree.leaves
+    draw, sampled = criterion.draw(tree.spec), backend.empty(tree.leaves.size, np.int32)
+    backend.for_each(
+        sampled_leaf, sampled.size, draw, tree.growth.state, tree.leaves, sampled, cost=4
+    )
+    return sampled
+
+
+def set_steps(backend: Backend, tree: GrowingTree, output: int, steps: Array) -> None:
+    """Replace each leaf's Newton step, unless `steps` has NaN for it. Constraints hold."""
+    growth, n_outputs = tree.growth, tree.values.shape[1]
+    backend.for_each(_set_step, steps.size, growth, steps, tree.values, n_outputs, output)
+    if tree.spec.params.monotone_constraints and n_outputs == 0:
+        backend.for_each(_restore_monotony, 1, growth)
 
 
 @portable
-def add_leaf(row: int, nodes: Array, leaves: Array, scale: float, margins: Array) -> None:
-    margins[row] += scale * nodes[leaves[row]].value
+def _add_leaf(row: int, nodes: Array, leaves: Array, margins: Array) -> None:
+    margins[row] += nodes[leaves[row]].value
 
 
 @portable
-def set_step(node: int, growth: Growth, steps: Array) -> None:
-    tree = growth.state[0]
-    if node < tree.n_nodes and growth.nodes[node].feature == LEAF and steps[node] == steps[node]:
-        reach = tree.max_delta_step if tree.max_delta_step > 0.0 else math.inf
-        growth.nodes[node].value = min(max(steps[node], -reach), reach) * tree.eta + 0.0
+def _add_vectors(
+    tile: int, shape: tuple[int, int, int], values: Array, leaves: Array, margins: Array
+) -> None:
+    n_rows, n_outputs, tile_rows = shape
+    for output in range(n_outputs):
+        for row in range(tile * tile_rows, min((tile + 1) * tile_rows, n_rows)):
+            margins[output * n_rows + row] += values[leaves[row] * n_outputs + output]
 
 
 @portable
-def restore_monotony(index: int, growth: Growth) -> None:
+def _set_step(
+    node: int, growth: Growth, steps: Array, values: Array, n_outputs: int, output: int
+) -> None:
+    state = growth.state[0]
+    if node < state.n_nodes and growth.nodes[node].feature == LEAF and steps[node] == steps[node]:
+        reach = state.max_delta_step if state.max_delta_step > 0.0 else math.inf
+        value = min(max(steps[node], -reach), reach) * state.eta + 0.0
+        if n_outputs == 0:
+            growth.nodes[node].value = value
+        else:
+            values[node * n_outputs + output] = value
+
+
+@portable
+def _restore_monotony(index: int, growth: Growth) -> None:
     """Bound the new values as Newton steps are bounded. Those bounds were on another scale.
 
     A branch is worth the mean of its leaves. Each node waits for its parent, so one thread does.

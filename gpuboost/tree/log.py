@@ -2,86 +2,142 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.growing import Growth
-from gpuboost.layout import NODE, Array, Tree
+from gpuboost.layout import NODE, Array, Tree, VectorTree
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_add
+from gpuboost.tree.state import GrowingTree
 
 LOG_BYTES = 2**21
+ROUND_BYTES = 2**26  # The log grows up to this size to hold a whole round.
 MOST_TREES = 4096
 
-# The log's counts: categories so far, the round that failed, and where each tree starts.
-_LISTED, _FAILED, _STARTS = 0, 1, 2
+# The log's index has a row of counts, and then a row for each tree in the order that they came.
+N_TREES, N_NODES, N_LISTED = range(3)
+ROUND, POSITION, FIRST_NODE, SIZE, FAILED = range(5)
+WIDTH = 5
+
+
+class Log(NamedTuple):
+    index_rows: Array  # int64 (1 + room, WIDTH)
+    nodes: Array
+    categories: Array
+    values: Array  # float64 (nodes, n_values)
+    n_values: int
+    first_nodes: Array  # int64 for each lane: where its tree is being copied to
 
 
 @portable
-def _log_node(
-    node: int, growth: Growth, tree: int, counts: Array, nodes: Array, categories: Array
+def enter_tree(
+    _: int, growth: Growth, first_state: Array, position: int, lane: int, log: Log
 ) -> None:
-    n_nodes, start = growth.state[0].n_nodes, counts[_STARTS + tree]
-    if node == 0:
-        counts[_STARTS + tree + 1], counts[_FAILED] = start + n_nodes, growth.state[0].failed_round
-    if node < n_nodes:
-        nodes[start + node] = growth.nodes[node]
-        size, source = growth.nodes[node].category_count, growth.nodes[node].category_start
-        if size > 0:
-            place = atomic_add(counts, _LISTED, size)
-            nodes[start + node].category_start = place
-            for index in range(size):
-                categories[place + index] = growth.categories[source + index]
+    """Find room for the tree, and move its successor on to the next round."""
+    state, rows = growth.state[0], log.index_rows
+    at = WIDTH * (1 + atomic_add(rows, N_TREES, 1))
+    log.first_nodes[lane] = atomic_add(rows, N_NODES, state.n_nodes)
+    rows[at + ROUND], rows[at + POSITION], rows[at + FAILED] = state.round, position, state.failed
+    rows[at + FIRST_NODE], rows[at + SIZE] = log.first_nodes[lane], state.n_nodes
+    first_state[0].round = state.round + 1
+
+
+@portable
+def _copy_node(node: int, growth: Growth, values: Array, lane: int, log: Log) -> None:
+    if node >= growth.state[0].n_nodes:
+        return
+    at = log.first_nodes[lane] + node
+    log.nodes[at] = growth.nodes[node]
+    for output in range(log.n_values):
+        log.values[at * log.n_values + output] = values[node * log.n_values + output]
+    size, source = growth.nodes[node].category_count, growth.nodes[node].category_start
+    if size > 0:
+        place = atomic_add(log.index_rows, N_LISTED, size)
+        log.nodes[at].category_start = place
+        for index in range(size):
+            log.categories[place + index] = growth.categories[source + index]
 
 
 class TreeLog:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._n_logged = 0
-        self._trees: list[Tree] = []
+    """Keeping a tree may be replayed, so the host only knows how many it may have been promised."""
 
-    def attach(self, growth: Growth) -> None:
-        """Log the trees that grow in these arrays."""
+    def __init__(self, backend: Backend, round_size: int) -> None:
+        self._backend, self._round_size = backend, round_size
+        self._n_promised = self._room = 0
+        self._trees: list[Tree | VectorTree] = []
+
+    def attach(self, trees: Sequence[GrowingTree]) -> None:
+        """Log the trees that grow in these lanes."""
         self._fetch()
-        self._growth, capacity = growth, growth.nodes.size
+        backend, growth, values = self._backend, trees[0].growth, trees[0].values
+        capacity = growth.nodes.size
         n_listed = capacity // 2 * growth.list_size
-        self._room = min(LOG_BYTES // (growth.nodes.nbytes + 4 * n_listed) + 1, MOST_TREES)
-        self._counts = self._backend.zeros(_STARTS + self._room + 1, np.int64)
-        self._nodes = self._backend.empty(self._room * capacity, NODE)
-        self._categories = self._backend.empty(self._room * n_listed, np.int32)
+        tree_bytes = growth.nodes.nbytes + values.nbytes + 4 * n_listed
+        for_a_round = min(self._round_size, ROUND_BYTES // tree_bytes)
+        room = max(min(LOG_BYTES // tree_bytes + 1, MOST_TREES), for_a_round, len(trees))
+        self._room = room
+        self._log = Log(
+            backend.zeros((1 + room, WIDTH), np.int64),
+            backend.empty(room * capacity, NODE),
+            backend.empty(room * n_listed, np.int32),
+            backend.empty((room * capacity, values.shape[1]), np.float64),
+            values.shape[1],
+            backend.empty(len(trees), np.int64),
+        )
 
-    def keep(self) -> None:
-        if self._n_logged == self._room:
+    def begin_round(self) -> None:
+        if self._n_promised + self._round_size > self._room:
             self._fetch()
-        arguments = self._growth, self._n_logged, self._counts, self._nodes, self._categories
-        self._backend.for_each(_log_node, self._growth.nodes.size, *arguments)
-        self._n_logged += 1
+            self._n_promised = 0
+        self._n_promised += self._round_size
 
-    def take(self) -> list[Tree]:
+    def make_room(self) -> None:
+        """Needed before each group of trees is kept."""
+        if self._round_size > self._room:
+            self._fetch()
+
+    def keep(self, tree: GrowingTree, position: int, first_state: Array) -> None:
+        """`position` is the tree's in its round."""
+        backend, growth, log = self._backend, tree.growth, self._log
+        backend.for_each(enter_tree, 1, growth, first_state, position, tree.lane, log)
+        backend.for_each(_copy_node, growth.nodes.size, growth, tree.values, tree.lane, log)
+
+    def take(self) -> list[Tree | VectorTree]:
         self._fetch()
-        trees, self._trees = self._trees, []
+        trees, self._trees, self._n_promised = self._trees, [], 0
         return trees
 
     def _fetch(self) -> None:
-        if self._n_logged == 0:
+        if not (self._n_promised and self._room):
             return
-        download = self._backend.download
-        counts = download(self._counts[: _STARTS + self._n_logged + 1]).tolist()
-        if counts[_FAILED] >= 0:
-            raise ValueError(
-                f"a gradient or hessian was NaN or infinite in round {counts[_FAILED]}. Check what "
-                "the objective returns, or lower eta or set max_delta_step if the margins ran away."
-            )
-        nodes = download(self._nodes[: counts[-1]])
-        listed = np.empty(0, np.int32)
-        if counts[_LISTED]:
-            listed = download(self._categories[: counts[_LISTED]])
-        trees = [_tree(nodes[start:stop], listed) for start, stop in pairwise(counts[_STARTS:])]
-        self._trees, self._n_logged = self._trees + trees, 0
-        self._backend.clear(self._counts)
+        download, log = self._backend.download, self._log
+        counts, *rows = download(log.index_rows[: 1 + self._n_promised]).tolist()
+        rows = sorted(rows[: counts[N_TREES]])
+        for row in rows:
+            if row[FAILED]:
+                raise ValueError(
+                    f"a gradient or hessian was NaN or infinite in round {row[ROUND]}. Check what "
+                    "the objective returns, or lower eta or set max_delta_step if the margins ran "
+                    "away."
+                )
+        if not rows:
+            return
+        nodes, listed = download(log.nodes[: counts[N_NODES]]), np.empty(0, np.int32)
+        if counts[N_LISTED]:
+            listed = download(log.categories[: counts[N_LISTED]])
+        parts = [slice(row[FIRST_NODE], row[FIRST_NODE] + row[SIZE]) for row in rows]
+        trees: list[Tree | VectorTree] = [_tree(nodes[part], listed) for part in parts]
+        if log.n_values:
+            values = download(log.values[: counts[N_NODES]])
+            pairs = zip(trees, parts, strict=True)
+            trees = [VectorTree(tree.nodes, tree.categories, values[part]) for tree, part in pairs]
+        self._trees += trees
+        self._backend.clear(log.index_rows[0])
 
 
 def _tree(nodes: NDArray[np.void], listed: NDArray[np.int32]) -> Tree:

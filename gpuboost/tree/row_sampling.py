@@ -1,4 +1,4 @@
-"""Row sampling. A row that is left out has its derivatives set to zero for that tree."""
+"""Which rows a tree learns from: its mask, and row sampling, uniform or by gradient."""
 
 from __future__ import annotations
 
@@ -8,61 +8,62 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.growing import Gradients
-from gpuboost.backends.stages.quantize import EXPONENTS
 from gpuboost.layout import Array, Targets
-from gpuboost.params import Params
 from gpuboost.portable import portable
-from gpuboost.portable.exact import LIMBS, total
+from gpuboost.portable.exact import total
 from gpuboost.portable.intrinsics import sqrt
 from gpuboost.portable.random import mix, uniform
+from gpuboost.tree.batch import Batch, TreeSpec
 
 ROW_STREAM = 0
 HESSIAN_SHARE = 0.1  # Of h squared, in a row's size.
 REFINEMENTS = 8
 
 
-class _Draw(NamedTuple):
-    g: Array
+class Draw(NamedTuple):
+    """All that decides one tree's sample, besides the key in its STATE."""
+
+    g: Array  # (n_outputs, n_rows)
     h: Array
-    first: int
+    n_outputs: int
+    n_rows: int
     rate: float
     by_gradient: bool
     certain_size: Array  # float64 (1,): rows of this size are always drawn.
     numbered: bool
     numbers: Array  # From `number_rows`, unless every row's number is its index.
+    masked: bool
+    mask: Array
 
 
 @portable
-def _size(draw: _Draw, row: int) -> float:
-    g, h = draw.g[draw.first + row], draw.h[draw.first + row]
-    return sqrt(g * g + HESSIAN_SHARE * h * h)
+def _size(draw: Draw, row: int) -> float:
+    squared = 0.0
+    for output in range(draw.n_outputs):
+        g, h = draw.g[output * draw.n_rows + row], draw.h[output * draw.n_rows + row]
+        squared += g * g + HESSIAN_SHARE * h * h
+    return sqrt(squared) if not draw.masked or draw.mask[row] else 0.0
 
 
 @portable
-def _factor(draw: _Draw, state: Array, row: int) -> float:
+def factor_of(draw: Draw, state: Array, row: int) -> float:
     """0 for a row that is left out. Sampling by gradient scales the others up, to be unbiased."""
     number = draw.numbers[row] if draw.numbered else row
     luck = uniform(mix(state[0].key, ROW_STREAM), number)
     if not draw.by_gradient:
-        return 1.0 if luck < draw.rate else 0.0
+        return 1.0 if luck < draw.rate and (not draw.masked or draw.mask[row]) else 0.0
     chance = min(_size(draw, row) / draw.certain_size[0], 1.0)
     return 1.0 / chance if luck < chance else 0.0
 
 
 @portable
-def _draw_row(row: int, draw: _Draw, state: Array, g: Array, h: Array) -> None:
-    factor = _factor(draw, state, row)
-    g[row], h[row] = factor * draw.g[draw.first + row], factor * draw.h[draw.first + row]
+def sampled_leaf(row: int, draw: Draw, state: Array, leaves: Array, out: Array) -> None:
+    """As `leaves`, with -1 for the rows that are left out."""
+    out[row] = leaves[row] if factor_of(draw, state, row) > 0.0 else -1
 
 
 @portable
-def _mask_row(row: int, draw: _Draw, state: Array, leaves: Array, out: Array) -> None:
-    out[row] = leaves[row] if _factor(draw, state, row) > 0.0 else -1
-
-
-@portable
-def _tally(row: int, draw: _Draw) -> tuple[float, float]:
+def _tally(row: int, draw: Draw) -> tuple[float, float]:
     size = _size(draw, row)
     return (size, 0.0) if size < draw.certain_size[0] else (0.0, 1.0)
 
@@ -96,64 +97,64 @@ def number_rows(backend: Backend, targets: Targets) -> Array:
 
 
 @portable
-def _counts(row: int, weights: Array) -> float:
-    return float(weights[row] > 0.0)
+def _counts(row: int, weighted: bool, weights: Array, masked: bool, mask: Array) -> float:
+    return float((not weighted or weights[row] > 0.0) and (not masked or mask[row]))
 
 
-class RowSample:
-    """`gradients` holds what a tree is grown on: the caller's arrays, or a sample of one output."""
+class RowSampler:
+    def __init__(self, batch: Batch) -> None:
+        self._batch, backend, targets = batch, batch.backend, batch.targets
+        self.samples = not all(spec.takes_every_row for spec in batch.specs)
+        self._numbered = self.samples and not (targets.row_numbers is targets.weights is None)
+        self._numbers = backend.empty(0, np.int64)
+        if self._numbered:
+            self._numbers = number_rows(backend, targets)
+        self._no_mask, self._no_size = backend.empty(0, np.bool_), backend.empty(0, np.float64)
+        by_gradient = [
+            spec
+            for spec in batch.specs
+            if spec.params.sampling_method == "gradient_based" and spec.params.subsample < 1
+        ]
+        masks = {id(spec.mask): spec.mask for spec in by_gradient}
+        counts = {identity: self._count_rows(mask) for identity, mask in masks.items()}
+        self._wanted = {spec: spec.params.subsample * counts[id(spec.mask)] for spec in by_gradient}
+        self._certain_sizes = {spec: backend.empty(1, np.float64) for spec in by_gradient}
 
-    def __init__(
-        self, backend: Backend, params: Params, targets: Targets, g: Array, h: Array
-    ) -> None:
-        self._backend, self._n_rows = backend, targets.n_rows
-        self.n_rows_everywhere = sum(backend.comm.allgather(targets.n_rows))
-        self._draw: _Draw | None = None
-        if params.subsample < 1:
-            self._draw = self._plan(params, targets, g, h)
-            g, h = (backend.empty(targets.n_rows, np.float64) for _ in "gh")
-        self.gradients = Gradients(
-            g.reshape(-1),
-            h.reshape(-1),
-            targets.n_rows,
-            backend.empty(targets.n_rows, np.int32),
-            backend.zeros(2 * EXPONENTS, np.int64),
-            backend.zeros(3, np.int64),
+    def _count_rows(self, mask: Array | None) -> float:
+        """Those of positive weight, over all workers."""
+        reduce, weights = self._batch.backend.reduce, self._batch.targets.weights
+        sums = reduce.sum(
+            _counts,
+            self._batch.n_rows,
+            weights is not None,
+            self._no_size if weights is None else weights,
+            mask is not None,
+            self._no_mask if mask is None else mask,
+        )
+        return float(reduce.totals(sums)[0])
+
+    def draw(self, spec: TreeSpec, g: Array, h: Array) -> Draw:
+        """`g` and `h` are the derivatives of the tree's output, or of all of them."""
+        return Draw(
+            g,
+            h,
+            n_outputs=len(g) if g.ndim == 2 else 1,
+            n_rows=self._batch.n_rows,
+            rate=spec.params.subsample,
+            by_gradient=spec in self._wanted,
+            certain_size=self._certain_sizes.get(spec, self._no_size),
+            numbered=self._numbered,
+            numbers=self._numbers,
+            masked=spec.mask is not None,
+            mask=self._no_mask if spec.mask is None else spec.mask,
         )
 
-    def _plan(self, params: Params, targets: Targets, g: Array, h: Array) -> _Draw:
-        backend, n_rows, weights = self._backend, targets.n_rows, targets.weights
-        numbered = targets.row_numbers is not None or weights is not None
-        numbers = number_rows(backend, targets) if numbered else backend.empty(0, np.int64)
-        by_gradient = params.sampling_method == "gradient_based"
-        if by_gradient:
-            count = n_rows
-            if weights is not None:
-                sums = backend.reduce.sum(_counts, n_rows, weights, local=True)
-                count = int(backend.reduce.totals(sums)[0])
-            self._wanted = params.subsample * sum(backend.comm.allgather(count))
-            self._sums = backend.empty((2, LIMBS), np.int64)
-        size = backend.zeros(1, np.float64)
-        return _Draw(g, h, 0, params.subsample, by_gradient, size, numbered, numbers)
-
-    def first(self, output: int) -> int:
-        """Where an output's derivatives start in `gradients`."""
-        return output * self._n_rows if self._draw is None else 0
-
-    def draw(self, state: Array, output: int) -> None:
-        if self._draw is None:
+    def calibrate(self, spec: TreeSpec, draw: Draw) -> None:
+        """Needed for each tree before its draw is used."""
+        if not draw.by_gradient:
             return
-        backend, n_rows = self._backend, self._n_rows
-        self._draw = draw = self._draw._replace(first=output * n_rows)
-        if draw.by_gradient:
-            backend.for_each(_restart, 1, draw.certain_size)
-            for _ in range(REFINEMENTS):
-                backend.reduce.sum(_tally, n_rows, draw, width=2, out=self._sums)
-                backend.for_each(_refine, 1, self._sums, self._wanted, draw.certain_size)
-        backend.for_each(_draw_row, n_rows, draw, state, self.gradients.g, self.gradients.h, cost=4)
-
-    def mask(self, state: Array, leaves: Array, out: Array) -> None:
-        if self._draw is None:
-            self._backend.copy_into(out, leaves)
-        else:
-            self._backend.for_each(_mask_row, self._n_rows, self._draw, state, leaves, out, cost=4)
+        backend = self._batch.backend
+        backend.for_each(_restart, 1, draw.certain_size)
+        for _ in range(REFINEMENTS):
+            sums = backend.reduce.sum(_tally, draw.n_rows, draw, width=2)
+            backend.for_each(_refine, 1, sums, self._wanted[spec], draw.certain_size)

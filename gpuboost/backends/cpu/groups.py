@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 
-from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.launch import Task, loop, share_of
 from gpuboost.backends.cpu.runtime.primitives import INT, address, load, primitive, store, to_int
-from gpuboost.backends.stages.growing import HistogramWork
-from gpuboost.layout import Array, Page
+from gpuboost.backends.stages.binning import page_places
+from gpuboost.layout import Array, Cuts, Page
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cpu.backend import CpuBackend
 
 WIDTH = 16  # The most features in a group, and the side of a square that is transposed at once.
 
@@ -31,16 +34,16 @@ class Groups(NamedTuple):
     by_row: Array  # uint8 (n_by_row, the page's rows, row_bytes), and a word to spare
 
 
-def make_groups(work: HistogramWork) -> Groups:
-    cuts, n_narrow = work.cuts, len(work.cuts.narrow)
+def make_groups(cuts: Cuts, page_rows: int) -> Groups:
+    n_narrow = len(cuts.narrow)
     n_groups = -(-n_narrow // WIDTH)
     width = 2 * -(-n_narrow // (2 * n_groups)) if n_groups else 1  # Even, as the loops' widths are.
     starts = np.r_[np.arange(0, n_narrow, width), np.arange(n_narrow, cuts.n_features + 1)]
     order = np.r_[cuts.narrow, cuts.wide].astype(np.int64)
     offsets = np.r_[0, np.cumsum(np.diff(cuts.offsets)[order])]
     n_by_row = -(-n_narrow // width)
-    by_row = np.zeros(n_by_row * work.page_rows * width + 4, np.uint8)
-    return Groups(order, starts, offsets, work.features.places[order], n_by_row, width, by_row)
+    by_row = np.zeros(n_by_row * page_rows * width + 4, np.uint8)
+    return Groups(order, starts, offsets, page_places(cuts)[order], n_by_row, width, by_row)
 
 
 @primitive(lambda columns, a, b, c, rows, d, e: types.none(columns, INT, INT, INT, rows, INT, INT))
@@ -69,8 +72,9 @@ def _transpose(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
     return context.get_dummy_value()
 
 
-@kernel
-def copy_by_row(start: int, stop: int, groups: Groups, page: Page) -> None:
+@loop
+def _copy_rows(task: Task, groups: Groups, page: Page) -> None:
+    start, stop = share_of(task, page.n_rows)
     n_rows, row_bytes = page.n_rows, groups.row_bytes
     # The last rows go one by one, so that no square spills into another thread's.
     tail = start + max(stop - start - WIDTH // 2, 0) // WIDTH * WIDTH
@@ -84,3 +88,9 @@ def copy_by_row(start: int, stop: int, groups: Groups, page: Page) -> None:
             for lane in range(row_bytes):
                 bin = load(page.narrow, source + lane * n_rows + row) if lane < width else 0
                 store(rows, (group * n_rows + row) * row_bytes + lane, bin)
+
+
+def copy_by_row(backend: CpuBackend, groups: Groups, page: Page) -> None:
+    cost = 2 * groups.n_by_row
+    n_tasks = backend.threads.tasks_for(page.n_rows, cost)
+    backend.queue.submit(_copy_rows.bind(n_tasks, groups, page, cost=cost * page.n_rows))

@@ -1,4 +1,4 @@
-"""The histogram method on the CPU. Operations are queued, and run in one compiled call."""
+"""The histogram method on the CPU: its arrays, and the launches of each operation."""
 
 from __future__ import annotations
 
@@ -6,127 +6,176 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.backends.cpu import phases
+from gpuboost.backends.cpu import partition, phases
 from gpuboost.backends.cpu.groups import WIDTH, copy_by_row, make_groups
-from gpuboost.backends.cpu.partition import AHEAD, Lists
-from gpuboost.backends.cpu.runtime import team
-from gpuboost.backends.cpu.runtime.jit import flatten
+from gpuboost.backends.cpu.partition import AHEAD, Lists, PartitionScratch
+from gpuboost.backends.cpu.runtime.launch import Launch
+from gpuboost.backends.cpu.runtime.threads import WORTH_A_THREAD
 from gpuboost.backends.cpu.streaming import MOVE, route_streamed
 from gpuboost.backends.cpu.summing import STRIDE
-from gpuboost.backends.stages.growing import SPLIT, HistogramWork
+from gpuboost.backends.stages.growing import SPLIT
+from gpuboost.backends.stages.histogram import (
+    SharedHistograms,
+    SharedWork,
+    TreeHistograms,
+    TreeWork,
+)
 from gpuboost.backends.stages.quantize import RUN
 from gpuboost.layout import NARROW_BINS, Page
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
-CELLS_PER_THREAD = 50_000  # Rows times features that repay waking a thread for each tree.
+CELL_NANOSECONDS = 2  # Of a whole tree, for each row and feature.
 ROWS_PER_SHARD = 2048  # At least.
 SHARDS_PER_THREAD = 8  # At most.
+N_LOCKS = 64
+
+_NO_PAGE = Page(0, 0, np.empty(0, np.uint8), np.empty(0, np.int32))
 
 
-class CpuHistograms:
-    def __init__(self, backend: CpuBackend, work: HistogramWork) -> None:
-        self._threads, self._work = backend.threads, work
-        growth, n_rows, n_bins = work.growth, work.page_rows, int(work.cuts.offsets[-1])
-        cells = n_rows * work.cuts.n_features + 64 * n_bins
-        self._n_threads = max(min(backend.threads.count, cells // CELLS_PER_THREAD), 1)
-        n_shards = max(min(self._n_threads, n_rows // ROWS_PER_SHARD), 1)
+class CpuHistogram:
+    def __init__(self, backend: CpuBackend) -> None:
+        self._backend = backend
+
+    def share(self, work: SharedWork) -> SharedHistograms:
+        return _Shared(self._backend, work)
+
+
+class _Shared:
+    def __init__(self, backend: CpuBackend, work: SharedWork) -> None:
+        self.backend, self.work = backend, work
+        n_rows, n_threads, self.n_bins = (
+            work.page_rows,
+            backend.threads.count,
+            work.cuts.offsets[-1],
+        )
+        self.cost = CELL_NANOSECONDS * (n_rows * work.cuts.n_features + 64 * int(self.n_bins))
+        self.threads_per_tree = max(min(n_threads // work.n_trees, self.cost // WORTH_A_THREAD), 1)
+        n_shards = max(min(self.threads_per_tree, n_rows // ROWS_PER_SHARD), 1)
         if work.resident is not None:  # Smaller shards need less scratch.
             n_shards *= max(min(n_rows // (n_shards * RUN), SHARDS_PER_THREAD), 1)
-        self._groups = groups = make_groups(work)
-        self._page = Page(0, 0, np.empty(0, np.uint8), np.empty(0, np.int32))
-        if work.resident is not None:
-            self._page = flatten(work.resident)
-            self._copy_by_row(self._page)
+        self.n_shards, self.groups = n_shards, make_groups(work.cuts, n_rows)
+
+        most_bins = int(np.diff(work.cuts.offsets).max(initial=NARROW_BINS))
+        n_cells = max(WIDTH * STRIDE, most_bins)
+        self.scratch = phases.Scratch(
+            n_threads,
+            cells=np.zeros((n_threads, n_cells), np.int64),
+            held=np.empty((n_threads, RUN), np.int32),
+            smaller=np.zeros((n_threads, 2 * n_cells), np.int64),
+            larger=np.zeros((n_threads, 2 * n_cells), np.int64),
+            keys=np.empty((n_threads, 2 * most_bins), np.float64),
+            codes=np.empty((n_threads, 2 * most_bins), np.int32),
+        )
+        self.partition_scratch = PartitionScratch(
+            n_threads,
+            sides=np.zeros((n_threads, most_bins), np.uint8),
+            rights=np.empty((n_threads, n_rows // n_shards + 1), np.int64),
+        )
+
+    def load(self, page: Page) -> None:
+        copy_by_row(self.backend, self.groups, page)
+
+    def for_tree(self, work: TreeWork) -> TreeHistograms:
+        return _Tree(self, work)
+
+
+class _Tree:
+    """Every step has the same launches, so they are bound once unless pages are streamed."""
+
+    def __init__(self, shared: _Shared, work: TreeWork) -> None:
+        self._shared, self._work, self._submit = shared, work, shared.backend.queue.submit
+        growth, packed, resident = work.growth, work.gradients.packed, shared.work.resident
+        n_shards, cost = shared.n_shards, shared.cost
+        step_width, n_groups = growth.pairs.size, len(shared.groups.starts) - 1
         # Once the rows are listed, their entries hold the packed gradients.
-        packed = work.gradients.packed
-        self.leaves = np.empty_like(packed) if work.resident is None else packed
-        self._lists = Lists(
-            np.zeros(n_rows + AHEAD + 8 * n_shards, np.int64),
+        self.leaves = np.empty_like(packed) if resident is None else packed
+        self._lists = lists = Lists(
+            np.zeros(shared.work.page_rows + AHEAD + 8 * n_shards, np.int64),
             np.empty(growth.nodes.size * n_shards * 2, np.int64),
             n_shards,
             self.leaves,
         )
-        batch, n_groups = growth.pairs.size, len(groups.starts) - 1
-        self.staged = np.zeros((work.n_staged, 2 * n_bins), np.int64)
-        self._sums = phases.Sums(
-            np.empty(work.n_slots * 2 * n_bins, np.int64),
-            self.staged.reshape(-1),
-            work.resident is None or backend.comm.size > 1,
-            np.zeros(batch, np.bool_),
-            np.empty(4 * 2 * batch * self._n_threads, np.int64),
-            np.zeros(2 * batch * n_groups, SPLIT),
-            np.empty(2 * batch * n_groups * growth.list_size, np.int32),
+        self.summed = np.zeros((shared.work.n_summed, 2 * shared.n_bins), np.int64)
+        self._sums = sums = phases.Sums(
+            slots=np.empty(work.cache.n_slots * 2 * shared.n_bins, np.int64),
+            summed=self.summed,
+            always_ahead=resident is None or shared.backend.comm.size > 1,
+            is_summed_ahead=np.zeros(step_width, np.bool_),
+            jobs=np.empty(4 * 2 * step_width * shared.threads_per_tree, np.int64),
+            n_tasks=np.zeros(2, np.int64),
+            locks=np.zeros(N_LOCKS, np.int64),
+            candidates=np.zeros(2 * step_width * n_groups, SPLIT),
+            listed=np.empty(2 * step_width * n_groups * growth.list_size, np.int32),
         )
-        most_bins = int(np.diff(work.cuts.offsets).max(initial=NARROW_BINS))
-        self._scratch = [
-            _scratch(most_bins, n_rows // n_shards + 1) for _ in range(self._n_threads)
-        ]
-        self._signals = team.new_signals()
-        self._queue: list[int] = []
+        self._plan = phases.plan.bind(
+            1, growth, work.cache, lists, sums, n_groups, shared.threads_per_tree
+        )
+        self._search = phases.search.bind(
+            sums.n_tasks[1:],
+            work,
+            resident or _NO_PAGE,
+            lists,
+            shared.groups,
+            sums,
+            shared.scratch,
+            cost=cost,
+        )
+        self._pick = phases.pick.bind(1, growth, work.features, sums, n_groups)
+        if resident is None:
+            self._moves = np.empty((n_shards, growth.nodes.size + 2), MOVE)
+            return
+        places, scratch = work.features.places, shared.partition_scratch
+        self._sum_ahead = self._sum_ahead_on(resident)
+        self._list_root = partition.list_root.bind(n_shards, lists, resident, packed, cost=cost)
+        self._partition = partition.partition.bind(
+            n_shards, lists, resident, growth, places, scratch, cost=cost
+        )
+        self._mark_leaves = partition.mark_leaves.bind(
+            n_shards, lists, resident, growth, work.features, cost=cost
+        )
 
-    def choose(self) -> None:
-        self._queue.append(phases.CHOOSE)
+    def _sum_ahead_on(self, page: Page) -> Launch:
+        shared, sums = self._shared, self._sums
+        return phases.sum_ahead.bind(
+            sums.n_tasks[:1],
+            self._work,
+            page,
+            self._lists,
+            shared.groups,
+            sums,
+            shared.scratch,
+            cost=shared.cost,
+        )
 
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
-        work, lists = self._work, self._lists
-        if work.resident is not None:
-            self._queue.append(phases.LIST_ROOT if is_root else phases.PARTITION)
+        if self._shared.work.resident is not None:
+            self._submit(self._list_root if is_root else self._partition)
             return
-        self.flush()
-        shared = lists, flatten(page), work.growth, work.features, work.gradients.packed
-        moves = np.empty((lists.n_shards, work.growth.nodes.size + 2), MOVE)
-        self._threads.run(lambda i: route_streamed(*shared, listing, moves[i], i), lists.n_shards)
+        work, lists = self._work, self._lists
+        launch = route_streamed.bind(
+            lists.n_shards,
+            lists,
+            page,
+            work.growth,
+            work.features,
+            work.gradients.packed,
+            listing,
+            self._moves,
+            cost=self._shared.cost,
+        )
+        self._submit(launch)
 
     def accumulate(self, number: int, page: Page) -> None:
-        self._queue.append(phases.STAGE)
-        if self._work.resident is None:
-            page = flatten(page)
-            self._copy_by_row(page)
-            self._run(page)
+        is_resident = self._shared.work.resident is not None
+        self._submit(self._plan)
+        self._submit(self._sum_ahead if is_resident else self._sum_ahead_on(page))
 
     def search(self, most_pairs: int) -> None:
-        self._queue += (phases.SEARCH, phases.PICK)
+        self._submit(self._search)
+        self._submit(self._pick)
 
     def finish(self) -> None:
-        if self._work.resident is not None:
-            self._queue.append(phases.MARK)
-
-    def flush(self) -> None:
-        if self._queue:
-            self._run(self._page)
-
-    def _copy_by_row(self, page: Page) -> None:
-        cost = 2 * self._groups.n_by_row
-        self._threads.split(copy_by_row, page.n_rows, self._groups, page, cost=cost)
-
-    def _run(self, page: Page) -> None:
-        queue, self._queue = np.array(self._queue, np.int64), []
-        work, signals, n_threads = self._work, self._signals, self._n_threads
-        shared = page, work.growth, work.gradients, work.features, self._lists, self._groups
-
-        def serve(thread: int) -> None:
-            mine = queue[: 0 if thread else None], n_threads, signals, self._scratch[thread]
-            try:
-                phases.run_phases(*mine, *shared, self._sums)
-            finally:  # Also if the leader never got started.
-                if thread == 0:
-                    signals[team.POST] = team.DISMISSAL
-
-        signals[team.POST] = 0
-        self._threads.run(serve, n_threads)
-
-
-def _scratch(most_bins: int, shard_rows: int) -> phases.Scratch:
-    n_cells = max(WIDTH * STRIDE, most_bins)
-    return phases.Scratch(
-        cells=np.zeros(n_cells, np.int64),
-        held=np.empty(RUN, np.int32),
-        built=np.zeros(2 * n_cells, np.int64),
-        other=np.zeros(2 * n_cells, np.int64),
-        keys=np.empty(2 * most_bins, np.float64),
-        codes=np.empty(2 * most_bins, np.int32),
-        sides=np.zeros(most_bins, np.uint8),
-        rights=np.empty(shard_rows, np.int64),
-    )
+        if self._shared.work.resident is not None:
+            self._submit(self._mark_leaves)

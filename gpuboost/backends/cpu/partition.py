@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import inline, kernel, prefetch
+from gpuboost.backends.cpu.runtime.jit import inline, prefetch
+from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
 from gpuboost.backends.cpu.runtime.primitives import load, store, to_int
-from gpuboost.backends.stages.growing import Features, Growth
-from gpuboost.backends.stages.nodes import child_of
+from gpuboost.backends.stages.growing import Growth
+from gpuboost.backends.stages.histogram import Features
+from gpuboost.backends.stages.partition import child_of
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Page
 
 AHEAD = 64  # Entries to prefetch for. `entries` is that much longer than its lists.
@@ -26,6 +28,12 @@ class Lists(NamedTuple):
     ranges: Array  # int64 (capacity, n_shards, 2): where each list starts and stops
     n_shards: int
     leaves: Array
+
+
+class PartitionScratch(NamedTuple):
+    n_threads: int
+    sides: Array  # uint8 (n_threads, most bins): zeros, between uses
+    rights: Array  # int64 (n_threads, most rows in a shard)
 
 
 @inline
@@ -51,8 +59,10 @@ def shard_rows(lists: Lists, page: Page, shard: int) -> tuple[int, int]:
     return page.n_rows * shard // lists.n_shards, page.n_rows * (shard + 1) // lists.n_shards
 
 
-@kernel
-def list_root(lists: Lists, page: Page, packed: Array, shard: int) -> None:
+@loop
+def list_root(task: Task, lists: Lists, page: Page, packed: Array) -> None:
+    """A task is a shard, here and below."""
+    shard = task.number
     start, stop = shard_rows(lists, page, shard)
     front, back = start, stop - 1
     for row in range(start, stop):
@@ -103,12 +113,14 @@ def _split_by_table(
     return n_right
 
 
-@kernel
+@loop
 def partition(
-    lists: Lists, page: Page, growth: Growth, places: Array, sides: Array, rights: Array, shard: int
+    task: Task, lists: Lists, page: Page, growth: Growth, places: Array, scratch: PartitionScratch
 ) -> None:
-    """Split a shard's lists for this step. `sides` is scratch, all zero before and after."""
-    entries, n_rows = lists.entries, page.n_rows
+    """Split a shard's lists for this step."""
+    entries, n_rows, shard = lists.entries, page.n_rows, task.number
+    sides = part_of(scratch.sides, task.thread, scratch.n_threads)
+    rights = part_of(scratch.rights, task.thread, scratch.n_threads)
     for pair in range(growth.state[0].n_pairs):
         node = growth.pairs[pair].parent
         branch = growth.nodes[node]
@@ -138,8 +150,9 @@ def partition(
         set_range(lists, branch.left + 1, shard, middle, stop)
 
 
-@kernel
-def mark_leaves(lists: Lists, page: Page, growth: Growth, features: Features, shard: int) -> None:
+@loop
+def mark_leaves(task: Task, lists: Lists, page: Page, growth: Growth, features: Features) -> None:
+    shard = task.number
     for node in range(growth.state[0].n_nodes):
         if growth.nodes[node].feature == LEAF:
             start, stop = range_of(lists, node, shard)

@@ -1,89 +1,123 @@
-"""The histogram method's phases, and the compiled loop in which a team of threads runs them.
+"""The loops that sum and search a step's histograms on the CPU.
 
-A pair's search normally sums its own rows, so that the histogram never leaves the cache. Its rows
-are summed ahead, into `staged`, where one thread would take too long, or the sums must be complete
-across pages or workers first.
+    plan         one task: decides whose rows are summed, and when
+    sum_ahead    a task for each job and group of features
+    search       a task for each pair and group: sums, subtracts and scans
+    pick         one task: takes each child's best split among the groups
+
+A search normally sums its pair's rows itself, so that the histogram never leaves the cache. They
+are summed ahead, into `summed`, where one thread would take too long over a large node, or where
+the sums must first be complete across pages or workers.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpuboost.backends.cpu import partition as routing
 from gpuboost.backends.cpu.groups import Groups
-from gpuboost.backends.cpu.growing import choose
-from gpuboost.backends.cpu.partition import Lists
-from gpuboost.backends.cpu.runtime import team
+from gpuboost.backends.cpu.partition import Lists, range_of
 from gpuboost.backends.cpu.runtime.jit import inline, kernel
+from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
 from gpuboost.backends.cpu.runtime.primitives import load, store, to_int
+from gpuboost.backends.cpu.runtime.signals import lock, unlock
 from gpuboost.backends.cpu.split import scan_categories, scan_numbers
 from gpuboost.backends.cpu.summing import add_node
-from gpuboost.backends.stages import nodes
-from gpuboost.backends.stages import split as scores
-from gpuboost.backends.stages.growing import Features, Gradients, Growth
+from gpuboost.backends.stages import histogram
+from gpuboost.backends.stages.growing import Growth
+from gpuboost.backends.stages.histogram import Cache, Features, TreeWork
+from gpuboost.backends.stages.split import NO_SPLIT, beats, may_split, order_of
 from gpuboost.layout import Array, Page
-from gpuboost.portable.intrinsics import atomic_add
 
-CHOOSE, LIST_ROOT, PARTITION, STAGE, SEARCH, PICK, MARK = range(7)
 FEWEST_TO_SHARE = 4096  # Rows for each thread, in a node that several of them sum.
 
 
 class Sums(NamedTuple):
+    """One tree's."""
+
     slots: Array  # int64 (n_slots, 2 * n_bins). Numeric features hold running sums.
-    staged: Array
-    always_staged: bool
-    is_staged: Array  # bool for each pair
-    jobs: Array  # int64 (node, row of `staged`, first shard, last shard + 1)
-    candidates: Array  # SPLIT (2 * batch, n_groups)
-    listed: Array  # int32 (2 * batch, n_groups, list_size)
+    summed: Array
+    always_ahead: bool
+    is_summed_ahead: Array  # bool for each pair
+    jobs: Array  # int64 (node, row of `summed`, first shard, last shard + 1)
+    n_tasks: Array  # int64 (2,): of `sum_ahead` and of `search`
+    locks: Array  # Of the parts of `summed`
+    candidates: Array  # SPLIT (2 * step_width, n_groups)
+    listed: Array  # int32 (2 * step_width, n_groups, list_size)
 
 
 class Scratch(NamedTuple):
-    """One thread's."""
+    """Each array has a row for each thread."""
 
+    n_threads: int
     cells: Array
     held: Array
-    built: Array
-    other: Array
+    smaller: Array
+    larger: Array
     keys: Array
     codes: Array
-    sides: Array
-    rights: Array
+
+
+@inline
+def _scratch_of(scratch: Scratch, thread: int) -> Scratch:
+    n_threads = scratch.n_threads
+    return Scratch(
+        1,
+        part_of(scratch.cells, thread, n_threads),
+        part_of(scratch.held, thread, n_threads),
+        part_of(scratch.smaller, thread, n_threads),
+        part_of(scratch.larger, thread, n_threads),
+        part_of(scratch.keys, thread, n_threads),
+        part_of(scratch.codes, thread, n_threads),
+    )
 
 
 @inline
 def _count_rows(lists: Lists, node: int) -> int:
     count = 0
     for shard in range(lists.n_shards if node >= 0 else 0):
-        start, stop = routing.range_of(lists, node, shard)
+        start, stop = range_of(lists, node, shard)
         count += stop - start
     return count
 
 
-@kernel
-def _plan(growth: Growth, lists: Lists, sums: Sums, n_groups: int, n_threads: int) -> int:
-    """Decide which child of each pair is built, and list the jobs that stage sums."""
-    tree, n_rows, n_jobs = growth.state[0], 0, 0
-    for pair in growth.pairs[: tree.n_pairs]:
-        built, other = _count_rows(lists, pair.built), _count_rows(lists, pair.other)
-        if pair.other >= 0 and other < built and not sums.always_staged:
-            nodes.set_roles(growth, pair, pair.other, pair.built)
-            built = other
-        n_rows += built * pair.searched
-    for number in range(tree.n_pairs):
+@loop
+def plan(
+    task: Task,
+    growth: Growth,
+    cache: Cache,
+    lists: Lists,
+    sums: Sums,
+    n_groups: int,
+    n_threads: int,
+) -> None:
+    """Here rows can be counted, so the smaller child becomes the one with fewer of them."""
+    state, n_rows, n_jobs = growth.state[0], 0, 0
+    for pair in growth.pairs[: state.n_pairs]:
+        smaller, larger = _count_rows(lists, pair.smaller), _count_rows(lists, pair.larger)
+        if pair.larger >= 0 and larger < smaller and not sums.always_ahead:
+            pair.smaller, pair.larger = pair.larger, pair.smaller
+            histogram.note_slots(pair, cache)
+            smaller = larger
+        n_rows += smaller * pair.searched
+    for number in range(state.n_pairs):
         pair = growth.pairs[number]
-        size = _count_rows(lists, pair.built)
+        size = _count_rows(lists, pair.smaller)
         shared = size * 3 * n_threads > n_rows * n_groups and n_threads > 1
         shared = shared and size >= FEWEST_TO_SHARE * n_threads
-        sums.is_staged[number] = pair.searched != 0 and (shared or sums.always_staged)
-        for side in range(sums.is_staged[number] * (2 if pair.source < 0 <= pair.other else 1)):
+        sums.is_summed_ahead[number] = pair.searched != 0 and (shared or sums.always_ahead)
+        for side in range(
+            sums.is_summed_ahead[number] * (2 if pair.source < 0 <= pair.larger else 1)
+        ):
             step = -(-lists.n_shards // n_threads) if shared else lists.n_shards
             for shard in range(0, lists.n_shards, step):
                 job = sums.jobs[4 * n_jobs :]
-                job[0], job[1] = pair.other if side else pair.built, side * tree.batch + number
+                job[0], job[1] = (
+                    pair.larger if side else pair.smaller,
+                    side * state.step_width + number,
+                )
                 job[2], job[3] = shard, min(shard + step, lists.n_shards)
                 n_jobs += 1
-    return n_jobs
+    sums.n_tasks[0], sums.n_tasks[1] = n_jobs * n_groups, state.n_pairs * n_groups
 
 
 @inline
@@ -114,172 +148,120 @@ def _search_feature(
     g: Array,
     h: Array,
 ) -> None:
-    if not scores.may_split(growth, features, node, feature):
+    if not may_split(growth, features, node, feature):
         return
-    tree, total, best = growth.state[0], growth.totals[node], sums.candidates[candidate]
+    state, total, best = growth.state[0], growth.totals[node], sums.candidates[candidate]
     if features.is_categorical[feature]:
         listed = sums.listed[candidate * growth.list_size :][: growth.list_size]
         keys, codes = scratch.keys, scratch.codes
-        scan_categories(tree, total, features, feature, g, h, keys, codes, best, listed)
+        scan_categories(state, total, features, feature, g, h, keys, codes, best, listed)
     else:
-        scan_numbers(tree, total, feature, growth.signs[feature], g, h, scratch.keys, best)
+        scan_numbers(state, total, feature, growth.signs[feature], g, h, scratch.keys, best)
 
 
-@kernel
-def _pick(growth: Growth, features: Features, sums: Sums, n_groups: int) -> None:
-    tree = growth.state[0]
-    for node in range(max(tree.first_fresh, 0), tree.n_nodes):
-        fresh = node - tree.first_fresh
-        if n_groups == 0 or not growth.pairs[fresh >> 1].searched:
+@loop
+def pick(task: Task, growth: Growth, features: Features, sums: Sums, n_groups: int) -> None:
+    state = growth.state[0]
+    for node in range(max(state.first_child, 0), state.n_nodes):
+        child = node - state.first_child
+        if n_groups == 0 or not growth.pairs[child >> 1].searched:
             continue
-        winner = fresh * n_groups
+        winner = child * n_groups
         for candidate in range(winner + 1, winner + n_groups):
             split = sums.candidates[candidate]
-            order = scores.order_of(split.feature, split.bin, split.default_left)
-            if scores.beats(split.merit, order, sums.candidates[winner]):
+            order = order_of(split.feature, split.bin, split.default_left)
+            if beats(split.merit, order, sums.candidates[winner]):
                 winner = candidate
         best = sums.candidates[winner]
-        if best.merit > scores.NO_SPLIT:
-            nodes.adopt_split(growth, features, node, best)
+        if best.merit > NO_SPLIT:
+            histogram.adopt_split(growth, features, node, best)
             start, size = winner * growth.list_size, best.n_categories
             for index in range(size):
-                nodes.adopt_category(growth, node, sums.listed, start, size, index)
+                histogram.adopt_category(growth, node, sums.listed, start, size, index)
 
 
-@kernel
-def run_phases(
-    phases: Array,
-    n_threads: int,
-    signals: Array,
-    scratch: Scratch,
+@loop
+def sum_ahead(
+    task: Task,
+    work: TreeWork,
     page: Page,
-    growth: Growth,
-    gradients: Gradients,
-    features: Features,
     lists: Lists,
     groups: Groups,
     sums: Sums,
+    every_scratch: Scratch,
 ) -> None:
-    """The leader has the phases. The other threads have none, and serve until dismissed."""
-    state, n_groups, is_leader = growth.state, len(groups.starts) - 1, len(phases) > 0
-    for turn in range(max(len(phases), 1)):
-        n_jobs = 0
-        if is_leader:
-            phase, n_tasks = phases[turn], lists.n_shards
-            if phase == CHOOSE:
-                choose(growth)
-                continue
-            if phase == PICK:
-                _pick(growth, features, sums, n_groups)
-                continue
-            if phase == STAGE:
-                n_jobs = _plan(growth, lists, sums, n_groups, n_threads)
-                n_tasks = n_jobs * n_groups
-            elif phase == SEARCH:
-                n_tasks = state[0].n_pairs * n_groups
-            team.post(signals, phase, n_tasks)
-        while True:
-            kind, task = team.claim(signals, is_leader)
-            if kind == team.DISMISSED:
-                break
-            if kind == LIST_ROOT:
-                routing.list_root(lists, page, gradients.packed, task)
-            elif kind == PARTITION:
-                sides, rights = scratch.sides, scratch.rights
-                routing.partition(lists, page, growth, features.places, sides, rights, task)
-            elif kind == MARK:
-                routing.mark_leaves(lists, page, growth, features, task)
-            else:
-                _sum_and_search(
-                    kind,
-                    task,
-                    signals,
-                    scratch,
-                    page,
-                    growth,
-                    gradients,
-                    features,
-                    lists,
-                    groups,
-                    sums,
-                )
-            atomic_add(signals, team.DONE, 1)
-    if is_leader:
-        team.publish(signals, team.POST, team.DISMISSAL)
+    scratch, n_groups = _scratch_of(every_scratch, task.thread), len(groups.starts) - 1
+    job, group = sums.jobs[4 * (task.number // n_groups) :], task.number % n_groups
+    rows = lists, page, groups, work.growth.state, work.gradients, scratch.cells, scratch.held
+    add_node(rows, job[0], job[2], job[3], group, scratch.smaller)
+    lock(sums.locks, job[1] * n_groups + group)
+    _move(scratch.smaller, sums.summed[_part(job[1], groups, group)], 1)
+    unlock(sums.locks, job[1] * n_groups + group)
 
 
-@kernel
-def _sum_and_search(
-    kind: int,
-    task: int,
-    signals: Array,
-    scratch: Scratch,
+@loop
+def search(
+    task: Task,
+    work: TreeWork,
     page: Page,
-    growth: Growth,
-    gradients: Gradients,
-    features: Features,
     lists: Lists,
     groups: Groups,
     sums: Sums,
+    every_scratch: Scratch,
 ) -> None:
-    state, n_groups = growth.state, len(groups.starts) - 1
-    number, group = task // n_groups, task % n_groups
-    rows = lists, page, groups, state, gradients, scratch.cells, scratch.held
-    if kind == STAGE:
-        job = sums.jobs[4 * number :]
-        add_node(rows, job[0], job[2], job[3], group, scratch.built)
-        team.lock(signals, job[1] * n_groups + group)
-        _move(scratch.built, sums.staged[_part(job[1], groups, group)], 1)
-        team.unlock(signals, job[1] * n_groups + group)
-        return
-
+    growth, features, state = work.growth, work.features, work.growth.state
+    scratch, n_groups = _scratch_of(every_scratch, task.thread), len(groups.starts) - 1
+    number, group = task.number // n_groups, task.number % n_groups
+    rows = lists, page, groups, state, work.gradients, scratch.cells, scratch.held
     pair = growth.pairs[number]
     if not pair.searched:
         return
-    children = to_int(pair.built), to_int(pair.other)
-    built, other = scratch.built, scratch.other
+    children = to_int(pair.smaller), to_int(pair.larger)
+    smaller, larger = scratch.smaller, scratch.larger
     if pair.kept and pair.spare >= 0:
-        built = sums.slots[_part(to_int(pair.spare), groups, group)]
+        smaller = sums.slots[_part(to_int(pair.spare), groups, group)]
     parent = sums.slots[_part(max(to_int(pair.source), 0), groups, group)]
     if pair.kept and pair.source >= 0:
-        other = parent
-    n_summed = 2 if pair.source < 0 <= pair.other else 1
+        larger = parent
+    n_from_rows = 2 if pair.source < 0 <= pair.larger else 1
     for side in range(2):
         if children[side] >= 0:
-            fresh = children[side] - state[0].first_fresh
-            sums.candidates[fresh * n_groups + group].merit = scores.NO_SPLIT
-        if side < n_summed and sums.is_staged[number]:
-            staged = sums.staged[_part(side * state[0].batch + number, groups, group)]
-            _move(staged, other if side else built, 0)
-        elif side < n_summed:
-            add_node(rows, children[side], 0, lists.n_shards, group, other if side else built)
+            child = children[side] - state[0].first_child
+            sums.candidates[child * n_groups + group].merit = NO_SPLIT
+        if side < n_from_rows and sums.is_summed_ahead[number]:
+            summed = sums.summed[_part(side * state[0].step_width + number, groups, group)]
+            _move(summed, larger if side else smaller, 0)
+        elif side < n_from_rows:
+            add_node(rows, children[side], 0, lists.n_shards, group, larger if side else smaller)
 
     base, span = groups.offsets[groups.starts[group]], len(parent) // 2
     for position in range(groups.starts[group], groups.starts[group + 1]):
         feature = groups.order[position]
         start, stop = groups.offsets[position] - base, groups.offsets[position + 1] - base
-        for side in range(1 + (pair.other >= 0)):
-            mine = other if side else built
+        for side in range(1 + (pair.larger >= 0)):
+            mine = larger if side else smaller
             g, h = mine[start:stop], mine[span + start : span + stop]
-            if side == n_summed:
-                _subtract(parent[start:stop], built[start:stop], g)
-                _subtract(parent[span + start : span + stop], built[span + start : span + stop], h)
+            if side == n_from_rows:
+                _subtract(parent[start:stop], smaller[start:stop], g)
+                _subtract(
+                    parent[span + start : span + stop], smaller[span + start : span + stop], h
+                )
             elif not features.is_categorical[feature]:
                 _run_up(g, h)
-            candidate = (children[side] - state[0].first_fresh) * n_groups + group
+            candidate = (children[side] - state[0].first_child) * n_groups + group
             _search_feature(
                 growth, features, sums, scratch, children[side], feature, candidate, g, h
             )
 
 
 @inline
-def _subtract(parent: Array, built: Array, other: Array) -> None:
-    if other.ctypes.data == parent.ctypes.data:  # Told apart, so that both loops vectorise.
-        for bin in range(len(other)):
-            store(other, bin, load(other, bin) - load(built, bin))
+def _subtract(parent: Array, smaller: Array, larger: Array) -> None:
+    if larger.ctypes.data == parent.ctypes.data:  # Told apart, so that both loops vectorise.
+        for bin in range(len(larger)):
+            store(larger, bin, load(larger, bin) - load(smaller, bin))
     else:
-        for bin in range(len(other)):
-            store(other, bin, load(parent, bin) - load(built, bin))
+        for bin in range(len(larger)):
+            store(larger, bin, load(parent, bin) - load(smaller, bin))
 
 
 @inline

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cpu.runtime.jit import inline, kernel, prefetch
+from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
 from gpuboost.backends.cpu.runtime.primitives import larger, load, smaller, store
 from gpuboost.backends.stages.presorted import (
     OFFER,
     Best,
-    ColumnWork,
+    PresortedWork,
     Search,
     Segment,
     bin_in,
@@ -42,6 +43,8 @@ BLOCKS_PER_THREAD = 32
 AHEAD = 32  # Entries, for which derivatives are prefetched.
 CHUNK = 32
 LONG = 256  # Entries in a segment whose chunks are bounded one by one straight away.
+ENTRY_NANOSECONDS = 7  # In each step.
+_NO_FLOOR = ordered_key(NO_SPLIT)
 SLACK = 1.0 + 2.0**-40  # Covers the rounding of a bound and of a score.
 
 SUMMARY = np.dtype([(name, np.int64) for name in ("g", "h", "low_g", "high_g", "low_h", "high_h")])
@@ -52,10 +55,12 @@ class Shared(NamedTuple):
     edges: Array  # int64 (n_blocks + 1,): the root's ranges
     ranges: Array  # int64 (capacity, n_blocks, 2)
     taken: Array  # int64 (1,): blocks so far
-    floors: Array  # int64 (2 * batch,): the key of each fresh node's best score in any thread
+    floors: Array  # int64 (2 * step_width,): the key of each child's best score in any thread
 
 
 class Own(NamedTuple):
+    """Each array has a row for each task."""
+
     offers: Array
     aside: Array  # int64, for a block's entries
     summaries: Array  # SUMMARY, for a segment's chunks
@@ -63,32 +68,34 @@ class Own(NamedTuple):
 
 @inline
 def _may_reach(
-    tree: Any, total: Any, floor: float, low_g: int, high_g: int, low_h: int, high_h: int
+    state: Any, total: Any, floor: float, low_g: int, high_g: int, low_h: int, high_h: int
 ) -> bool:
     """Whether a split can score `floor` if one side's sums are in this box.
 
     The score is convex in those sums, so it is highest at a corner. Clipping only lowers it.
     """
-    g, h, least_h, damping = total.g, total.h, tree.least_h, tree.damping
+    g, h, least_h, scaled_lambda = total.g, total.h, state.least_h, state.scaled_lambda
     low_h, high_h = larger(low_h, least_h), smaller(high_h, h - least_h)
     if low_h > high_h:
         return False
-    shrinkage = 0.0 if tree.bounded else tree.shrinkage
-    highest = free_score(low_g, low_h, g, h, damping, shrinkage, least_h)
-    highest = larger(highest, free_score(low_g, high_h, g, h, damping, shrinkage, least_h))
-    highest = larger(highest, free_score(high_g, low_h, g, h, damping, shrinkage, least_h))
-    highest = larger(highest, free_score(high_g, high_h, g, h, damping, shrinkage, least_h))
+    scaled_alpha = 0.0 if state.bounded else state.scaled_alpha
+    highest = free_score(low_g, low_h, g, h, scaled_lambda, scaled_alpha, least_h)
+    highest = larger(highest, free_score(low_g, high_h, g, h, scaled_lambda, scaled_alpha, least_h))
+    highest = larger(highest, free_score(high_g, low_h, g, h, scaled_lambda, scaled_alpha, least_h))
+    highest = larger(
+        highest, free_score(high_g, high_h, g, h, scaled_lambda, scaled_alpha, least_h)
+    )
     return highest * SLACK >= floor
 
 
 @inline
-def _derivatives(work: ColumnWork, entry: int) -> tuple[int, int]:
-    return unpacked_row(work.growth.state, work.gradients, row_of(work.columns, entry))
+def _derivatives(work: PresortedWork, entry: int) -> tuple[int, int]:
+    return unpacked_row(work.growth.state, work.gradients, row_of(work.presorted, entry))
 
 
 @kernel
 def _try_chunks(
-    work: ColumnWork,
+    work: PresortedWork,
     summaries: Array,
     node: int,
     start: int,
@@ -99,12 +106,12 @@ def _try_chunks(
     best: Best,
 ) -> Best:
     """`best`, or a better split of the segment from `start` to `stop`, which sums to g and h."""
-    tree, total, columns = work.growth.state[0], work.growth.totals[node], work.columns
-    entries = columns.entries
-    feature = load(entries, start) >> columns.feature_shift
-    absent, sign = load(columns.absent, feature), load(work.growth.signs, feature)
+    state, total, presorted = work.growth.state[0], work.growth.totals[node], work.presorted
+    entries = presorted.entries
+    feature = load(entries, start) >> presorted.feature_shift
+    absent, sign = load(presorted.absent, feature), load(work.growth.signs, feature)
     missing_g, missing_h, at = 0, 0, start
-    while at < stop and load(entries, at) < first_entry(columns, feature, 1):
+    while at < stop and load(entries, at) < first_entry(presorted, feature, 1):
         row_g, row_h = _derivatives(work, load(entries, at))
         missing_g, missing_h, at = missing_g + row_g, missing_h + row_h, at + 1
     segment: Segment = describe_segment(total, absent, g, h, missing_g, missing_h)
@@ -113,17 +120,20 @@ def _try_chunks(
     for first in range(start, stop, CHUNK):
         end, sums = smaller(first + CHUNK, stop), summaries[(first - start) // CHUNK]
         before = load(entries, first - 1) if first > start else -1
-        if end < stop and before >> columns.bin_shift == load(entries, end) >> columns.bin_shift:
+        if (
+            end < stop
+            and before >> presorted.bin_shift == load(entries, end) >> presorted.bin_shift
+        ):
             continue  # No bin ends here.
-        is_past = bin_in(columns, feature, load(entries, first)) >= absent
-        if is_past or (end < stop and bin_in(columns, feature, load(entries, end - 1)) < absent):
+        is_past = bin_in(presorted, feature, load(entries, first)) >= absent
+        if is_past or (end < stop and bin_in(presorted, feature, load(entries, end - 1)) < absent):
             floor, is_wanted = larger(floor, best[0]), False
             for way in range(2 if missing_g != 0 or missing_h != 0 else 1):
                 more_g = is_past * absent_g - way * missing_g
                 more_h = is_past * absent_h - way * missing_h
                 low_g, high_g = sums.low_g + more_g, sums.high_g + more_g
                 low_h, high_h = sums.low_h + more_h, sums.high_h + more_h
-                is_wanted |= _may_reach(tree, total, floor, low_g, high_g, low_h, high_h)
+                is_wanted |= _may_reach(state, total, floor, low_g, high_g, low_h, high_h)
             if not is_wanted:
                 continue
         g, h, previous = sums.g, sums.h, before
@@ -131,18 +141,18 @@ def _try_chunks(
             entry, following = load(entries, at), load(entries, at + 1) if at + 1 < stop else -1
             row_g, row_h = _derivatives(work, entry)
             neighbours, running = (previous, entry, following), (g, h, g + row_g, h + row_h)
-            best = try_entry(tree, total, columns, sign, segment, neighbours, running, best)
+            best = try_entry(state, total, presorted, sign, segment, neighbours, running, best)
             g, h, previous = g + row_g, h + row_h, entry
     return best
 
 
 @inline
-def _add_up(work: ColumnWork, at: int, stop: int, limit: int, g: int, h: int) -> tuple[int, ...]:
+def _add_up(work: PresortedWork, at: int, stop: int, limit: int, g: int, h: int) -> tuple[int, ...]:
     """Add entries below `limit` to g and h. Gives their end, the sums, g's bounds and h's path."""
-    low_g, high_g, travel, entries = g, g, 0, work.columns.entries
+    low_g, high_g, travel, entries = g, g, 0, work.presorted.entries
     while at < stop:
         coming = load(entries, smaller(at + AHEAD, len(entries) - 1))
-        prefetch(work.gradients.packed, row_of(work.columns, coming))
+        prefetch(work.gradients.packed, row_of(work.presorted, coming))
         entry = load(entries, at)
         if entry >= limit:
             break
@@ -154,11 +164,11 @@ def _add_up(work: ColumnWork, at: int, stop: int, limit: int, g: int, h: int) ->
 
 @inline
 def _summarise(
-    work: ColumnWork, summaries: Array, at: int, stop: int, limit: int
+    work: PresortedWork, summaries: Array, at: int, stop: int, limit: int
 ) -> tuple[int, int, int]:
     """Describe each chunk of a segment. Gives its end and its sums."""
     g = h = chunk = 0
-    while at < stop and load(work.columns.entries, at) < limit:
+    while at < stop and load(work.presorted.entries, at) < limit:
         sums = summaries[chunk]
         sums.g, sums.h, chunk = g, h, chunk + 1
         at, g, h, low_g, high_g, travel = _add_up(work, at, smaller(at + CHUNK, stop), limit, g, h)
@@ -169,40 +179,44 @@ def _summarise(
 
 
 @kernel
-def _skip_segments(work: ColumnWork, node: int, at: int, stop: int, floor: float) -> int:
+def _skip_segments(work: PresortedWork, node: int, at: int, stop: int, floor: float) -> int:
     """The start of the next segment that may score `floor`, or is too long to tell cheaply."""
-    growth, columns, entries = work.growth, work.columns, work.columns.entries
-    tree, total = growth.state[0], growth.totals[node]
+    growth, presorted, entries = work.growth, work.presorted, work.presorted.entries
+    state, total = growth.state[0], growth.totals[node]
     while at < stop:
         start, head = at, load(entries, at)
-        feature = head >> columns.feature_shift
-        limit = first_entry(columns, feature + 1, 0)
-        if not may_split(growth, columns, node, feature):  # type: ignore[arg-type]
+        feature = head >> presorted.feature_shift
+        limit = first_entry(presorted, feature + 1, 0)
+        if not may_split(growth, presorted, node, feature):
             at = first_at_least(entries, at, stop, limit)
             continue
-        if head < first_entry(columns, feature, 1):
+        if head < first_entry(presorted, feature, 1):
             return start
         at, g, h, low_g, high_g, travel = _add_up(work, at, smaller(at + LONG, stop), limit, 0, 0)
         if at - start == LONG:
             return start
         # Without missing entries, one side of every split is a head or a tail of the segment.
         low_g, high_g, low_h = smaller(low_g, g - high_g), larger(high_g, g - low_g), 0
-        if load(entries, at - 1) >> columns.bin_shift == head >> columns.bin_shift:
+        if load(entries, at - 1) >> presorted.bin_shift == head >> presorted.bin_shift:
             low_g, high_g, low_h, travel = g, g, h, h
-        if _may_reach(tree, total, floor, low_g, high_g, low_h, travel):
+        if _may_reach(state, total, floor, low_g, high_g, low_h, travel):
             return start
     return stop
 
 
 @kernel
-def _scan(work: ColumnWork, summaries: Array, node: int, at: int, stop: int, floor: float) -> Best:
+def _scan(
+    work: PresortedWork, summaries: Array, node: int, at: int, stop: int, floor: float
+) -> Best:
     """The best split in a range of a node's entries, if any scores `floor`."""
-    columns, best = work.columns, (NO_SPLIT, 0, 0, 0)
+    presorted, best = work.presorted, (NO_SPLIT, 0, 0, 0)
     while True:
         start = _skip_segments(work, node, at, stop, floor)
         if start == stop:
             return best
-        limit = first_entry(columns, (load(columns.entries, start) >> columns.feature_shift) + 1, 0)
+        limit = first_entry(
+            presorted, (load(presorted.entries, start) >> presorted.feature_shift) + 1, 0
+        )
         at, g, h = _summarise(work, summaries, start, stop, limit)
         best = _try_chunks(work, summaries, node, start, at, g, h, floor, best)
         floor = larger(floor, best[0])
@@ -210,15 +224,15 @@ def _scan(work: ColumnWork, summaries: Array, node: int, at: int, stop: int, flo
 
 @kernel
 def _partition(
-    work: ColumnWork, aside: Array, start: int, stop: int, lighter: int
+    work: PresortedWork, aside: Array, start: int, stop: int, lighter: int
 ) -> tuple[int, int, int]:
     """Where the heavier child's entries now start, where the lighter one's do, and their end."""
-    columns, entries, sides = work.columns, work.columns.entries, work.sides
-    first = start + columns.n_entries if start < columns.n_entries else start
+    presorted, entries, sides = work.presorted, work.presorted.entries, work.sides
+    first = start + presorted.n_entries if start < presorted.n_entries else start
     middle, n_aside = first, 0
     for at in range(start, stop):
         entry = load(entries, at)
-        side = load(sides, row_of(columns, entry)) ^ lighter
+        side = load(sides, row_of(presorted, entry)) ^ lighter
         store(entries, middle, entry)
         store(aside, n_aside, entry)
         middle, n_aside = middle + (side == 1), n_aside + (side == 0)
@@ -233,81 +247,89 @@ def _improve(offer: Any, best: Best, start: int, stop: int) -> None:
         write_offer(offer, best, start, stop)
 
 
-@kernel
-def _take_blocks(work: ColumnWork, shared: Shared, own: Own) -> None:
+@loop
+def _take_blocks(task: Task, work: PresortedWork, shared: Shared, everyones: Own) -> None:
+    own = Own(
+        part_of(everyones.offers, task.number, task.n_tasks),
+        part_of(everyones.aside, task.number, task.n_tasks),
+        part_of(everyones.summaries, task.number, task.n_tasks),
+    )
     growth, ranges, n_blocks = work.growth, shared.ranges, len(shared.edges) - 1
-    tree = growth.state[0]
-    for fresh in range(2 * tree.n_pairs):
-        write_offer(own.offers[fresh], (NO_SPLIT, 0, 0, 0), 0, 0)
+    state = growth.state[0]
+    for child in range(2 * state.n_pairs):
+        write_offer(own.offers[child], (NO_SPLIT, 0, 0, 0), 0, 0)
     while True:
         block = atomic_add(shared.taken, 0, 1)
         if block >= n_blocks:
             return
-        for number in range(tree.n_pairs):
+        for number in range(state.n_pairs):
             pair = growth.pairs[number]
             if not pair.searched:
                 continue
             if pair.parent < 0:
                 bounds = 0, shared.edges[block], shared.edges[block + 1]
             else:
-                place, lighter = 2 * (pair.parent * n_blocks + block), 1 - (pair.built & 1)
+                place, lighter = 2 * (pair.parent * n_blocks + block), 1 - (pair.smaller & 1)
                 bounds = _partition(work, own.aside, ranges[place], ranges[place + 1], lighter)
             for turn in range(2):
-                node = pair.built if turn else pair.other
+                node = pair.smaller if turn else pair.larger
                 if node < 0:
                     continue
-                start, stop, fresh = bounds[turn], bounds[turn + 1], node - tree.first_fresh
+                start, stop, child = bounds[turn], bounds[turn + 1], node - state.first_child
                 place = 2 * (node * n_blocks + block)
                 ranges[place], ranges[place + 1] = start, stop
-                if start < stop and growth.totals[node].h >> 1 >= tree.least_h:
-                    floor = larger(key_value(shared.floors[fresh]), growth.totals[node].score)
+                if start < stop and growth.totals[node].h >> 1 >= state.least_h:
+                    floor = larger(key_value(shared.floors[child]), growth.totals[node].score)
                     best = _scan(work, own.summaries, node, start, stop, floor)
-                    _improve(own.offers[fresh], best, start, stop)
-                    atomic_max(shared.floors, fresh, ordered_key(best[0]))
+                    _improve(own.offers[child], best, start, stop)
+                    atomic_max(shared.floors, child, ordered_key(best[0]))
 
 
-@kernel
-def _gather(offers: Array, others: Array, n_fresh: int) -> None:
-    for fresh in range(n_fresh):
-        rival = others[fresh]
-        best = rival.merit, rival.order, rival.left_g, rival.left_h
-        _improve(offers[fresh], best, rival.start, rival.stop)
+@loop
+def _gather(task: Task, work: PresortedWork, shared: Shared, offers: Array, n_tasks: int) -> None:
+    """Take each child's best offer, and leave `shared` as the next step needs it."""
+    shared.taken[0] = 0
+    for child in range(2 * work.growth.state[0].n_pairs):
+        shared.floors[child] = _NO_FLOOR
+        write_offer(work.offers[child], (NO_SPLIT, 0, 0, 0), 0, 0)
+        for number in range(n_tasks):
+            rival = part_of(offers, number, n_tasks)[child]
+            best = rival.merit, rival.order, rival.left_g, rival.left_h
+            _improve(work.offers[child], best, rival.start, rival.stop)
 
 
 class _CpuSearch:
-    def __init__(self, backend: CpuBackend, work: ColumnWork, starts: NDArray[np.int64]) -> None:
-        self._threads, self._work, n_entries = backend.threads, work, int(starts[-1])
-        n_blocks = max(min(n_entries // LEAST_BLOCK, BLOCKS_PER_THREAD * self._threads.count), 1)
+    def __init__(self, backend: CpuBackend, work: PresortedWork, starts: NDArray[np.int64]) -> None:
+        self._queue, n_threads, n_entries = backend.queue, backend.threads.count, int(starts[-1])
+        n_blocks = max(min(n_entries // LEAST_BLOCK, BLOCKS_PER_THREAD * n_threads), 1)
         edges = np.unique(starts[np.searchsorted(starts, np.linspace(0, n_entries, n_blocks + 1))])
-        self._shared = Shared(
+        shared = Shared(
             edges,
             np.empty(2 * work.growth.nodes.size * (len(edges) - 1), np.int64),
-            np.empty(1, np.int64),
-            np.empty(work.offers.size, np.int64),
+            np.zeros(1, np.int64),
+            np.full(work.offers.size, _NO_FLOOR),
         )
-        self._own = [
-            Own(
-                np.empty(work.offers.size, OFFER) if thread else work.offers,
-                np.empty(np.diff(edges).max(initial=0), np.int64),
-                np.empty(np.diff(starts).max() // CHUNK + 1, SUMMARY),
-            )
-            for thread in range(max(min(self._threads.count, len(edges) - 1), 1))
-        ]
+        n_tasks = max(min(n_threads, len(edges) - 1), 1)
+        own = Own(
+            np.empty((n_tasks, work.offers.size), OFFER),
+            np.empty((n_tasks, np.diff(edges).max(initial=0)), np.int64),
+            np.empty((n_tasks, np.diff(starts).max() // CHUNK + 1), SUMMARY),
+        )
+        self._launches = (
+            _take_blocks.bind(n_tasks, work, shared, own, cost=ENTRY_NANOSECONDS * n_entries),
+            _gather.bind(1, work, shared, own.offers, n_tasks),
+        )
 
     def run(self, is_root: bool) -> None:
-        work, shared, own = self._work, self._shared, self._own
-        shared.taken.fill(0)
-        shared.floors.fill(ordered_key(NO_SPLIT))
-        self._threads.run(lambda thread: _take_blocks(work, shared, own[thread]), len(own))
-        for other in own[1:]:
-            _gather(work.offers, other.offers, 2 * int(work.growth.state["n_pairs"][0]))
+        for launch in self._launches:
+            self._queue.submit(launch)
 
 
-class CpuColumns:
+class CpuPresorting:
     copies = 2
 
     def __init__(self, backend: CpuBackend) -> None:
         self._backend = backend
 
-    def search(self, work: ColumnWork, starts: NDArray[np.int64]) -> Search:
+    def search(self, work: PresortedWork, starts: NDArray[np.int64]) -> Search:
         return _CpuSearch(self._backend, work, starts)

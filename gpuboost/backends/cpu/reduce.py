@@ -1,22 +1,24 @@
-"""Exact sums on the CPU: each thread fills sums of its own, which are then added as integers."""
+"""Exact sums on the CPU: each task fills sums of its own, which are then added as integers."""
 
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import flatten, kernel, specialise
+from gpuboost.backends.cpu.runtime.jit import kernel, specialise
+from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry, part_of, share_of, unpack
 from gpuboost.backends.stages.reduce import Program, Reductions
 from gpuboost.layout import Array
 from gpuboost.portable.exact import LIMBS, split
+from gpuboost.portable.intrinsics import atomic_add
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 CHUNK = 256
-INDICES_PER_THREAD = 16_384
+INDEX_NANOSECONDS = 6
 
 STAGE: Any = None  # Bound by `specialise`.
 
@@ -35,46 +37,65 @@ def _add_chunk(count: int, width: int, groups: Array, terms: Array, sums: Array)
                 sums[first + two] += high
 
 
-@kernel
-def _add_range(
-    start: int, stop: int, width: int, groups: Array, terms: Array, sums: Array, arguments: Any
-) -> None:
+class _Scratch(NamedTuple):
+    """Each array has a row for each task."""
+
+    groups: Array  # int64, for a chunk
+    terms: Array  # float64 (width, CHUNK)
+    sums: Array  # Empty if there is only one task.
+
+
+@entry
+def _add_range(task: Task, words: Any) -> None:
+    count, width, sums, scratch, arguments = unpack(words)
+    groups = part_of(scratch.groups, task.number, task.n_tasks)
+    terms = part_of(scratch.terms, task.number, task.n_tasks)
+    own = part_of(scratch.sums, task.number, task.n_tasks)
+    for limb in range(len(own)):
+        own[limb] = 0
+    start, stop = share_of(task, count)
     # The terms get a loop of their own, which the compiler can vectorise.
-    for first in range(max(start, 0), stop, CHUNK):
-        count = min(CHUNK, stop - first)
+    for first in range(start, stop, CHUNK):
+        size = min(CHUNK, stop - first)
         base = first & 0x7FFFFFFF  # Shows the compiler that no index is negative.
-        for place in range(count):
+        for place in range(size):
             groups[place] = STAGE(base + place, place, CHUNK, terms, *arguments)
-        _add_chunk(count, width, groups, terms, sums)
+        _add_chunk(size, width, groups, terms, own if task.n_tasks > 1 else sums)
+    for limb in range(len(own)):
+        if own[limb] != 0:
+            atomic_add(sums, limb, own[limb])
 
 
 @functools.cache
-def _range_adder(stage: Program) -> Any:
-    return specialise(_add_range, STAGE=stage)
+def _range_adder(stage: Program) -> Loop:
+    return Loop(specialise(_add_range, STAGE=stage))
 
 
 class CpuReductions(Reductions):
     _backend: CpuBackend
 
     def cumsum(self, values: Array) -> Array:
-        return np.cumsum(values, axis=-1, dtype=np.int64)
+        sums = self._backend.empty(values.shape, np.int64)
+        self._backend.queue.submit(lambda: np.cumsum(values, axis=-1, out=sums))
+        return sums
 
     def argsort(self, keys: Array) -> Array:
-        return self._backend.argsort(keys)
+        order = self._backend.empty(keys.size, np.int64)
+        self._backend.queue.submit(lambda: np.copyto(order, np.argsort(keys, kind="stable")))
+        return order
 
     def _accumulate(
         self, stage: Program, count: int, width: int, arguments: tuple[Any, ...], sums: Array
     ) -> None:
-        threads, add_range = self._backend.threads, _range_adder(stage)
-        flat = flatten(arguments)
-        n_tasks = max(1, min(threads.count, count // max(INDICES_PER_THREAD, sums.size)))
-        parts = [sums.reshape(-1), *np.zeros((n_tasks - 1, sums.size), np.int64)]
-
-        def add_part(task: int) -> None:
-            start, stop = count * task // n_tasks, count * (task + 1) // n_tasks
-            groups, terms = np.empty(CHUNK, np.int64), np.empty(width * CHUNK, np.float64)
-            add_range(start, stop, width, groups, terms, parts[task], flat)
-
-        threads.run(add_part, n_tasks)
-        for part in parts[1:]:
-            parts[0] += part
+        backend, threads = self._backend, self._backend.threads
+        wanted = min(threads.tasks_for(count, INDEX_NANOSECONDS), threads.count)
+        n_tasks = max(min(wanted, count // sums.size), 1)
+        scratch = _Scratch(
+            backend.empty((n_tasks, CHUNK), np.int64),
+            backend.empty((n_tasks, width * CHUNK), np.float64),
+            backend.empty((n_tasks, sums.size if n_tasks > 1 else 0), np.int64),
+        )
+        launch = _range_adder(stage).bind(
+            n_tasks, count, width, sums, scratch, arguments, cost=INDEX_NANOSECONDS * count
+        )
+        backend.queue.submit(launch)

@@ -6,8 +6,8 @@ from typing import Any
 
 from gpuboost.backends.cpu.runtime.jit import inline, kernel
 from gpuboost.backends.cpu.runtime.primitives import larger, load, store, to_int
-from gpuboost.backends.stages import split as scores
-from gpuboost.backends.stages.growing import Features
+from gpuboost.backends.stages import split
+from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.split import NO_SPLIT
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import bits_float, float_bits
@@ -17,25 +17,27 @@ _NO_SPLIT_BITS = float_bits(NO_SPLIT)
 
 @kernel
 def scan_numbers(
-    tree: Any, total: Any, feature: int, sign: int, g: Array, h: Array, merits: Array, best: Any
+    state: Any, total: Any, feature: int, sign: int, g: Array, h: Array, merits: Array, best: Any
 ) -> None:
     """`g` and `h` are running sums over the bins, the missing one first."""
     all_g, all_h, stop = total.g, total.h, len(g) - 1
-    damping, shrinkage, least_h = tree.damping, tree.shrinkage, tree.least_h
+    scaled_lambda, scaled_alpha, least_h = state.scaled_lambda, state.scaled_alpha, state.least_h
     for default_left in range(2 if g[0] != 0 or h[0] != 0 else 1):
         less_g, less_h = (0, 0) if default_left else (g[0], h[0])
         first, highest = 1 - default_left, NO_SPLIT
-        if tree.bounded:
+        if state.bounded:
             for bin in range(first, stop):
                 left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
-                merit = scores.split_score(tree, total, sign, left_g, left_h)
+                merit = split.split_score(state, total, sign, left_g, left_h)
                 store(merits, bin, merit)
                 highest = larger(highest, merit)
         else:
             bits = _NO_SPLIT_BITS  # These scores order as their bits do, and that vectorises.
             for bin in range(first, stop):
                 left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
-                merit = scores.free_score(left_g, left_h, all_g, all_h, damping, shrinkage, least_h)
+                merit = split.free_score(
+                    left_g, left_h, all_g, all_h, scaled_lambda, scaled_alpha, least_h
+                )
                 store(merits, bin, merit)
                 bits = larger(bits, float_bits(merit))
             highest = bits_float(bits)
@@ -43,9 +45,9 @@ def scan_numbers(
             bin = first
             while load(merits, bin) != highest:
                 bin += 1
-            order = scores.order_of(feature, bin, default_left)
-            if scores.beats(highest, order, best):
-                scores.record_split(best, highest, 0.0, order, g[bin] - less_g, h[bin] - less_h, 0)
+            order = split.order_of(feature, bin, default_left)
+            if split.beats(highest, order, best):
+                split.record_split(best, highest, 0.0, order, g[bin] - less_g, h[bin] - less_h, 0)
 
 
 @inline
@@ -68,7 +70,7 @@ def _lowest(keys: Array, codes: Array, sign: float, top_keys: Array, top: Array)
 
 @kernel
 def _try_set(
-    tree: Any,
+    state: Any,
     total: Any,
     feature: int,
     rank: int,
@@ -83,7 +85,7 @@ def _try_set(
 
     `other` is the sums of the "other" category and True if it follows the bulk, or else zeros.
     """
-    is_bulk = scores.is_bulk(chosen[1], total.h - missing[1])
+    is_bulk = split.is_bulk(chosen[1], total.h - missing[1])
     joins = is_bulk and other[2]
     own_g, own_h = total.g - other[0], total.h - other[1]
     improved, has_missing = False, missing[0] != 0 or missing[1] != 0
@@ -93,18 +95,18 @@ def _try_set(
         rest_g = own_g - chosen[0] - (0 if default_left else missing[0])
         rest_h = own_h - chosen[1] - (0 if default_left else missing[1])
         left_g, left_h = (rest_g, rest_h) if joins else (rest_g + other[0], rest_h + other[1])
-        score = scores.split_score(tree, total, 0, left_g, left_h)
-        cost = penalty + scores.owed_to_followers(tree, total, score, rest_g, rest_h, own_g, own_h)
-        order = scores.order_of(feature, 2 * rank + joins, default_left)
-        if scores.beats(score - cost, order, best):
-            scores.record_split(best, score, cost, order, left_g, left_h, size + joins)
+        score = split.split_score(state, total, 0, left_g, left_h)
+        cost = penalty + split.owed_to_followers(state, total, score, rest_g, rest_h, own_g, own_h)
+        order = split.order_of(feature, 2 * rank + joins, default_left)
+        if split.beats(score - cost, order, best):
+            split.record_split(best, score, cost, order, left_g, left_h, size + joins)
             improved = True
     return improved
 
 
 @kernel
 def scan_categories(
-    tree: Any,
+    state: Any,
     total: Any,
     features: Features,
     feature: int,
@@ -122,17 +124,17 @@ def scan_categories(
     for code in range(other_code + 1 - follows):
         store(codes, n_present, code)
         n_present += load(h, code + 1) > 0
-    if other_code < tree.onehot_below:
+    if other_code < state.onehot_below:
         for code in codes[:n_present]:
             chosen = g[code + 1], h[code + 1]
-            if scores.has_lighter_twin(chosen[1], present_h, n_present - 1, 1):
+            if split.has_lighter_twin(chosen[1], present_h, n_present - 1, 1):
                 continue
-            if _try_set(tree, total, feature, to_int(code), 1, 0.0, chosen, missing, other, best):
+            if _try_set(state, total, feature, to_int(code), 1, 0.0, chosen, missing, other, best):
                 listed[0], listed[1] = code, other_code
         return
     for index in range(n_present):
         bin = load(codes, index) + 1
-        store(keys, index, scores.category_key(tree, total, load(g, bin), load(h, bin)))
+        store(keys, index, split.category_key(state, total, load(g, bin), load(h, bin)))
     most_listed = len(listed) - 1
     top = codes[n_present:][: min(most_listed, n_present)]
     for end in range(2):
@@ -141,10 +143,10 @@ def scan_categories(
         for size in range(1, len(top) + 1):
             bin = load(top, size - 1) + 1
             chosen = chosen[0] + load(g, bin), chosen[1] + load(h, bin)
-            if scores.has_lighter_twin(chosen[1], present_h, n_present - size, most_listed):
+            if split.has_lighter_twin(chosen[1], present_h, n_present - size, most_listed):
                 continue
-            rank, penalty = 2 * size + end, scores.subset_penalty(tree, n_log_n, size, n_present)
-            if _try_set(tree, total, feature, rank, size, penalty, chosen, missing, other, best):
+            rank, penalty = 2 * size + end, split.subset_penalty(state, n_log_n, size, n_present)
+            if _try_set(state, total, feature, rank, size, penalty, chosen, missing, other, best):
                 n_listed = size
         for index in range(n_listed):
             store(listed, index, load(top, index))

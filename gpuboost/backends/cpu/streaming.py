@@ -5,35 +5,37 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboost.backends.cpu.partition import Lists, entry_of, set_range, shard_rows
-from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
 from gpuboost.backends.cpu.runtime.primitives import load, store
-from gpuboost.backends.stages.growing import Features, Growth
-from gpuboost.backends.stages.nodes import child_of
+from gpuboost.backends.stages.growing import Growth
+from gpuboost.backends.stages.histogram import Features
+from gpuboost.backends.stages.partition import child_of
 from gpuboost.layout import LEAF, Array, Page
 
 MOVE = np.dtype(
     [(name, np.int64) for name in ("column", "shift", "limit", "left", "cursor", "step")]
 )
-"""For a node: its split on a narrow column, as in `routing`, or else a `column` of -1.
+"""For a node: its split on a narrow column, as in `partition`, or else a `column` of -1.
 
 A leaf is a split that sends every row to itself. `step` is 1 if the node's rows are listed, or 0.
 """
 
 
-@kernel
+@loop
 def route_streamed(
+    task: Task,
     lists: Lists,
     page: Page,
     growth: Growth,
     features: Features,
     packed: Array,
     listing: bool,
-    moves: Array,
-    shard: int,
+    every_shards_moves: Array,
 ) -> None:
-    tree, leaves = growth.state[0], lists.leaves[page.first_row :]
+    shard, moves = task.number, part_of(every_shards_moves, task.number, task.n_tasks)
+    state, leaves = growth.state[0], lists.leaves[page.first_row :]
     start, stop = shard_rows(lists, page, shard)
-    for node in range(tree.n_nodes):
+    for node in range(state.n_nodes):
         branch, move = growth.nodes[node], moves[node]
         move.column = 0 if len(page.narrow) else -1
         move.shift, move.limit, move.left, move.cursor, move.step = 0, 255, node, 0, 0
@@ -42,7 +44,7 @@ def route_streamed(
             move.column = place * page.n_rows if place >= 0 and not branch.category_count else -1
             move.shift, move.left = 1 - branch.default_left, branch.left
             move.limit = growth.splits[node].bin - move.shift
-    is_root = tree.first_fresh < 0
+    is_root = state.first_child < 0
     for row in range(start, stop):
         node = 0 if is_root else load(leaves, row)
         move = load(moves, node)
@@ -57,11 +59,11 @@ def route_streamed(
         return
 
     at = start
-    for node in range(tree.n_nodes):
+    for node in range(state.n_nodes):
         move = moves[node]
-        if node >= tree.first_fresh:
-            pair = growth.pairs[(node - tree.first_fresh) >> 1]
-            move.step = node == pair.built or pair.source < 0
+        if node >= state.first_child:
+            pair = growth.pairs[(node - state.first_child) >> 1]
+            move.step = node == pair.smaller or pair.source < 0
         size = move.cursor * move.step
         set_range(lists, node, shard, at, at + size)
         move.cursor = at if move.step else page.n_rows + 8 * shard  # Past every list.

@@ -17,8 +17,7 @@ from gpuboost.backends.cpu.groups import WIDTH, Groups
 from gpuboost.backends.cpu.partition import AHEAD, Lists, range_of
 from gpuboost.backends.cpu.runtime.jit import inline, kernel, prefetch
 from gpuboost.backends.cpu.runtime.primitives import INT, address, load, primitive, store, to_int
-from gpuboost.backends.stages.growing import Gradients
-from gpuboost.backends.stages.quantize import OUTLIER, RUN, whole_row
+from gpuboost.backends.stages.quantize import OUTLIER, RUN, Gradients, whole_row
 from gpuboost.layout import Array, Page
 
 STRIDE = 264  # Cells for a feature: not 256, or equal bins would fight for one cache set.

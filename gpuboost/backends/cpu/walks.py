@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.runtime.jit import flatten, kernel
+from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of, share_of
 from gpuboost.backends.stages.predict import TREE_HEADER, JoinedForest
 from gpuboost.backends.stages.walks import Walks
 from gpuboost.layout import LEAF, Array, DenseValues, Tree, Values
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 BLOCK_ROWS = 64
 ROW_NANOSECONDS = 15  # In each tree.
 FORKS_BREAK_EVEN = 3.0  # See `Walks.break_even`.
-ONE_TREE = np.array([(0, 2**31 - 1, 0, 0)], TREE_HEADER)
 
 # A row goes to `next[sign * value >= threshold]`. A leaf leads to itself, and has its value in
 # place of a threshold.
@@ -32,27 +32,30 @@ FORK = np.dtype([("threshold", "f8"), ("sign", "f8"), ("offset", "u8"), ("next",
 
 
 class CpuWalks(Walks):
-    def __init__(self, backend: CpuBackend) -> None:
-        super().__init__(backend)
-        self._threads = backend.threads
+    _backend: CpuBackend
 
     def break_even(self, forest: JoinedForest, trees: range, values: Values) -> float:
-        has_sets = forest.trees["has_sets"][trees.start : trees.stop].any()
-        is_quick = _suits(values, forest, trees) and not has_sets
+        is_quick = _suits(values, forest, trees)
         return FORKS_BREAK_EVEN if is_quick else super().break_even(forest, trees, values)
 
     def add_margins(
         self, forest: JoinedForest, trees: range, values: Values, margins: Array, first_row: int
     ) -> None:
-        flat = margins.reshape(-1)[first_row:]
-        if not self._add(forest, trees, 1.0, values, flat, margins.shape[1]):
+        if _suits(values, forest, trees):
+            flat = margins.reshape(-1)[first_row:]
+            self._add(forest, trees, 1.0, values, flat, margins.shape[1])
+        else:
             super().add_margins(forest, trees, values, margins, first_row)
 
     def add_tree(
         self, tree: Tree, scale: float, xgboost_rules: bool, values: Values, margins: Array
     ) -> None:
-        forest = JoinedForest(*tree, ONE_TREE, xgboost_rules)
-        if not self._add(forest, range(1), scale, values, margins, 0):
+        # The tree may not have grown yet, so it has sets if it has room for them.
+        header = np.array([(0, 2**31 - 1, 0, tree.categories.size > 0)], TREE_HEADER)
+        forest = JoinedForest(tree.nodes, tree.categories, header, xgboost_rules)
+        if _suits(values, forest, range(1)):
+            self._add(forest, range(1), scale, values, margins, 0)
+        else:
             super().add_tree(tree, scale, xgboost_rules, values, margins)
 
     def _add(
@@ -60,22 +63,22 @@ class CpuWalks(Walks):
         forest: JoinedForest,
         trees: range,
         scale: float,
-        values: Values,
+        values: DenseValues,
         margins: Array,
         stride: int,
-    ) -> bool:
-        """Does nothing, and gives False, where the portable walk must do the work."""
-        if not _suits(values, forest, trees):
-            return False
-        start, stop = _nodes_of(forest, trees)
-        forks = np.empty(stop, FORK)
-        if not _make_forks(forest.nodes, start, scale, int(values.column_stride), forks):
-            return False
-        headers = forest.trees[trees.start : trees.stop]
-        arguments = flatten((headers, forks, values, margins, stride))
+    ) -> None:
+        backend, (start, stop) = self._backend, _nodes_of(forest, trees)
+        forks, headers = backend.empty(stop, FORK), forest.trees[trees.start : trees.stop]
+        backend.queue.submit(
+            _make_forks.bind(1, forest.nodes, start, scale, values.column_stride, forks)
+        )
         cost = ROW_NANOSECONDS * len(trees)
-        self._threads.split(_add_blocks, values.n_rows, *arguments, cost=cost)
-        return True
+        n_tasks = backend.threads.tasks_for(values.n_rows, cost)
+        scratch = backend.empty((n_tasks, BLOCK_ROWS), np.uint32)
+        launch = _add_blocks.bind(
+            n_tasks, headers, forks, values, margins, stride, scratch, cost=cost * values.n_rows
+        )
+        backend.queue.submit(launch)
 
 
 def _nodes_of(forest: JoinedForest, trees: range) -> list[int]:
@@ -90,6 +93,7 @@ def _suits(values: Values, forest: JoinedForest, trees: range) -> TypeGuard[Dens
     return (
         isinstance(values, DenseValues)
         and len(forest.vectors) == 0  # A fork has room for one value.
+        and not forest.trees["has_sets"][trees.start : trees.stop].any()
         and values.n_features > 0
         and math.isnan(values.missing)
         and not (forest.xgboost_rules and values.data.itemsize == 8)
@@ -97,17 +101,17 @@ def _suits(values: Values, forest: JoinedForest, trees: range) -> TypeGuard[Dens
     )
 
 
-@kernel
-def _make_forks(nodes: Array, start: int, scale: float, column_stride: int, forks: Array) -> bool:
-    """Fill `forks` from `start` on. Gives False at a split on categories."""
+@loop
+def _make_forks(
+    task: Task, nodes: Array, start: int, scale: float, column_stride: int, forks: Array
+) -> None:
+    """Fill `forks` from `start` on."""
     for index in range(start, len(forks)):
         node, fork = nodes[index], forks[index]
         fork.threshold, fork.sign = node.threshold, 1.0
         fork.offset = max(node.feature, 0) * column_stride
         if node.feature == LEAF:
             fork.threshold, fork.next[0], fork.next[1] = scale * node.value, index, index
-        elif node.category_count:
-            return False
         elif node.default_left or node.threshold == -np.inf:
             fork.next[0], fork.next[1] = node.left + (node.default_left == 0), node.left + 1
         else:
@@ -115,20 +119,20 @@ def _make_forks(nodes: Array, start: int, scale: float, column_stride: int, fork
             fork.next[0], fork.next[1] = node.left + 1, node.left
             if node.threshold == 0.0:  # Scaled up, since a thread may read denormals as zero.
                 fork.threshold, fork.sign = 2.0**-1014, -(2.0**60)
-    return True
 
 
-@kernel(allocates=True)
+@loop
 def _add_blocks(
-    start: int,
-    stop: int,
+    task: Task,
     trees: Array,
     forks: Array,
     values: DenseValues,
     margins: Array,
     stride: int,
+    scratch: Array,
 ) -> None:
-    ends = np.empty(BLOCK_ROWS, np.uint32)
+    start, stop = share_of(task, values.n_rows)
+    ends = part_of(scratch, task.number, task.n_tasks)
     for first in range(start, stop, BLOCK_ROWS):
         count = min(BLOCK_ROWS, stop - first)
         for tree in trees:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Arguments, Source
 from gpuboost.backends.host_arrays import span
 from gpuboost.backends.protocol import Communicator
+from gpuboost.backends.queue import InTurn
 from gpuboost.backends.stages import LazyStages
 
 _BLOCK = 128
@@ -53,8 +53,9 @@ class CudaBackend(LazyStages):
 
     def __init__(self, device: int, comm: Communicator) -> None:
         self.name = f"cuda:{device}"
-        self.comm = comm
         self.runtime = _thread_runtime(device)
+        self.queue = self.runtime.queue
+        self.comm: Communicator = InTurn(comm, self.queue)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         return self.runtime.empty(shape, dtype)
@@ -110,9 +111,6 @@ class CudaBackend(LazyStages):
 
     def argsort(self, keys: DeviceArray) -> DeviceArray:
         return self.runtime.argsort(keys)
-
-    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
-        return self.runtime.capture(work).launch
 
 
 def _for_each_kernel(program: Any, arguments: tuple[Any, ...]) -> tuple[str, str]:

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape
+from gpuboost.backends.cuda.launches import Launch, for_lanes
 from gpuboost.backends.cuda.signature import Signature
 
 if TYPE_CHECKING:
     from gpuboost.backends.cuda.runtime import Runtime
 
 
-@dataclass
+@dataclass(eq=False)
 class Function:
     """A loaded kernel, and the dynamic shared memory it has been allowed so far."""
 
     raw: Any
+    source: str
     shared_bytes: int = 0
 
 
@@ -30,7 +32,7 @@ class Event:
 
     def synchronize(self) -> None:
         """Block the host until the stream has reached this point."""
-        self._runtime._refuse_in_capture("waiting for an event")
+        self._runtime._host_turn("waiting for an event")
         with self._runtime._on_card():
             self._raw.synchronize()
 
@@ -47,12 +49,12 @@ class Kernel:
     def __init__(self, runtime: Runtime, function: Function, signature: Signature) -> None:
         self.name = signature.name
         self._runtime = runtime
-        self._function = function
+        self.function = function
         self._signature = signature
 
     def __call__(self, grid: Shape, block: Shape, *arguments: object, shared: int = 0) -> None:
-        """Queue a launch. A grid with no blocks does nothing."""
-        runtime, function = self._runtime, self._function
+        """Queue a launch. A grid with no blocks does nothing. Lanes take its third dimension."""
+        runtime = self._runtime
         values = self._signature.convert(arguments)
         grid = (grid,) if type(grid) is int else as_shape(grid)
         block = (block,) if type(block) is int else as_shape(block)
@@ -64,14 +66,25 @@ class Kernel:
             )
         if 0 in grid:  # CuPy would run one block.
             return
-        runtime._use(*arguments)
-        self.allow(shared)
-        with runtime._on_card():
-            function.raw(grid, block, values, shared_mem=shared, stream=runtime._stream)
+        runtime.queue.submit(Launch(self, grid, block, shared, values, arguments))
 
-    def allow(self, shared: int) -> None:
-        """Raise the limit on dynamic shared memory, which is best done before a capture."""
-        runtime, function = self._runtime, self._function
+    def start(self, launch: Launch) -> None:
+        """Put a launch of this kernel on the stream."""
+        runtime, shared = self._runtime, launch.shared
+        runtime._use(*launch.arguments)
+        self._allow(shared)
+        with runtime._on_card():
+            self.function.raw(
+                launch.grid, launch.block, launch.values, shared_mem=shared, stream=runtime._stream
+            )
+
+    def for_lanes(self) -> Kernel:
+        """The same kernel, taking a table of several launches' arguments."""
+        return self._runtime.kernel(for_lanes(self.function.source), self.name)
+
+    def _allow(self, shared: int) -> None:
+        """Raise the limit on dynamic shared memory. A graph's launches have all run before."""
+        runtime, function = self._runtime, self.function
         if shared > function.shared_bytes:
             with runtime._process.lock, runtime._on_card():
                 allowed = max(shared, function.shared_bytes)

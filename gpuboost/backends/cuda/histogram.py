@@ -2,30 +2,119 @@
 
 from __future__ import annotations
 
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cuda import devices
-from gpuboost.backends.cuda.growing import (
-    HISTOGRAM_THREADS,
-    PLAN,
-    ROWS_PER_THREAD,
-    SEARCH_THREADS,
-    THREADS,
-    CudaGrowing,
-    Lists,
-    Sums,
-    growing_source,
+from gpuboost.backends.cuda.examples import (
+    FLAGS,
+    FLOATS,
+    GRADIENTS,
+    GROWTH,
+    INTS,
+    LONGS,
+    ONE_STATE,
+    ONE_TOTAL,
+    STATES,
+    declare,
 )
-from gpuboost.backends.stages.growing import MOST_PAIRS, SPLIT, HistogramWork
-from gpuboost.layout import Cuts, Page
+from gpuboost.backends.cuda.source import Pointer, Record, Source
+from gpuboost.backends.stages import histogram, partition, quantize, split
+from gpuboost.backends.stages.growing import MOST_LISTED, MOST_PAIRS, PAIR, SPLIT, STATE, TOTALS
+from gpuboost.backends.stages.histogram import (
+    Features,
+    SharedHistograms,
+    SharedWork,
+    TreeHistograms,
+    TreeWork,
+)
+from gpuboost.layout import Array, Cuts, Page
 
+if TYPE_CHECKING:
+    from gpuboost.backends.cuda.backend import CudaBackend
+
+THREADS = 256
+HISTOGRAM_THREADS = 512
+SEARCH_THREADS = 64
+ROWS_PER_THREAD = 8
 SHARED_BYTES = 256 * 64 * 4
 SEARCH_BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, so that the last one matters little.
+WAVES = 4  # Of the histogram kernels' blocks, where trees share them: their work is unequal.
 _KERNELS = (
     "route_rows plan_lists histogram wide_histogram copy_by_row "
     "search_categories search_numbers pick_splits"
 )
+_MEMORY_ADVICE = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
+
+PLAN = np.dtype(
+    [("start", np.int64), *((n, np.int32) for n in ("first", "count", "summed", "may_be_short"))],
+    align=True,
+)
+"""A child's list: its start in the line of work, its entries, and its row in `summed`."""
+
+
+class Lists(NamedTuple):
+    entries: Array  # int32 (page_rows, 2)
+    outliers: Array  # int32 (page_rows,)
+    cursors: Array  # int32: entries so far for each child; at 2 * MOST_PAIRS, outliers
+    has_outliers: Array  # int32 (2 * step_width,): for each child
+    plan: Array  # PLAN (2 * step_width + 1,)
+
+
+class Sums(NamedTuple):
+    slots: Array  # int64 (n_slots, n_bins, 2)
+    summed: Array
+    n_bins: int
+    is_short: Array  # bool (n_summed, n_groups): see histogram.cu
+    n_groups: int
+    candidates: Array  # SPLIT (children searched, n_candidates)
+    n_candidates: int
+    listed: Array  # int32 (children searched, categorical features, 2, list_size)
+
+
+@functools.cache
+def histogram_source() -> str:
+    source = Source().constants(
+        THREADS=THREADS,
+        HISTOGRAM_THREADS=HISTOGRAM_THREADS,
+        SEARCH_THREADS=SEARCH_THREADS,
+        ROWS_PER_THREAD=ROWS_PER_THREAD,
+        MOST_PAIRS=MOST_PAIRS,
+        MOST_LISTED=MOST_LISTED,
+        OUTLIER=quantize.OUTLIER,
+        RUN=quantize.RUN,
+        FLUSH_COST=1024,
+        WIDE_BINS=6144,
+    )
+    records = {"State": STATE, "Totals": TOTALS, "Split": SPLIT, "Pair": PAIR, "Plan": PLAN}
+    for name, dtype in records.items():
+        source.record(name, dtype)
+    features = Features(LONGS, FLOATS, FLAGS, FLAGS, INTS, FLAGS, 0, FLOATS)
+    page, one_split = Page(0, 0, Pointer(np.uint8), INTS), Record(SPLIT)
+    lists = Lists(INTS, INTS, INTS, INTS, Pointer(PLAN))
+    sums = Sums(LONGS, LONGS, 0, FLAGS, 0, one_split, 0, INTS)
+    calls: list[tuple[Any, ...]] = [
+        (quantize.whole_row, STATES, GRADIENTS, 0),
+        (split.split_score, ONE_STATE, ONE_TOTAL, 0, 0, 0),
+        (split.order_of, 0, 0, 0),
+        (split.record_split, one_split, 0.0, 0.0, 0, 0, 0, 0),
+        (split.may_split, GROWTH, features, 0, 0),
+        (split.category_key, ONE_STATE, ONE_TOTAL, 0, 0),
+        (split.is_bulk, 0, 0),
+        (split.owed_to_followers, ONE_STATE, ONE_TOTAL, 0.0, 0, 0, 0, 0),
+        (split.has_lighter_twin, 0, 0, 0, 0),
+        (split.subset_penalty, ONE_STATE, FLOATS, 0, 0),
+        (histogram.adopt_split, GROWTH, features, 0, one_split),
+        (histogram.adopt_category, GROWTH, 0, INTS, 0, 0, 0),
+        (partition.child_of, GROWTH, features, page, 0, 0),
+    ]
+    declare(source, (GROWTH, GRADIENTS, features, page, lists, sums), calls)
+    for name in ("block.cuh", "partition.cu", "histogram.cu", "split.cu"):
+        source.file(name)
+    return source.text
 
 
 def _slot_bins(cuts: Cuts, n_groups: int, lane_bits: int) -> NDArray[np.int64]:
@@ -35,109 +124,145 @@ def _slot_bins(cuts: Cuts, n_groups: int, lane_bits: int) -> NDArray[np.int64]:
     return firsts if lane_bits == 3 else np.resize(firsts[: 4 << lane_bits], 32)
 
 
-class CudaHistograms:
-    def __init__(self, growing: CudaGrowing, work: HistogramWork) -> None:
-        self._growing, self._work, self._runtime = growing, work, growing.runtime
-        runtime, cuts, n_rows = growing.runtime, work.cuts, work.page_rows
-        self._kernels = {name: runtime.kernel(growing_source(), name) for name in _KERNELS.split()}
-        self._kernels["histogram"].allow(SHARED_BYTES)
-        self._n_groups = -(-len(cuts.narrow) // 32)
-        self._lane_bits = min(max(len(cuts.narrow) - 1, 3).bit_length() - 2, 3)
-        self._batch, n_bins = work.growth.pairs.size, int(cuts.offsets[-1])
-        n_words = self._n_groups * n_rows << self._lane_bits
-        categorical = np.flatnonzero(cuts.is_categorical).astype(np.int32)
-        n_candidates = cuts.n_features + len(categorical)
-        n_searched = 2 * min(self._batch, work.n_staged)
-        needed = 4 * n_words + 12 * n_rows + 16 * n_bins * (work.n_slots + work.n_staged)
-        needed += n_searched * n_candidates * SPLIT.itemsize
-        if needed > 2**24:  # Asking costs more than a small job does.
-            advice = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
-            devices.require_memory(runtime, needed, advice)
+class CudaHistogram:
+    def __init__(self, backend: CudaBackend) -> None:
+        self._backend = backend
 
+    def share(self, work: SharedWork) -> SharedHistograms:
+        return _Shared(self._backend, work)
+
+
+class _Shared:
+    def __init__(self, backend: CudaBackend, work: SharedWork) -> None:
+        self.work, self.runtime = work, backend.runtime
+        runtime, cuts = backend.runtime, work.cuts
+        self.is_alone = work.resident is not None and backend.comm.size == 1
+        self.kernels = {name: runtime.kernel(histogram_source(), name) for name in _KERNELS.split()}
+        self.n_groups = -(-len(cuts.narrow) // 32)
+        self.lane_bits = min(max(len(cuts.narrow) - 1, 3).bit_length() - 2, 3)
+        n_words = self.n_groups * work.page_rows << self.lane_bits
+        self.require_memory(4 * n_words)
+        self.by_row = runtime.empty(n_words, np.uint32)
+        self.slot_bins = runtime.upload(_slot_bins(cuts, self.n_groups, self.lane_bits))
+        self.wide = runtime.upload(cuts.wide.astype(np.int32))
+        self.categorical = runtime.upload(np.flatnonzero(cuts.is_categorical).astype(np.int32))
+        self.list_of = runtime.upload((np.cumsum(cuts.is_categorical) - 1).astype(np.int32))
+
+    def require_memory(self, n_bytes: int) -> None:
+        if n_bytes > 2**24:  # Asking costs more than a small job does.
+            devices.require_memory(self.runtime, n_bytes, _MEMORY_ADVICE)
+
+    def blocks(self, per_multiprocessor: int) -> int:
+        """One tree's part of a grid that fills the card."""
+        whole = per_multiprocessor * self.runtime.multiprocessors
+        return min(-(-WAVES * whole // self.work.n_trees), whole)
+
+    def load(self, page: Page) -> None:
+        grid = -(-(page.n_rows << self.lane_bits) // THREADS), min(self.n_groups, 1024)
+        n_narrow = len(self.work.cuts.narrow)
+        self.kernels["copy_by_row"](grid, THREADS, page, n_narrow, self.lane_bits, self.by_row)
+
+    def for_tree(self, work: TreeWork) -> TreeHistograms:
+        return _Tree(self, work)
+
+
+class _Tree:
+    def __init__(self, shared: _Shared, work: TreeWork) -> None:
+        self._shared, self._work, self._kernels = shared, work, shared.kernels
+        runtime, cuts, n_rows = shared.runtime, shared.work.cuts, shared.work.page_rows
+        step_width, n_bins = work.growth.pairs.size, int(cuts.offsets[-1])
+        n_slots, n_summed = work.cache.n_slots, shared.work.n_summed
+        n_categorical, n_searched = shared.categorical.size, 2 * min(step_width, n_summed)
+        n_candidates = cuts.n_features + n_categorical
+        shared.require_memory(
+            12 * n_rows
+            + 16 * n_bins * (n_slots + n_summed)
+            + n_searched * n_candidates * SPLIT.itemsize
+        )
         self.leaves = runtime.empty(work.gradients.n_rows, np.int32)
-        self._by_row = runtime.empty(n_words, np.uint32)
-        self._slot_bins = runtime.upload(_slot_bins(cuts, self._n_groups, self._lane_bits))
-        self._wide = runtime.upload(cuts.wide.astype(np.int32))
-        self._categorical = runtime.upload(categorical)
-        self._list_of = runtime.upload((np.cumsum(cuts.is_categorical) - 1).astype(np.int32))
         self._regions = [runtime.empty((work.growth.nodes.size, 2), np.int32)]  # For each page.
         self._lists = Lists(
             runtime.empty((n_rows, 2), np.int32),
             runtime.empty(n_rows, np.int32),
             runtime.zeros(2 * MOST_PAIRS + 1, np.int32),
-            runtime.zeros(2 * self._batch, np.int32),
-            runtime.empty(2 * self._batch + 1, PLAN),
+            runtime.zeros(2 * step_width, np.int32),
+            runtime.empty(2 * step_width + 1, PLAN),
         )
-        self.staged = runtime.zeros((work.n_staged, 2 * n_bins), np.int64)
+        self.summed = runtime.zeros((n_summed, 2 * n_bins), np.int64)
         self._sums = Sums(
-            runtime.empty((work.n_slots, 2 * n_bins), np.int64),
-            self.staged,
+            runtime.empty((n_slots, 2 * n_bins), np.int64),
+            self.summed,
             n_bins,
-            runtime.zeros((work.n_staged, self._n_groups), bool),
-            self._n_groups,
+            runtime.zeros((n_summed, shared.n_groups), bool),
+            shared.n_groups,
             runtime.empty(n_searched * n_candidates, SPLIT),
             n_candidates,
-            runtime.empty(2 * n_searched * len(categorical) * work.growth.list_size, np.int32),
+            runtime.empty(2 * n_searched * n_categorical * work.growth.list_size, np.int32),
         )
-        if work.resident is not None:
-            self._copy_by_row(work.resident)
-
-    def _copy_by_row(self, page: Page) -> None:
-        grid = -(-(page.n_rows << self._lane_bits) // THREADS), min(self._n_groups, 1024)
-        n_narrow = len(self._work.cuts.narrow)
-        self._kernels["copy_by_row"](grid, THREADS, page, n_narrow, self._lane_bits, self._by_row)
-
-    def choose(self) -> None:
-        self._growing.choose(self._work.growth)
 
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
         work = self._work
         if number == len(self._regions):
-            self._regions.append(self._runtime.empty(self._regions[0].shape, np.int32))
+            self._regions.append(self._shared.runtime.empty(self._regions[0].shape, np.int32))
         self._kernels["route_rows"](
             -(-page.n_rows // (THREADS * ROWS_PER_THREAD)),
             THREADS,
-            *(work.growth, work.features, page, self._lists, work.gradients.packed, self.leaves),
-            *(self._regions[number], listing),
+            work.growth,
+            work.features,
+            page,
+            self._lists,
+            work.gradients.packed,
+            self.leaves,
+            self._regions[number],
+            listing,
         )
 
     def accumulate(self, number: int, page: Page) -> None:
-        work, kernels, lists, n_bins = self._work, self._kernels, self._lists, self._sums.n_bins
-        state, n_multiprocessors = work.growth.state, self._runtime.multiprocessors
-        is_alone = work.resident is not None and self._growing.comm.size == 1
-        regions = self._regions[number]
-        kernels["plan_lists"](1, THREADS, work.growth, lists, page.n_rows, regions, is_alone)
-        if work.resident is None:
-            self._copy_by_row(page)
-        if self._n_groups:
-            blocks = min(max(self._runtime.max_shared_bytes // SHARED_BYTES, 1), 2)
+        shared, work, kernels, sums = self._shared, self._work, self._kernels, self._sums
+        kernels["plan_lists"](
+            1,
+            THREADS,
+            work.growth,
+            self._lists,
+            page.n_rows,
+            self._regions[number],
+            shared.is_alone,
+        )
+        rows = work.growth.state, work.gradients, page, self._lists, self.leaves
+        if shared.n_groups:
             kernels["histogram"](
-                blocks * n_multiprocessors,
+                shared.blocks(min(max(shared.runtime.max_shared_bytes // SHARED_BYTES, 1), 2)),
                 HISTOGRAM_THREADS,
-                *(state, work.gradients, page, lists, self.leaves),
-                *(self._by_row, self._slot_bins, self._n_groups, self._lane_bits),
-                *(n_bins, self.staged, self._sums.is_short),
+                *rows,
+                shared.by_row,
+                shared.slot_bins,
+                shared.n_groups,
+                shared.lane_bits,
+                sums.n_bins,
+                sums.summed,
+                sums.is_short,
                 shared=SHARED_BYTES,
             )
-        if self._wide.size:
+        if shared.wide.size:
             kernels["wide_histogram"](
-                2 * n_multiprocessors,
+                shared.blocks(2),
                 HISTOGRAM_THREADS,
-                *(state, work.gradients, page, lists, self.leaves),
-                *(work.features, self._wide, self._wide.size, n_bins, self.staged),
+                *rows,
+                work.features,
+                shared.wide,
+                shared.wide.size,
+                sums.n_bins,
+                sums.summed,
             )
 
     def search(self, most_pairs: int) -> None:
-        work, kernels, n_features = self._work, self._kernels, self._work.cuts.n_features
-        shared = work.growth, work.features, self._sums, n_features
-        grid = 2 * self._categorical.size, 2 * most_pairs
-        kernels["search_categories"](grid, THREADS, *shared, self._categorical)
-        n_blocks = SEARCH_BLOCKS_PER_MULTIPROCESSOR * self._runtime.multiprocessors
-        kernels["search_numbers"](min(n_blocks, n_features * most_pairs), SEARCH_THREADS, *shared)
-        kernels["pick_splits"](2 * most_pairs, THREADS, *shared, self._list_of)
+        shared, kernels, n_features = self._shared, self._kernels, self._shared.work.cuts.n_features
+        histograms = self._work.growth, self._work.features, self._sums, n_features
+        grid = 2 * shared.categorical.size, 2 * most_pairs
+        kernels["search_categories"](grid, THREADS, *histograms, shared.categorical)
+        n_blocks = min(shared.blocks(SEARCH_BLOCKS_PER_MULTIPROCESSOR), n_features * most_pairs)
+        kernels["search_numbers"](n_blocks, SEARCH_THREADS, *histograms)
+        kernels["pick_splits"](2 * most_pairs, THREADS, *histograms, shared.list_of)
 
     def finish(self) -> None:
         """Routing has kept `leaves` complete."""
-
-    def flush(self) -> None:
-        """The stream keeps all work in order."""

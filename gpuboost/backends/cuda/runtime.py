@@ -7,18 +7,21 @@ array to another runtime, synchronize the one that wrote it.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuboost.backends.cuda import process
+from gpuboost.backends.cuda import launches, process
 from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape, dlpack_cuda_device
 from gpuboost.backends.cuda.handles import Event, Function, Graph, Kernel
 from gpuboost.backends.cuda.loans import Loans
 from gpuboost.backends.cuda.signature import parse_signature
+from gpuboost.backends.queue import Work, WorkQueue
 
 COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
 
@@ -41,6 +44,8 @@ class Runtime:
         self.max_shared_bytes: int = api.deviceGetAttribute(
             api.cudaDevAttrMaxSharedMemoryPerBlockOptin, device
         )
+        # A proxy, since a cycle would keep the stream until the garbage collector next ran.
+        self.queue = WorkQueue(launches.run, functools.partial(_as_graph, weakref.proxy(self)))
         self._captured: list[DeviceArray] | None = None
         self._loans = Loans()
         self._copy_stream: Any = None
@@ -65,6 +70,7 @@ class Runtime:
         if min(shape, default=0) < 0 or dtype.hasobject:
             raise ValueError(f"cannot make a device array of shape {shape} and dtype {dtype}")
         nbytes = math.prod(shape) * dtype.itemsize
+        self.queue.note_allocation(nbytes)
         with self._current():
             memory = self._allocate(nbytes, lambda: self._cuda.alloc(nbytes))
         return DeviceArray(memory.ptr, shape, dtype, self.device, memory)
@@ -77,10 +83,14 @@ class Runtime:
 
     def clear(self, array: DeviceArray) -> None:
         """Queue setting every byte to zero. May be captured."""
-        self._use(array)
-        if array.nbytes:
-            with self._on_card():
-                self._api.memsetAsync(array.ptr, 0, array.nbytes, self._stream.ptr)
+
+        def fill() -> None:
+            self._use(array)
+            if array.nbytes:
+                with self._on_card():
+                    self._api.memsetAsync(array.ptr, 0, array.nbytes, self._stream.ptr)
+
+        self.queue.submit(fill)
 
     def free_bytes(self) -> int:
         """Bytes that can still be allocated."""
@@ -103,7 +113,7 @@ class Runtime:
 
     def upload_into(self, destination: DeviceArray, host: ArrayLike) -> None:
         """Copy a host array of the same dtype and size. The host array may be reused at once."""
-        self._refuse_in_capture("uploading")
+        self._host_turn("uploading")
         host = np.ascontiguousarray(host)
         _check_match(destination, host)
         self._use(destination)
@@ -118,7 +128,7 @@ class Runtime:
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """A host copy, once all queued work has finished."""
-        self._refuse_in_capture("downloading")
+        self._host_turn("downloading")
         self._use(array)
         host = np.empty(array.shape, array.dtype)
         self._copy(host.ctypes.data, array.ptr, array.nbytes, self._stream)
@@ -130,12 +140,16 @@ class Runtime:
         _check_match(destination, source)
         if abs(destination.ptr - source.ptr) < source.nbytes:
             raise ValueError("copy_into: source and destination overlap")
-        self._use(destination, source)
-        self._copy(destination.ptr, source.ptr, source.nbytes, self._stream)
+
+        def copy() -> None:
+            self._use(destination, source)
+            self._copy(destination.ptr, source.ptr, source.nbytes, self._stream)
+
+        self.queue.submit(copy)
 
     def synchronize(self) -> None:
         """Block until everything queued has finished, background uploads included."""
-        self._refuse_in_capture("synchronizing")
+        self._host_turn("synchronizing")
         if self._copies:
             with self._on_card():
                 self._copy_stream.synchronize()
@@ -161,7 +175,7 @@ class Runtime:
             with self._process.lock, self._on_card():
                 if source not in modules:
                     modules[source] = self._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
-                functions.setdefault(key, Function(modules[source].get_function(name)))
+                functions.setdefault(key, Function(modules[source].get_function(name), source))
         return Kernel(self, functions[key], signature)
 
     def capture(self, function: Callable[[], object]) -> Graph:
@@ -189,7 +203,7 @@ class Runtime:
         Later work on this runtime sees all that the user had queued for the array. Only an array
         with negative or fractional strides is copied, on the device.
         """
-        self._refuse_in_capture("borrowing an array")
+        self._host_turn("borrowing an array")
         cupy = self._cupy
         with self._on_card():
             self._loans.drop_finished(self._mark)
@@ -216,6 +230,7 @@ class Runtime:
         It is a copy because the pool would hand a freed view straight back to our stream, while
         the user's stream might still be reading it.
         """
+        self._host_turn("exporting an array")
         layout = array.shape, array.dtype
         with self._on_card():
             stream = self._cuda.get_current_stream()
@@ -230,13 +245,13 @@ class Runtime:
 
     def record(self, timing: bool = False) -> Event:
         """An event that follows all the work queued so far, background uploads aside."""
-        self._refuse_in_capture("recording an event")
+        self._host_turn("recording an event")
         with self._on_card():
             return Event(self, self._stream.record(self._cuda.Event(disable_timing=not timing)))
 
     def wait(self, event: Event) -> None:
         """Make work queued from now on wait for `event`. The host does not wait."""
-        self._refuse_in_capture("waiting for an event")
+        self._host_turn("waiting for an event")
         with self._on_card():
             self._stream.wait_event(event._raw)
 
@@ -258,7 +273,7 @@ class Runtime:
         `wait` for the result before reading `destination`, and `synchronize` it before writing
         to `pinned` again.
         """
-        self._refuse_in_capture("uploading")
+        self._host_turn("uploading")
         if pinned.nbytes != destination.nbytes or not pinned.flags.c_contiguous:
             raise ValueError(f"pinned must be {destination.nbytes} contiguous bytes")
         self._use(destination)
@@ -316,6 +331,10 @@ class Runtime:
                 f"{self.free_bytes():,} bytes free. Use device='cpu', fewer rows or more GPUs."
             ) from error
 
+    def _host_turn(self, action: str) -> None:
+        self._refuse_in_capture(action)
+        self.queue.host_turn()
+
     def _refuse_in_capture(self, action: str) -> None:
         if self._captured is not None:
             raise RuntimeError(f"{action} is not possible while a graph is being captured")
@@ -346,6 +365,7 @@ class Runtime:
     def _sorted(self, sort: Any, keys: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
         if keys.ndim != 1 or keys.dtype.kind not in "iu":
             raise TypeError(f"keys must be one-dimensional integers, got {keys}")
+        self._host_turn("sorting")
         self._use(keys)
         if keys.size == 0:
             return self.empty(0, dtype)
@@ -358,6 +378,11 @@ class Runtime:
             result = self._allocate(needed, lambda: sort(unsorted))
         self._use()  # Allocating may have waited for the stream.
         return DeviceArray(result.data.ptr, keys.shape, dtype, self.device, result)
+
+
+def _as_graph(runtime: Runtime, work: Work) -> Callable[[], None]:
+    fused = launches.fuse(work)
+    return runtime.capture(lambda: launches.run(fused)).launch
 
 
 def _check_match(destination: DeviceArray, source: DeviceArray | NDArray[Any]) -> None:

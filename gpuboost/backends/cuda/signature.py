@@ -19,7 +19,7 @@ from gpuboost.backends.cuda.arrays import DeviceArray
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _BOUNDS = r"(?:__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)\s*)?"
-_KERNEL = re.compile(rf'extern\s+"C"\s+__global__\s+{_BOUNDS}void\s+{_BOUNDS}(\w+)\s*\(([^()]*)\)')
+KERNEL = re.compile(rf'extern\s+"C"\s+__global__\s+{_BOUNDS}void\s+{_BOUNDS}(\w+)\s*\(([^()]*)\)')
 _TYPEDEF = re.compile(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;")
 _USING = re.compile(r"\busing\s+(\w+)\s*=\s*([\w\s]+?)\s*;")
 _VECTOR = re.compile(r"(u?)(char|short|int|longlong|float|double)[24]")
@@ -72,11 +72,16 @@ class Signature:
         return tuple(values)
 
 
+def without_comments(source: str) -> str:
+    """Lines keep their numbers."""
+    return _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), source)
+
+
 @functools.lru_cache(maxsize=1024)
 def parse_signature(source: str, name: str) -> Signature:
     """The signature of `extern "C" __global__ void name(...)` in `source`."""
-    code = _COMMENT.sub(" ", source)
-    kernels = dict(_KERNEL.findall(code))
+    code = without_comments(source)
+    kernels = dict(KERNEL.findall(code))
     if name not in kernels:
         raise ValueError(f'no extern "C" __global__ kernel {name!r} among {sorted(kernels)}')
     aliases = {alias: meaning for meaning, alias in _TYPEDEF.findall(code)}

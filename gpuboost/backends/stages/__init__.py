@@ -10,10 +10,12 @@ from gpuboost.lazy import cached_property
 
 if TYPE_CHECKING:
     from gpuboost.backends.stages.binning import Binning
-    from gpuboost.backends.stages.classes import Classes
+    from gpuboost.backends.stages.channels import Channels
     from gpuboost.backends.stages.growing import Growing
+    from gpuboost.backends.stages.histogram import Histogram
     from gpuboost.backends.stages.predict import Prediction
-    from gpuboost.backends.stages.presorted import Columns
+    from gpuboost.backends.stages.presorted import Presorting
+    from gpuboost.backends.stages.quantize import Quantize
     from gpuboost.backends.stages.reduce import Reductions
     from gpuboost.backends.stages.shap import Shap
     from gpuboost.backends.stages.walks import Walks
@@ -38,16 +40,24 @@ class LazyStages:
         return self._load("binning", "Binning")
 
     @cached_property
+    def quantize(self) -> Quantize:
+        return self._load("quantize", "Quantize")
+
+    @cached_property
+    def histogram(self) -> Histogram:
+        return self._load("histogram", "Histogram")
+
+    @cached_property
     def growing(self) -> Growing:
         return self._load("growing", "Growing")
 
     @cached_property
-    def classes(self) -> Classes:
-        return self._load("classes", "Classes")
+    def channels(self) -> Channels:
+        return self._load("channels", "Channels")
 
     @cached_property
-    def columns(self) -> Columns:
-        return self._load("presorted", "Columns")
+    def presorted(self) -> Presorting:
+        return self._load("presorted", "Presorting")
 
     @cached_property
     def prediction(self) -> Prediction:

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.stages.growing import Gradients, Growth
+from gpuboost.backends.stages.growing import Growth
+from gpuboost.backends.stages.quantize import Gradients
 from gpuboost.backends.stages.split import NO_SPLIT, order_of, split_score
 from gpuboost.layout import MISSING_BIN, Array
 from gpuboost.portable import portable
@@ -36,7 +37,7 @@ Best = tuple[float, int, int, int]  # An offer's first four fields.
 Segment = tuple[int, int, int, int]  # g and h of the absent bin, and then of the missing one.
 
 
-class Sorted(NamedTuple):
+class Presorted(NamedTuple):
     """The entries, and what a search needs to know of the features."""
 
     entries: Array  # int64 (copies * n_entries,): the root's, and then room for other nodes'
@@ -50,14 +51,14 @@ class Sorted(NamedTuple):
     allowed_stride: int
 
 
-class ColumnWork(NamedTuple):
+class PresortedWork(NamedTuple):
     """All that a search of sorted columns works on."""
 
     growth: Growth
     gradients: Gradients
-    columns: Sorted
+    presorted: Presorted
     sides: Array  # uint8 (n_rows,): 0 for left, 1 for right, or DROPPED
-    offers: Array  # OFFER (2 * batch,): the result
+    offers: Array  # OFFER (2 * step_width,): the result
 
 
 class Search(Protocol):
@@ -65,28 +66,28 @@ class Search(Protocol):
         """Share the entries of the nodes just split by `sides`, and offer a split of each child."""
 
 
-class Columns(Protocol):
+class Presorting(Protocol):
     copies: int  # Of the entries, that a search needs room for.
 
-    def search(self, work: ColumnWork, starts: NDArray[np.int64]) -> Search:
+    def search(self, work: PresortedWork, starts: NDArray[np.int64]) -> Search:
         """`starts` is where each feature's entries start in the root, and where the last end."""
 
 
 @portable
-def row_of(columns: Sorted, entry: int) -> int:
-    return entry & ((1 << columns.bin_shift) - 1)
+def row_of(presorted: Presorted, entry: int) -> int:
+    return entry & ((1 << presorted.bin_shift) - 1)
 
 
 @portable
-def first_entry(columns: Sorted, feature: int, bin: int) -> int:
+def first_entry(presorted: Presorted, feature: int, bin: int) -> int:
     """The least entry that a bin can hold."""
-    return (feature << columns.feature_shift) + (bin << columns.bin_shift)
+    return (feature << presorted.feature_shift) + (bin << presorted.bin_shift)
 
 
 @portable
-def bin_in(columns: Sorted, feature: int, entry: int) -> int:
+def bin_in(presorted: Presorted, feature: int, entry: int) -> int:
     """Out of the feature's bins, on the same side, for an entry of another feature."""
-    return (entry - (feature << columns.feature_shift)) >> columns.bin_shift
+    return (entry - (feature << presorted.feature_shift)) >> presorted.bin_shift
 
 
 @portable
@@ -113,9 +114,9 @@ def describe_segment(
 
 @portable
 def try_entry(
-    tree: Any,
+    state: Any,
     total: Any,
-    columns: Sorted,
+    presorted: Presorted,
     sign: int,
     segment: Segment,
     neighbours: tuple[int, int, int],
@@ -131,28 +132,28 @@ def try_entry(
     absent_g, absent_h, missing_g, missing_h = segment
     previous, entry, following = neighbours
     before_g, before_h, after_g, after_h = sums
-    feature = entry >> columns.feature_shift
-    own, absent = bin_in(columns, feature, entry), columns.absent[feature]
+    feature = entry >> presorted.feature_shift
+    own, absent = bin_in(presorted, feature, entry), presorted.absent[feature]
     has_missing = missing_g != 0 or missing_h != 0
     for turn in range(2):
         bin, g, h = own, after_g, after_h
-        is_candidate = following >> columns.bin_shift != entry >> columns.bin_shift
+        is_candidate = following >> presorted.bin_shift != entry >> presorted.bin_shift
         if turn == 1:
             bin, is_candidate = (
                 absent,
-                own < absent and following >> columns.feature_shift != feature,
+                own < absent and following >> presorted.feature_shift != feature,
             )
-            if own > absent and bin_in(columns, feature, previous) < absent:
+            if own > absent and bin_in(presorted, feature, previous) < absent:
                 g, h, is_candidate = before_g, before_h, True
-        if not is_candidate or bin >= columns.last[feature]:
+        if not is_candidate or bin >= presorted.last[feature]:
             continue
         if bin >= absent:
             g, h = g + absent_g, h + absent_h
         for way in range(1 + int(has_missing)):
             left_g, left_h = g - way * missing_g, h - way * missing_h
-            score = split_score(tree, total, sign, left_g, left_h)
+            score = split_score(state, total, sign, left_g, left_h)
             if score >= merit and score > NO_SPLIT:
-                default_left = 1 - way if has_missing else columns.unseen_left
+                default_left = 1 - way if has_missing else presorted.unseen_left
                 mine = 2 * order_of(feature, bin, default_left)
                 mine += int(absent_g != 0 or absent_h != 0)
                 if score > merit or mine < order:

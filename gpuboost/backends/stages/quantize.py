@@ -6,7 +6,8 @@ into one int32. A larger row is marked as an OUTLIER and is added in 64 bits: no
 
 from __future__ import annotations
 
-from gpuboost.backends.stages.growing import Gradients
+from typing import NamedTuple, Protocol
+
 from gpuboost.layout import Array
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import bits_float, float_bits, leading_zeros, rint
@@ -18,6 +19,25 @@ RUN = 65_536  # So many packed rows add up within 32 bits.
 
 # Past these, a score could overflow. Smaller derivatives round to 0.
 MOST_G_SHIFT, MOST_H_SHIFT = 600, 300
+
+
+class Gradients(NamedTuple):
+    """The derivatives, and their rounded form for one tree."""
+
+    g: Array  # float64, from state.first
+    h: Array
+    n_rows: int
+    packed: Array  # int32 (n_rows,): see `pack`
+    exponents: Array  # int64 (2, EXPONENTS): how many of g, and of h, have each
+    sums: Array  # int64 (3,): of the rounded g, h and g squared
+
+
+class Quantize(Protocol):
+    def count_exponents(self, state: Array, gradients: Gradients) -> None:
+        """Add to `gradients.exponents`."""
+
+    def round_gradients(self, state: Array, gradients: Gradients) -> None:
+        """Choose the scales from the exponents, and clear those. Fill `packed` and `sums`."""
 
 
 @portable
@@ -60,8 +80,8 @@ def set_scale(state: Array, is_h: bool, count: int, median: int, high: int, top:
 
 @portable
 def note_failure(state: Array, n_not_finite: int) -> None:
-    if n_not_finite > 0 and state[0].failed_round < 0:
-        state[0].failed_round = state[0].round
+    if n_not_finite > 0:
+        state[0].failed = 1
 
 
 @portable

@@ -9,51 +9,71 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gpuboost.backends.stages.growing import Features, Growth
+from gpuboost.backends.stages.growing import Growth
 from gpuboost.layout import Array
 from gpuboost.portable import portable
+from gpuboost.portable.intrinsics import floor
 
 NO_SPLIT = -math.inf
 
 
 @portable
-def weight_of(tree: Any, g: int, h: int, lower: float, upper: float) -> float:
-    pull = max(abs(float(g)) - tree.shrinkage, 0.0)
-    weight = (pull if g < 0 else -pull) / (float(h) + tree.damping) if h > 0 else 0.0
+def scale_parameters(state: Any) -> float:
+    """Put the parameters in the units of a tree's scales. Gives the bound on any weight's size."""
+    state.scaled_lambda = state.reg_lambda * state.h_scale
+    state.scaled_alpha = state.reg_alpha * state.g_scale
+    state.scaled_smooth = state.cat_smooth * state.h_scale
+    state.least_h = max(int(-floor(-min(state.min_child_weight * state.h_scale, 2.0**62))), 1)
+    reach = state.max_delta_step * (state.g_scale / state.h_scale)
+    return reach if state.max_delta_step > 0.0 else math.inf
+
+
+@portable
+def weight_of(state: Any, g: int, h: int, lower: float, upper: float) -> float:
+    pull = max(abs(float(g)) - state.scaled_alpha, 0.0)
+    weight = (pull if g < 0 else -pull) / (float(h) + state.scaled_lambda) if h > 0 else 0.0
     return min(max(weight, lower), upper)
 
 
 @portable
-def score_at(tree: Any, g: int, h: int, weight: float) -> float:
+def score_at(state: Any, g: int, h: int, weight: float) -> float:
     """Twice the fall in the loss that a weight brings. It need not be the best weight."""
-    curve = (float(h) + tree.damping) * weight * weight
-    return -(2.0 * (float(g) * weight + tree.shrinkage * abs(weight)) + curve)
+    curve = (float(h) + state.scaled_lambda) * weight * weight
+    return -(2.0 * (float(g) * weight + state.scaled_alpha * abs(weight)) + curve)
 
 
 @portable
 def free_score(
-    left_g: int, left_h: int, g: int, h: int, damping: float, shrinkage: float, least_h: int
+    left_g: int,
+    left_h: int,
+    g: int,
+    h: int,
+    scaled_lambda: float,
+    scaled_alpha: float,
+    least_h: int,
 ) -> float:
     """A split's score where no weight is clipped. One division serves both children."""
-    left = max(abs(float(left_g)) - shrinkage, 0.0)
-    right = max(abs(float(g - left_g)) - shrinkage, 0.0)
-    left_curve, right_curve = float(left_h) + damping, float(h - left_h) + damping
+    left = max(abs(float(left_g)) - scaled_alpha, 0.0)
+    right = max(abs(float(g - left_g)) - scaled_alpha, 0.0)
+    left_curve, right_curve = float(left_h) + scaled_lambda, float(h - left_h) + scaled_lambda
     if min(left_h, h - left_h) < least_h:
         return NO_SPLIT
     return (left * left * right_curve + right * right * left_curve) / (left_curve * right_curve)
 
 
 @portable
-def split_score(tree: Any, total: Any, sign: int, left_g: int, left_h: int) -> float:
+def split_score(state: Any, total: Any, sign: int, left_g: int, left_h: int) -> float:
     """The score of splitting a node with this TOTALS record, on a feature with this constraint."""
     g, h = total.g, total.h
-    if tree.bounded == 0:
-        return free_score(left_g, left_h, g, h, tree.damping, tree.shrinkage, tree.least_h)
-    left = weight_of(tree, left_g, left_h, total.lower, total.upper)
-    right = weight_of(tree, g - left_g, h - left_h, total.lower, total.upper)
-    if min(left_h, h - left_h) < tree.least_h or float(sign) * (right - left) < 0.0:
+    if state.bounded == 0:
+        return free_score(
+            left_g, left_h, g, h, state.scaled_lambda, state.scaled_alpha, state.least_h
+        )
+    left = weight_of(state, left_g, left_h, total.lower, total.upper)
+    right = weight_of(state, g - left_g, h - left_h, total.lower, total.upper)
+    if min(left_h, h - left_h) < state.least_h or float(sign) * (right - left) < 0.0:
         return NO_SPLIT
-    return score_at(tree, left_g, left_h, left) + score_at(tree, g - left_g, h - left_h, right)
+    return score_at(state, left_g, left_h, left) + score_at(state, g - left_g, h - left_h, right)
 
 
 @portable
@@ -80,18 +100,19 @@ def record_split(
 
 
 @portable
-def may_split(growth: Growth, features: Features, node: int, feature: int) -> bool:
-    tree = growth.state[0]
-    if node < 0 or growth.totals[node].h >> 1 < tree.least_h:
+def may_split(growth: Growth, features: Any, node: int, feature: int) -> bool:
+    """`features` is any record with `allowed` and `allowed_stride`."""
+    state = growth.state[0]
+    if node < 0 or growth.totals[node].h >> 1 < state.least_h:
         return False
-    return features.allowed[(node - tree.first_fresh) * features.allowed_stride + feature]
+    return features.allowed[(node - state.first_child) * features.allowed_stride + feature]
 
 
 @portable
-def category_key(tree: Any, total: Any, g: int, h: int) -> float:
+def category_key(state: Any, total: Any, g: int, h: int) -> float:
     """What categories are sorted by: how far one pulls from its node, shrunk if it is rare."""
     expected = float(total.g) / float(total.h) * float(h)
-    return (float(g) - expected) / (float(h) + tree.smoothing)
+    return (float(g) - expected) / (float(h) + state.scaled_smooth)
 
 
 @portable
@@ -101,13 +122,13 @@ def is_bulk(part_h: int, present_h: int) -> bool:
 
 
 @portable
-def _unsplit_score(tree: Any, total: Any, g: int, h: int) -> float:
-    return score_at(tree, g, h, weight_of(tree, g, h, total.lower, total.upper))
+def _unsplit_score(state: Any, total: Any, g: int, h: int) -> float:
+    return score_at(state, g, h, weight_of(state, g, h, total.lower, total.upper))
 
 
 @portable
 def owed_to_followers(
-    tree: Any, total: Any, score: float, left_g: int, left_h: int, g: int, h: int
+    state: Any, total: Any, score: float, left_g: int, left_h: int, g: int, h: int
 ) -> float:
     """The part of a split's gain that is due to rows which only follow the bulk.
 
@@ -116,9 +137,9 @@ def owed_to_followers(
     """
     if score == NO_SPLIT or (g == total.g and h == total.h):
         return 0.0
-    left = _unsplit_score(tree, total, left_g, left_h)
-    right = _unsplit_score(tree, total, g - left_g, h - left_h)
-    return (score - total.score) - (left + right - _unsplit_score(tree, total, g, h))
+    left = _unsplit_score(state, total, left_g, left_h)
+    right = _unsplit_score(state, total, g - left_g, h - left_h)
+    return (score - total.score) - (left + right - _unsplit_score(state, total, g, h))
 
 
 @portable
@@ -131,9 +152,9 @@ def has_lighter_twin(set_h: int, present_h: int, n_left: int, most_listed: int) 
 
 
 @portable
-def subset_penalty(tree: Any, n_log_n: Array, size: int, n_present: int) -> float:
+def subset_penalty(state: Any, n_log_n: Array, size: int, n_present: int) -> float:
     """About the score that the best subset of this size would get from noise alone.
 
     That is the noise of one split times the logarithm of the number of such subsets.
     """
-    return tree.noise * (n_log_n[n_present] - n_log_n[size] - n_log_n[n_present - size])
+    return state.noise * (n_log_n[n_present] - n_log_n[size] - n_log_n[n_present - size])

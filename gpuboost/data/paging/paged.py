@@ -144,6 +144,7 @@ class PagedDMatrix(Dataset):
         for first_row, values in self._batches.scan(schema):
             for start, run in transfer.upload_in_runs(backend, values):
                 yield first_row + start, run
+                backend.queue.host_turn()  # The next batch may be read over this one.
 
     def bins(
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None

@@ -2,135 +2,112 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 import numpy as np
 
-from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.growing import Features, Gradients, Growth, HistogramWork
+from gpuboost.backends.stages.histogram import Cache, SharedWork, TreeWork, assign_slots
 from gpuboost.data.binning.bins import Bins
-from gpuboost.data.dataset import Dataset
-from gpuboost.data.schema import Schema
-from gpuboost.layout import Array
-from gpuboost.params import Params
-from gpuboost.portable import portable
-from gpuboost.portable.elementary import log
-from gpuboost.tree.feature_sampling import Permits
-from gpuboost.tree.state import depth_limit, is_best_first, widest_step
+from gpuboost.layout import Array, Page
+from gpuboost.tree.batch import Batch
+from gpuboost.tree.feature_sampling import FeatureSampler
+from gpuboost.tree.finders import Visit
+from gpuboost.tree.finders.features import describe_features
+from gpuboost.tree.state import GrowingTree
 
-# For the histograms of one step, and again for those kept for subtraction. It changes no result.
+# For a tree's histograms of one step, and again for its cache. It changes no result.
 HISTOGRAM_BYTES = 2**29
-
-
-@portable
-def _n_log_n(n: int, table: Array) -> None:
-    table[n] = float(n) * log(float(max(n, 1)))
+ROW_BYTES = 16  # Of a tree: its lists of rows, and their leaves.
 
 
 class HistogramFinder:
-    """A `Finder` for tree_method hist, and for approx, which cuts again for each tree."""
+    """The Newton criterion's `Finder` for tree_method hist, and for approx."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        params: Params,
-        dataset: Dataset,
-        schema: Schema,
-        gradients: Gradients,
-        permits: Permits,
-        n_leaves: int,
-        hessians: Array,
-    ) -> None:
-        self._backend, self._params, self._dataset, self._schema = backend, params, dataset, schema
-        self._gradients, self._permits, self._hessians = gradients, permits, hessians
-        self._cuts_each_tree = params.tree_method == "approx"
-        self._bins = dataset.bins(backend, schema, params.max_bin)
-        self.replayable = (
-            self._bins.resident and backend.comm.size == 1 and not self._cuts_each_tree
+    note_pair = staticmethod(assign_slots)
+    prunes = False
+
+    def __init__(self, batch: Batch, sampler: FeatureSampler) -> None:
+        self._batch, self._backend, self._sampler = batch, batch.backend, sampler
+        self._cuts_each_tree = batch.params.tree_method == "approx"
+        self._bins = bins = batch.dataset.bins(batch.backend, batch.schema, batch.params.max_bin)
+        self.is_self_contained = (
+            bins.resident and batch.backend.comm.size == 1 and not self._cuts_each_tree
         )
-
-        room = max(HISTOGRAM_BYTES // (16 * max(int(self._bins.cuts.offsets[-1]), 1)), 2)
-        parents = 2 ** min(max(depth_limit(params) - 2, 0), 30)  # Of nodes that are searched.
-        wanted = n_leaves if is_best_first(params) else min(n_leaves, parents)
-        self.n_slots = min(wanted, room)
-        self.batch = widest_step(params, n_leaves)
-        per_pair = 1 if wanted <= room else 2
-        if per_pair * min(self.batch, parents) > room:
-            self.batch = min(self.batch, room // per_pair)
-        # Only pairs that are searched are staged, and those come first in a step.
-        self._n_staged = min(self.batch, parents) if per_pair == 1 else 2 * self.batch
-        self._allowed = permits.allocate(self.batch)
-        is_pooled = np.zeros(schema.n_features if schema.categorical else 0, np.bool_)
-        is_pooled[list(schema.pooled)] = True
-        self._is_pooled = (
-            backend.upload(is_pooled) if is_pooled.size else backend.empty(0, np.bool_)
-        )
-        most_categories = int(schema.n_categories.max(initial=-1)) or -1
-        self._n_log_n = backend.empty(most_categories + 1, np.float64)
-        if self._n_log_n.size:
-            backend.for_each(_n_log_n, self._n_log_n.size, self._n_log_n, cost=10)
-
-    def attach(self, growth: Growth) -> None:
-        self._growth = growth
-        if not self._cuts_each_tree:
-            self._use(self._bins)
-
-    def prepare(self, output: int) -> None:
+        # Trees that grow together share each pass over the pages.
+        self.most_trees = batch.backend.growing.most_trees if bins.resident else len(batch.specs)
         if self._cuts_each_tree:
-            weights = self._hessians[output]
-            self._use(
-                self._dataset.bins(self._backend, self._schema, self._params.max_bin, weights)
-            )
+            self.most_trees = 1
+        histogram_bytes = 16 * max(int(bins.cuts.offsets[-1]), 1)
+        self._fit_histograms(room=max(HISTOGRAM_BYTES // histogram_bytes, 2))
+        n_histograms = self._n_slots + self._n_summed
+        self.bytes_per_tree = ROW_BYTES * batch.n_rows + histogram_bytes * n_histograms
 
-    def _use(self, bins: Bins) -> None:
-        self._bins, cuts, upload = bins, bins.cuts, self._backend.upload
-        places = np.empty(cuts.n_features, np.int32)
-        places[cuts.narrow] = np.arange(len(cuts.narrow))
-        places[cuts.wide] = ~np.arange(len(cuts.wide))
-        features = Features(
-            upload(cuts.offsets),
-            upload(cuts.lows),
-            upload(cuts.is_categorical),
-            self._is_pooled,
-            upload(places),
-            self._allowed,
-            self._permits.stride,
-            self._n_log_n,
-        )
+    def _fit_histograms(self, room: int) -> None:
+        """With too few slots a pair may have to sum both children, and a step takes fewer pairs."""
+        batch = self._batch
+        n_parents, n_slots = max(map(batch.most_parents, batch.specs)), batch.most_kept()
+        self._n_slots, self.step_width = min(n_slots, room), batch.widest_step()
+        per_pair = 1 if n_slots <= room else 2
+        if per_pair * min(self.step_width, n_parents) > room:
+            self.step_width = min(self.step_width, room // per_pair)
+        # Only pairs that are searched are summed, and those come first in a step.
+        self._n_summed = min(self.step_width, n_parents) if per_pair == 1 else 2 * self.step_width
+
+    def attach(self, trees: Sequence[GrowingTree]) -> None:
+        for tree in trees:
+            tree.cache = Cache(self._n_slots, self._backend.empty(tree.growth.nodes.size, np.int32))
+        if not self._cuts_each_tree:
+            self._use(self._bins, trees)
+
+    def prepare(self, tree: GrowingTree, weights: Array) -> None:
+        batch = self._batch
+        bins = batch.dataset.bins(batch.backend, batch.schema, batch.params.max_bin, weights)
+        self._use(bins, [tree])
+
+    def _use(self, bins: Bins, trees: Sequence[GrowingTree]) -> None:
+        self._bins, self._histograms = bins, []
         resident = next(bins.pages()) if bins.resident else None
-        sizes = bins.page_rows, self.n_slots, self._n_staged
-        work = HistogramWork(self._growth, self._gradients, features, cuts, resident, *sizes)
-        self._histograms = self._backend.growing.histograms(work)
-        self.leaves = self._histograms.leaves
+        work = SharedWork(bins.cuts, resident, bins.page_rows, self._n_summed, len(trees))
+        self._shared = self._backend.histogram.share(work)
+        if resident is not None:
+            self._shared.load(resident)
+        features = describe_features(self._batch, bins.cuts, self._sampler)
+        for tree in trees:
+            own = features._replace(allowed=self._sampler.allowed[tree.lane])
+            histograms = self._shared.for_tree(
+                TreeWork(tree.growth, tree.statistics, own, tree.cache)
+            )
+            self._histograms.append(histograms)
+            tree.leaves = histograms.leaves
 
-    def start(self) -> None:
-        self._visit(is_root=True, search=True)
-
-    def step(self, search: bool) -> None:
-        self._histograms.choose()
-        self._visit(is_root=False, search=search)
-
-    def _visit(self, is_root: bool, search: bool) -> None:
-        histograms = self._histograms
+    def visit(self, trees: Sequence[GrowingTree], visit: Visit) -> None:
+        together = self._backend.queue.together
         for number, page in enumerate(self._bins.pages()):
-            histograms.route(number, page, is_root, listing=search)
-            if search:
-                histograms.accumulate(number, page)
-        if not search:
-            return
-        if self._backend.comm.size > 1:
-            self._add_up_workers()
-        if self._permits.stride:
-            histograms.flush()
-            self._permits.draw_for_step(self._growth)
-        histograms.search(1 if is_root else min(self._n_staged, self.batch))
+            if visit.search and not self._bins.resident:
+                self._shared.load(page)
+            together(functools.partial(self._visit_page, number, page, visit), trees)
+        if visit.search:
+            if self._backend.comm.size > 1:
+                self._add_up_workers(trees)
+            together(functools.partial(self._search, visit), trees)
 
-    def _add_up_workers(self) -> None:
-        self._histograms.flush()
-        n_pairs = int(self._backend.download(self._growth.state)["n_pairs"][0])
-        for first in range(0, self._n_staged if n_pairs else 0, self.batch):
-            self._backend.comm.allreduce(self._histograms.staged[first : first + n_pairs])
+    def _visit_page(self, number: int, page: Page, visit: Visit, tree: GrowingTree) -> None:
+        histograms = self._histograms[tree.lane]
+        histograms.route(number, page, visit.is_root, listing=visit.search)
+        if visit.search:
+            histograms.accumulate(number, page)
 
-    def flush(self) -> None:
-        self._histograms.flush()
+    def _add_up_workers(self, trees: Sequence[GrowingTree]) -> None:
+        for tree in trees:
+            summed = self._histograms[tree.lane].summed
+            n_pairs = int(self._backend.download(tree.growth.state)["n_pairs"][0])
+            for first in range(0, self._n_summed if n_pairs else 0, self.step_width):
+                self._backend.comm.allreduce(summed[first : first + n_pairs])
 
-    def finish(self) -> None:
-        self._histograms.finish()
+    def _search(self, visit: Visit, tree: GrowingTree) -> None:
+        self._sampler.draw_for_step(tree)
+        self._histograms[tree.lane].search(min(self._n_summed, visit.most_pairs))
+
+    def finish(self, tree: GrowingTree) -> None:
+        self._histograms[tree.lane].finish()

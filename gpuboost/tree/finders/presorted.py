@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.protocol import Backend
-from gpuboost.backends.stages.growing import Gradients, Growth
 from gpuboost.backends.stages.predict import dense_value, sparse_value
 from gpuboost.backends.stages.presorted import (
     DROPPED,
     OFFER,
-    ColumnWork,
-    Sorted,
+    Presorted,
+    PresortedWork,
     first_at_least,
     first_entry,
     row_of,
@@ -25,24 +23,25 @@ from gpuboost.backends.stages.split import NO_SPLIT, record_split
 from gpuboost.backends.stages.thresholds import threshold_between
 from gpuboost.data import transfer
 from gpuboost.data.binning.cuts import sparse_cuts
-from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix
-from gpuboost.data.schema import Schema
 from gpuboost.layout import LEAF, MISSING_BIN, Array, SparseValues, Values
-from gpuboost.params import Params
 from gpuboost.portable import portable
-from gpuboost.tree.feature_sampling import Permits
+from gpuboost.portable.arrays import fill
+from gpuboost.tree.batch import Batch
+from gpuboost.tree.feature_sampling import FeatureSampler
+from gpuboost.tree.finders import Visit, note_nothing
 from gpuboost.tree.finders.sorted_values import BinLows, SortedValues
 from gpuboost.tree.pruning import prune
-from gpuboost.tree.state import widest_step
+from gpuboost.tree.state import GrowingTree
 
 CELLS_PER_ENTRY = 8  # Sparse data with no more than this is binned as if it were dense.
-MOST_PERMITS = 2**23  # Pairs times features, in a step whose nodes have features of their own.
+MOST_ALLOWED = 2**23  # Pairs times features, in a step whose nodes have features of their own.
 
 
-def wants_columns(backend: Backend, params: Params, dataset: Dataset, schema: Schema) -> bool:
+def wants_presorted(batch: Batch) -> bool:
     """Whether to search sorted columns and not histograms. Raises if neither would do."""
-    if params.tree_method == "exact":
+    backend, dataset, schema = batch.backend, batch.dataset, batch.schema
+    if batch.params.tree_method == "exact":
         if backend.comm.size > 1 or not isinstance(dataset, DMatrix):
             raise ValueError(
                 "tree_method='exact' needs all rows in the memory of one process, not in pages or "
@@ -54,6 +53,12 @@ def wants_columns(backend: Backend, params: Params, dataset: Dataset, schema: Sc
                 "categorical. Use tree_method='hist', or encode it as numbers."
             )
         return True
+    return is_mostly_absent(batch)
+
+
+def is_mostly_absent(batch: Batch) -> bool:
+    """Whether the features are numbers, too sparse to be binned as if they were dense."""
+    backend, dataset, schema = batch.backend, batch.dataset, batch.schema
     if not dataset.is_sparse or schema.categorical:
         return False
     values = dataset.features(backend, schema)
@@ -72,7 +77,7 @@ def _programs(is_sparse: bool) -> tuple[Callable[..., None], Callable[..., None]
     read: Any = sparse_value if is_sparse else dense_value
 
     @portable
-    def route_row(row: int, work: ColumnWork, values: Values, leaves: Array) -> None:
+    def route_row(row: int, work: PresortedWork, values: Values, leaves: Array) -> None:
         branch = work.growth.nodes[leaves[row]]
         if branch.feature != LEAF:
             value = read(values, row, branch.feature, False)
@@ -81,18 +86,18 @@ def _programs(is_sparse: bool) -> tuple[Callable[..., None], Callable[..., None]
             work.sides[row] = side if work.gradients.packed[row] != 0 else DROPPED
 
     @portable
-    def exact_threshold(work: ColumnWork, values: Values, offer: Any, split: Any) -> float:
+    def exact_threshold(work: PresortedWork, values: Values, offer: Any, split: Any) -> float:
         """Between the nearest values on each side, among the node's rows that count."""
-        columns, feature, bin = work.columns, split.feature, split.bin
-        entries, absent = columns.entries, columns.absent[feature]
+        presorted, feature, bin = work.presorted, split.feature, split.bin
+        entries, absent = presorted.entries, presorted.absent[feature]
         at = first_at_least(
-            entries, offer.start, offer.stop, first_entry(columns, feature, bin + 1)
+            entries, offer.start, offer.stop, first_entry(presorted, feature, bin + 1)
         )
         below, above = 0.0, math.inf
         if bin != absent:
-            below = read(values, row_of(columns, entries[at - 1]), feature, False)
-        while at < offer.stop and entries[at] >> columns.feature_shift == feature:
-            row = row_of(columns, entries[at])
+            below = read(values, row_of(presorted, entries[at - 1]), feature, False)
+        while at < offer.stop and entries[at] >> presorted.feature_shift == feature:
+            row = row_of(presorted, entries[at])
             if work.gradients.packed[row] != 0:
                 above = read(values, row, feature, False)
                 break
@@ -102,10 +107,10 @@ def _programs(is_sparse: bool) -> tuple[Callable[..., None], Callable[..., None]
         return threshold_between(below, above)
 
     @portable
-    def accept_offer(fresh: int, work: ColumnWork, values: Values, cuts: BinLows) -> None:
-        tree, offer = work.growth.state[0], work.offers[fresh]
-        if fresh < 2 * tree.n_pairs and offer.merit > NO_SPLIT:
-            split = work.growth.splits[tree.first_fresh + fresh]
+    def accept_offer(child: int, work: PresortedWork, values: Values, cuts: BinLows) -> None:
+        state, offer = work.growth.state[0], work.offers[child]
+        if child < 2 * state.n_pairs and offer.merit > NO_SPLIT:
+            split = work.growth.splits[state.first_child + child]
             record_split(split, offer.merit, 0.0, offer.order >> 1, offer.left_g, offer.left_h, 0)
             if split.bin == MISSING_BIN:
                 split.threshold = -math.inf
@@ -117,52 +122,39 @@ def _programs(is_sparse: bool) -> tuple[Callable[..., None], Callable[..., None]
     return route_row, accept_offer
 
 
-class ColumnFinder:
-    """A `Finder` whose time and memory follow the values that are present."""
+class PresortedFinder:
+    """The Newton criterion's `Finder` whose time and memory follow the values that are present."""
 
-    n_slots = 1
+    note_pair = staticmethod(note_nothing)
 
-    def __init__(
-        self,
-        backend: Backend,
-        params: Params,
-        dataset: Dataset,
-        schema: Schema,
-        gradients: Gradients,
-        permits: Permits,
-        n_leaves: int,
-        hessians: Array,
-    ) -> None:
-        self._backend, self._params, self._n_categories = backend, params, schema.n_categories
-        self._gradients, self._permits, self._hessians = gradients, permits, hessians
-        self._most_nodes, exact = 2 * n_leaves - 1, params.tree_method == "exact"
-        self._prunes = exact and params.gamma > 0
-        self.replayable = params.tree_method != "approx" and not self._prunes
-        most_pairs = max(MOST_PERMITS // max(permits.stride, 1), 1)
-        self.batch = min(widest_step(params, n_leaves), most_pairs)
-        self.leaves = backend.empty(gradients.n_rows, np.int32)
+    def __init__(self, batch: Batch, sampler: FeatureSampler) -> None:
+        self._batch, self._backend, self._sampler = batch, batch.backend, sampler
+        backend, method = batch.backend, batch.params.tree_method
+        self.prunes, self.is_self_contained = method == "exact", method != "approx"
+        self.most_trees = 1 if method == "approx" else backend.growing.most_trees
+        self.step_width = min(batch.widest_step(), max(MOST_ALLOWED // max(sampler.stride, 1), 1))
 
-        self._values = transfer.upload(backend, dataset.features(backend, schema))
+        self._values = transfer.upload(backend, batch.dataset.features(backend, batch.schema))
         self._route, self._accept = _programs(isinstance(self._values, SparseValues))
-        is_hist = params.tree_method == "hist"
-        cuts = self._cut(dataset.targets(backend).weights) if is_hist else None
+        cuts = self._cut(batch.dataset.targets(backend).weights) if method == "hist" else None
         ordered = SortedValues(backend, self._values)
         self._starts = ordered.starts
-        self._columns = self._new_columns(schema.n_features, exact)
-        if params.tree_method == "approx":
+        self._presorted = self._new_presorted(exact=method == "exact")
+        self.bytes_per_tree = self._presorted.entries.nbytes + 5 * batch.n_rows
+        if method == "approx":
             self._ordered = ordered
         else:
-            self._cuts = ordered.pack(cuts, self._columns, last=True)
+            self._cuts = ordered.pack(cuts, self._presorted, last=True)
 
     def _cut(self, weights: Array | None) -> Any:
         assert isinstance(self._values, SparseValues)
-        arguments = self._values, self._n_categories, weights, self._params.max_bin
-        return sparse_cuts(self._backend, *arguments)
+        n_categories, max_bin = self._batch.schema.n_categories, self._batch.params.max_bin
+        return sparse_cuts(self._backend, self._values, n_categories, weights, max_bin)
 
-    def _new_columns(self, n_features: int, exact: bool) -> Sorted:
-        backend, n_rows, n_entries = self._backend, self._values.n_rows, int(self._starts[-1])
-        n_bins = int(np.diff(self._starts).max()) + 3
-        n_bins = n_bins if exact else min(n_bins, self._params.max_bin)
+    def _new_presorted(self, exact: bool) -> Presorted:
+        backend, n_rows, n_features = self._backend, self._values.n_rows, self._values.n_features
+        n_entries, n_bins = int(self._starts[-1]), int(np.diff(self._starts).max()) + 3
+        n_bins = n_bins if exact else min(n_bins, self._batch.params.max_bin)
         bin_shift = n_rows.bit_length()
         feature_shift = bin_shift + n_bins.bit_length()
         if feature_shift + n_features.bit_length() > 63:
@@ -170,58 +162,63 @@ class ColumnFinder:
                 f"{n_rows:,} rows by {n_features:,} features with up to {n_bins:,} thresholds each "
                 "are too many to sort; use tree_method='hist' with a lower max_bin"
             )
-        return Sorted(
-            backend.empty(backend.columns.copies * n_entries, np.int64),
+        return Presorted(
+            backend.empty(backend.presorted.copies * n_entries, np.int64),
             n_entries,
             bin_shift,
             feature_shift,
-            backend.empty(n_features, np.int32),
-            backend.empty(n_features, np.int32),
-            int(exact),
-            self._permits.allocate(self.batch),
-            self._permits.stride,
+            absent=backend.empty(n_features, np.int32),
+            last=backend.empty(n_features, np.int32),
+            unseen_left=int(exact),
+            allowed=backend.empty(0, np.bool_),  # Each lane has its own.
+            allowed_stride=self._sampler.stride,
         )
 
-    def attach(self, growth: Growth) -> None:
-        backend = self._backend
-        sides, offers = (
-            backend.empty(self.leaves.size, np.uint8),
-            backend.empty(2 * self.batch, OFFER),
+    def attach(self, trees: Sequence[GrowingTree]) -> None:
+        backend, n_rows, n_entries = self._backend, self._batch.n_rows, self._presorted.n_entries
+        self._work, self._searches = [], []
+        for tree in trees:
+            presorted = self._presorted._replace(allowed=self._sampler.allowed[tree.lane])
+            if tree.lane > 0:
+                entries = backend.empty(presorted.entries.size, np.int64)
+                backend.copy_into(entries[:n_entries], presorted.entries[:n_entries])
+                presorted = presorted._replace(entries=entries)
+            sides, offers = (
+                backend.empty(n_rows, np.uint8),
+                backend.empty(2 * self.step_width, OFFER),
+            )
+            work = PresortedWork(tree.growth, tree.statistics, presorted, sides, offers)
+            self._work.append(work)
+            self._searches.append(backend.presorted.search(work, self._starts))
+            tree.leaves = backend.empty(n_rows, np.int32)
+
+    def prepare(self, tree: GrowingTree, weights: Array) -> None:
+        self._cuts = self._ordered.pack(self._cut(weights), self._presorted, last=False)
+
+    def visit(self, trees: Sequence[GrowingTree], visit: Visit) -> None:
+        self._backend.queue.together(functools.partial(self._visit, visit), trees)
+
+    def _visit(self, visit: Visit, tree: GrowingTree) -> None:
+        backend, work, values, leaves = (
+            self._backend,
+            self._work[tree.lane],
+            self._values,
+            tree.leaves,
         )
-        self._work = ColumnWork(growth, self._gradients, self._columns, sides, offers)
-        self._search = backend.columns.search(self._work, self._starts)
+        if visit.is_root:
+            backend.for_each(fill, leaves.size, leaves, 0)
+        else:
+            backend.for_each(self._route, leaves.size, work, values, leaves, cost=5)
+        if visit.search:
+            self._sampler.draw_for_step(tree)
+            self._searches[tree.lane].run(visit.is_root)
+            backend.for_each(self._accept, work.offers.size, work, values, self._cuts)
 
-    def prepare(self, output: int) -> None:
-        if self._params.tree_method == "approx":
-            cuts = self._cut(self._hessians[output])
-            self._cuts = self._ordered.pack(cuts, self._columns, last=False)
-
-    def start(self) -> None:
-        self._backend.clear(self.leaves)
-        self._find_splits(is_root=True)
-
-    def step(self, search: bool) -> None:
-        self._backend.growing.choose(self._work.growth)
-        arguments = self._work, self._values, self.leaves
-        self._backend.for_each(self._route, self.leaves.size, *arguments, cost=5)
-        if search:
-            self._find_splits(is_root=False)
-
-    def _find_splits(self, is_root: bool) -> None:
-        work = self._work
-        if self._permits.stride:
-            self._permits.draw_for_step(work.growth)
-        self._search.run(is_root)
-        self._backend.for_each(self._accept, work.offers.size, work, self._values, self._cuts)
-
-    def flush(self) -> None:
-        """Nothing is held back."""
-
-    def finish(self) -> None:
-        growth = self._work.growth
-        if not self._prunes:
+    def finish(self, tree: GrowingTree) -> None:
+        backend, growth, gamma = self._backend, tree.growth, tree.spec.params.gamma
+        if not self.prunes or gamma == 0:
             return
         # A tree that ran out of room must be seen to have done so, and is grown again.
-        capacity, download = growth.nodes.size, self._backend.download
-        if capacity == self._most_nodes or download(growth.state)["n_nodes"][0] < capacity:
-            prune(self._backend, growth, self._params.gamma, self.leaves)
+        has_room = growth.nodes.size >= 2 * self._batch.most_leaves(tree.spec) - 1
+        if has_room or backend.download(growth.state)["n_nodes"][0] < growth.nodes.size:
+            prune(backend, growth, gamma, tree.leaves)

@@ -10,7 +10,7 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.binning import offsets_of
 from gpuboost.backends.stages.predict import dense_value, entry_value
-from gpuboost.backends.stages.presorted import Sorted, first_at_least, first_entry
+from gpuboost.backends.stages.presorted import Presorted, first_at_least, first_entry
 from gpuboost.layout import MISSING_BIN, Array, Cuts, DenseValues, SparseValues, Values
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_add, only_if
@@ -95,7 +95,7 @@ def _bin(listing: Listing, cuts: BinLows, feature: int, key: int, rank: int) -> 
 
 
 @portable
-def _describe(feature: int, listing: Listing, cuts: BinLows, columns: Sorted) -> None:
+def _describe(feature: int, listing: Listing, cuts: BinLows, columns: Presorted) -> None:
     absent = 0 if listing.zeros_absent else MISSING_KEY
     columns.absent[feature] = _bin(listing, cuts, feature, absent, _rank(listing, feature, absent))
     rank = _rank(listing, feature, INFINITY_KEY)
@@ -103,7 +103,7 @@ def _describe(feature: int, listing: Listing, cuts: BinLows, columns: Sorted) ->
 
 
 @portable
-def _pack(place: int, listing: Listing, cuts: BinLows, columns: Sorted, packed: Array) -> None:
+def _pack(place: int, listing: Listing, cuts: BinLows, columns: Presorted, packed: Array) -> None:
     """`packed` may be the listing's cells. It gets -1 for a value that has no entry."""
     key, cell, entry = listing.keys[place], listing.cells[place], -1
     if key != ABSENT_KEY:
@@ -117,7 +117,7 @@ def _pack(place: int, listing: Listing, cuts: BinLows, columns: Sorted, packed: 
 
 
 @portable
-def _close_up(place: int, packed: Array, gaps: Array, columns: Sorted) -> None:
+def _close_up(place: int, packed: Array, gaps: Array, columns: Presorted) -> None:
     entry = packed[place]
     if entry >= 0:
         columns.entries[place - gaps[entry >> columns.feature_shift]] = entry
@@ -153,7 +153,7 @@ class SortedValues:
         self.starts = offsets_of(backend.download(lengths))
         self._gaps = backend.upload(starts - self.starts)  # Earlier features' values with no entry.
 
-    def pack(self, cuts: Cuts | None, columns: Sorted, last: bool) -> BinLows:
+    def pack(self, cuts: Cuts | None, columns: Presorted, last: bool) -> BinLows:
         """Fill `columns`. Without cuts, each distinct value has a bin.
 
         The `last` time, the values make way for their entries, and so never need room for both.

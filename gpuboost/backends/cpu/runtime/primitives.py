@@ -153,5 +153,6 @@ _simple(intrinsics.shift_right_logical, INT(INT, INT), lambda builder, a, b: bui
 _simple(intrinsics.leading_zeros, INT(INT), lambda builder, x: builder.ctlz(x, cgutils.false_bit))
 _simple(intrinsics.only_if, INT(types.boolean, INT), _only_if)
 _atomic(intrinsics.atomic_add, "add")
+_atomic(intrinsics.atomic_or, "or")
 _atomic(intrinsics.atomic_min, "min")
 _atomic(intrinsics.atomic_max, "max")

@@ -1,95 +1,138 @@
-"""Threads that share tasks from inside one compiled call, with no Python between the phases.
+"""Threads that run a whole sequence of launches inside one compiled call.
 
-The leader posts a phase as one word: its kind, its number of tasks and the next task. Any thread
-claims a task by adding 1 to that word, so a thread that wakes late holds nobody up.
+The sequence is a table. It has stages, which run in order; a stage has lanes, which are
+independent; and a lane has launches, which run in order:
+
+    stage 0   gradients
+    stage 1   round, partition, search, pick, ...     (the tree of class 0)
+              round, partition, search, pick, ...     (the tree of class 1)
+    stage 2   metric, round its sum
+
+A thread stays in one lane while that has tasks to claim, and otherwise helps in another. Whoever
+finishes a launch's last task opens the next launch, and whoever finishes a stage's last lane opens
+the next stage. So no thread leads, and one that wakes late holds nobody up.
 """
 
 from __future__ import annotations
 
-import sys
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.runtime.jit import inline
-from gpuboost.backends.cpu.runtime.primitives import INT, address, call_llvm, primitive
+from gpuboost.backends.cpu.runtime.jit import inline, kernel
+from gpuboost.backends.cpu.runtime.launch import Launch, Task, fails
+from gpuboost.backends.cpu.runtime.signals import idle, look, publish, word_at
+from gpuboost.backends.cpu.runtime.threads import Threads
 from gpuboost.layout import Array
-from gpuboost.portable.intrinsics import atomic_add, atomic_max
+from gpuboost.portable.intrinsics import atomic_add
 
-DISMISSED = -1
-DISMISSAL = -(2**62)  # Posted at the end. It stays negative whatever threads add to it.
-POST, DONE, LOCKS, N_LOCKS = 0, 16, 32, 64  # Apart, so that they share no cache line.
-_BITS = 28
-_FIELD = (1 << _BITS) - 1
-_PATIENCE = 1000  # Looks before each further one yields the core.
-_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+Stage = list[list[Launch]]
 
-
-def new_signals() -> NDArray[np.int64]:
-    return np.zeros(LOCKS + N_LOCKS, np.int64)
+# The table's rows are a cache line each. Row 0 is for the whole table, and the stages' follow it.
+WIDTH = 8
+OPEN_STAGE, N_STAGES, FAILED = range(3)
+FIRST_LANE, N_LANES, LANES_DONE = range(3)  # Of a stage
+OPEN_LAUNCH, END = range(2)  # Of a lane. Rows are named by the index of their first word.
+ENTRY, WORDS, N_TASKS, N_TASKS_AT, CLAIMED, DONE = range(6)  # Of a launch
 
 
-@primitive(lambda array, index: INT(array, INT))
-def look(context: Any, builder: Any, signature: Any, array: Any, index: Any) -> Any:
-    place = address(context, builder, signature.args[0], array, index)
-    return builder.load_atomic(place, "acquire", 8, typ=ir.IntType(64))
+class Table(NamedTuple):
+    """`rows` as they are at the start. They hold addresses in `words` and the launches' arrays."""
+
+    rows: Array
+    words: Array
+    stages: list[Stage]
 
 
-@primitive(lambda array, index, value: types.none(array, INT, INT))
-def publish(context: Any, builder: Any, signature: Any, array: Any, index: Any, value: Any) -> Any:
-    builder.atomic_rmw(
-        "xchg", address(context, builder, signature.args[0], array, index), value, "seq_cst"
-    )
-    return context.get_dummy_value()
+def make_table(stages: list[Stage]) -> Table:
+    lanes = [lane for stage in stages for lane in stage]
+    distinct = dict.fromkeys(launch.words for lane in lanes for launch in lane)
+    words = np.frombuffer(b"".join(distinct) + bytes(8), np.int64).copy()
+    address = words.ctypes.data
+    for packed in distinct:
+        distinct[packed], address = address, address + len(packed)
+
+    rows: list[tuple[int, ...]] = [(0, len(stages), 0, 0)]
+    next_row = 1 + len(stages)
+    for stage in stages:
+        rows.append((WIDTH * next_row, len(stage), 0, 0))
+        next_row += len(stage)
+    for lane in lanes:
+        rows.append((WIDTH * next_row, WIDTH * (next_row + 1 + len(lane)), 0, 0))
+        next_row += 1 + len(lane)
+    for lane in lanes:
+        rows.append((0, 0, 1, 0))  # One empty task, whose thread then opens the first launch.
+        for launch in lane:
+            count = launch.n_tasks
+            counts = (0, count.ctypes.data) if isinstance(count, np.ndarray) else (count, 0)
+            rows.append((launch.entry, distinct[launch.words], *counts))  # type: ignore[arg-type]
+    table = np.zeros((len(rows), WIDTH), np.int64)
+    table[:, :4] = rows
+    return Table(table.reshape(-1), words, stages)
 
 
-@primitive(lambda looks: INT(INT))
-def idle(context: Any, builder: Any, signature: Any, looks: Any) -> Any:
-    """Count one more fruitless look."""
-    if builder.module.triple.startswith("x86_64"):  # Lets the core's other thread have it.
-        call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
-    with builder.if_then(builder.icmp_signed(">", looks, looks.type(_PATIENCE))):
-        call_llvm(builder, _YIELD, ir.IntType(32))
-    return builder.add(looks, looks.type(1))
+def run_table(table: Table, threads: Threads, n_threads: int) -> None:
+    rows = table.rows.copy()
+    if n_threads == 1:
+        _serve(rows, 0, 1)
+    else:
+        threads.run(lambda thread: _serve(rows, thread, n_threads), n_threads)
+    if rows[FAILED]:
+        raise RuntimeError("a compiled loop failed")
 
 
-@inline
-def post(signals: Array, kind: int, n_tasks: int) -> None:
-    publish(signals, DONE, 0)
-    publish(signals, POST, (((kind << _BITS) | n_tasks) << _BITS))
-
-
-@inline
-def claim(signals: Array, is_leader: bool) -> tuple[int, int]:
-    """The kind and number of a task to do.
-
-    The leader gets DISMISSED when the phase is done, and the others when the work is.
-    """
-    looks = 0
+@kernel
+def _serve(rows: Array, thread: int, n_threads: int) -> None:
+    stage, own, looks = -1, 0, 0
     while True:
-        word = look(signals, POST)
-        if word < 0:
-            return DISMISSED, 0
-        n_tasks = (word >> _BITS) & _FIELD
-        if word & _FIELD < n_tasks:
-            word = atomic_add(signals, POST, 1)
-            if word >= 0 and word & _FIELD < (word >> _BITS) & _FIELD:
-                return word >> 2 * _BITS, word & _FIELD
-        elif is_leader and look(signals, DONE) == n_tasks:
-            return DISMISSED, 0
-        looks = idle(looks)
+        opened = look(rows, OPEN_STAGE)
+        if opened == rows[N_STAGES]:
+            return
+        at = WIDTH * (1 + opened)
+        n_lanes = rows[at + N_LANES]
+        if opened != stage:
+            stage, own = opened, thread * n_lanes // n_threads
+        for turn in range(n_lanes):
+            lane = (own + turn) % n_lanes
+            if _do_a_task(rows, at, rows[at + FIRST_LANE] + WIDTH * lane, thread):
+                own, looks = lane, 0
+                break
+        else:
+            looks = idle(looks)
 
 
 @inline
-def lock(signals: Array, number: int) -> None:
-    looks = 0
-    while atomic_max(signals, LOCKS + number % N_LOCKS, 1):
-        looks = idle(looks + 50)
+def _do_a_task(rows: Array, stage: int, lane: int, thread: int) -> bool:
+    """Says whether the lane had one to claim."""
+    launch = look(rows, lane + OPEN_LAUNCH)
+    n_tasks = rows[launch + N_TASKS]
+    if look(rows, launch + CLAIMED) >= n_tasks:
+        return False
+    number = atomic_add(rows, launch + CLAIMED, 1)
+    if number >= n_tasks:
+        return False
+    _call(rows, launch, Task(number, n_tasks, thread))
+    if atomic_add(rows, launch + DONE, 1) + 1 == n_tasks:
+        _move_on(rows, stage, lane, launch, thread)
+    return True
 
 
 @inline
-def unlock(signals: Array, number: int) -> None:
-    publish(signals, LOCKS + number % N_LOCKS, 0)
+def _move_on(rows: Array, stage: int, lane: int, finished: int, thread: int) -> None:
+    """Open the lane's next launch of several tasks, after doing those of one."""
+    for launch in range(finished + WIDTH, rows[lane + END], WIDTH):
+        if rows[launch + N_TASKS_AT] != 0:
+            rows[launch + N_TASKS] = word_at(rows[launch + N_TASKS_AT])
+        if rows[launch + N_TASKS] > 1:
+            publish(rows, lane + OPEN_LAUNCH, launch)
+            return
+        if rows[launch + N_TASKS] == 1:
+            _call(rows, launch, Task(0, 1, thread))
+    if atomic_add(rows, stage + LANES_DONE, 1) + 1 == rows[stage + N_LANES]:
+        atomic_add(rows, OPEN_STAGE, 1)
+
+
+@inline
+def _call(rows: Array, launch: int, task: Task) -> None:
+    if rows[launch + ENTRY] != 0 and fails(rows[launch + ENTRY], task, rows[launch + WORDS]):
+        rows[FAILED] = 1

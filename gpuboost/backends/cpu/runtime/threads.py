@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 WORTH_A_THREAD = 100_000  # Nanoseconds of work that repay waking one.
+WORTH_A_TASK = 10_000  # And that repay handing them to a thread which is awake.
 
 
 @functools.cache
@@ -81,13 +82,15 @@ def _start(work: Callable[[], None]) -> _Job:
 
 
 class Threads:
-    """Up to `count` threads, the caller's among them."""
+    """Up to `count` threads, the caller's among them. `before()` precedes all their work."""
 
-    def __init__(self, nthread: int) -> None:
+    def __init__(self, nthread: int, before: Callable[[], None] = lambda: None) -> None:
         self.count = nthread if nthread > 0 else usable_cores()
+        self._before = before
 
     def run(self, task: Callable[[int], object], n_tasks: int) -> None:
         """Call `task(i)` for each i below `n_tasks`. A free thread takes the next one."""
+        self._before()
         waiting = iter(range(n_tasks))
 
         def work() -> None:
@@ -110,11 +113,21 @@ class Threads:
         self, loop: Callable[..., object], count: int, *arguments: Any, cost: int = 1
     ) -> None:
         """Call `loop(start, stop, *arguments)` on ranges that cover `count` items of `cost` ns."""
+        self._before()
         count = int(count)
         shares = min(count, int(count * cost) // WORTH_A_THREAD)
         if self.count == 1 or shares < 2:
             loop(0, count, *arguments)
             return
-        # Long work gets several ranges for each thread, in case one thread is held up.
-        n = min(shares, self.count * max(1, min(8, shares // (20 * self.count))))
+        n = min(shares, self.tasks_for(count, cost))
         self.run(lambda i: loop(count * i // n, count * (i + 1) // n, *arguments), n)
+
+    def tasks_for(self, count: int, cost: int) -> int:
+        """How many tasks to make of `count` items of `cost` ns.
+
+        Long work gets several for each thread, in case one thread is held up.
+        """
+        total = int(count * cost)
+        for_each_thread = max(1, min(8, total // (20 * WORTH_A_THREAD * self.count)))
+        most = self.count * for_each_thread if self.count > 1 else 1
+        return min(int(count), max(total // WORTH_A_TASK, 1), most)

@@ -1,0 +1,118 @@
+"""A batch: the trees that grow each round over one set of rows, and what sizes their arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.stages.growing import MOST_PAIRS, PARAMETERS
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.schema import Schema
+from gpuboost.layout import Array, Targets
+from gpuboost.params import Params
+
+NO_LIMIT = 2**30
+SMALL_BYTES = 2**24  # Asking how much memory is free costs more than a job of this size.
+
+OWN_PARAMETERS = frozenset(PARAMETERS) | {
+    *("eta", "seed", "max_depth", "max_leaves", "grow_policy", "max_cat_to_onehot"),
+    *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+}
+"""Those in which a batch's trees may differ."""
+
+
+@dataclass(eq=False)
+class TreeSpec:
+    """One of the trees of each round: for a class, an output, a parallel tree or a fold.
+
+    Its bytes depend on nothing else in the batch. `eta` and `stop_round` may change between rounds.
+    """
+
+    params: Params
+    eta: float
+    output: int = 0  # Whose derivatives it fits.
+    number: int = 0  # With the seed and the round, it decides the random choices.
+    mask: Array | None = None  # bool (n_rows,): the rows that it learns from. All get a leaf.
+    stop_round: int = NO_LIMIT  # The first round in which it is not grown.
+
+    @property
+    def depth_limit(self) -> int:
+        return min(self.params.max_depth or NO_LIMIT, NO_LIMIT)
+
+    @property
+    def is_best_first(self) -> bool:
+        """With no limit on the leaves, the order of splitting would change nothing."""
+        return self.params.grow_policy == "lossguide" and self.params.max_leaves > 0
+
+    @property
+    def takes_every_row(self) -> bool:
+        return self.params.subsample == 1 and self.mask is None
+
+
+class Batch:
+    """`params` has what the trees share: the tree method, the bins and the constraints."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        params: Params,
+        dataset: Dataset,
+        schema: Schema,
+        targets: Targets,
+        specs: Sequence[TreeSpec],
+    ) -> None:
+        self.backend, self.params, self.specs = backend, params, tuple(specs)
+        self.dataset, self.schema, self.targets = dataset, schema, targets
+        self.n_rows = targets.n_rows
+        self._n_rows_everywhere = sum(backend.comm.allgather(targets.n_rows))
+        for spec in self.specs:
+            self._check(spec)
+
+    def _check(self, spec: TreeSpec) -> None:
+        names = () if spec.params is self.params else (field.name for field in fields(Params))
+        for name in sorted(set(names) - OWN_PARAMETERS - {"given"}):
+            if getattr(spec.params, name) != getattr(self.params, name):
+                raise ValueError(f"trees that grow together must have the same {name}")
+        if spec.mask is not None and (spec.mask.dtype != bool or spec.mask.size != self.n_rows):
+            raise ValueError(f"a tree's mask must be {self.n_rows:,} bools, one for each row")
+
+    def most_leaves(self, spec: TreeSpec) -> int:
+        by_depth, limit = 2 ** min(spec.depth_limit, 30), spec.params.max_leaves or NO_LIMIT
+        return max(min(by_depth, limit, self._n_rows_everywhere), 1)
+
+    def widest_step(self) -> int:
+        """The most pairs that a step of any of the trees could make."""
+        return max(
+            1
+            if spec.is_best_first
+            else min(self.most_leaves(spec), 2 ** min(spec.depth_limit - 1, 30), MOST_PAIRS)
+            for spec in self.specs
+        )
+
+    def most_parents(self, spec: TreeSpec) -> int:
+        """On one level, of nodes that are searched."""
+        return int(2 ** min(max(spec.depth_limit - 2, 0), 30))
+
+    def most_kept(self) -> int:
+        """The histograms that any of the trees could use for subtraction at one time."""
+        return max(
+            min(self.most_leaves(spec), NO_LIMIT if spec.is_best_first else self.most_parents(spec))
+            for spec in self.specs
+        )
+
+    def most_steps(self, spec: TreeSpec, step_width: int) -> int:
+        """Or NO_LIMIT."""
+        n_leaves = self.most_leaves(spec)
+        if spec.is_best_first:
+            return n_leaves - 1
+        depth = min(spec.depth_limit, n_leaves - 1)
+        if depth > 256:
+            return NO_LIMIT
+        return sum(-(-min(2**level, n_leaves) // step_width) for level in range(depth))
+
+    def room_for(self, wanted: int, bytes_each: int) -> int:
+        """How many of the `wanted` trees this process has the memory to hold at once: 1 or more."""
+        if wanted == 1 or wanted * bytes_each <= SMALL_BYTES:
+            return wanted
+        return max(min(self.backend.growing.spare_bytes() // bytes_each, wanted), 1)

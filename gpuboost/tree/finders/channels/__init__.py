@@ -1,0 +1,1 @@
+"""Finding splits from histograms of many channels, for the Gini and vector criteria."""

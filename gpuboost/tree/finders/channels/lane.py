@@ -1,0 +1,201 @@
+"""One tree's arrays for histograms of many channels, and the launches of its steps."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.stages.histogram import Features
+from gpuboost.layout import Array
+from gpuboost.tree.finders.channels import layout, search
+from gpuboost.tree.finders.channels.cache import subtract_and_keep
+from gpuboost.tree.finders.channels.categories import Ordering, order_programs
+from gpuboost.tree.finders.channels.layout import Histograms
+from gpuboost.tree.finders.channels.rows import Routed, row_programs
+from gpuboost.tree.finders.channels.search import Search, search_programs
+from gpuboost.tree.finders.channels.table import Table
+from gpuboost.tree.state import GrowingTree
+
+
+class Scoring(NamedTuple):
+    """A criterion's part: see `search` and `categories` for the portable functions."""
+
+    n_channels: int
+    weight_of: Any
+    gain_of: Any
+    pull_of: Any = None  # Without it, categories are tried one by one.
+    n_columns: int = 0  # That `pull_of` knows.
+
+
+class Lane:
+    """A method's `n_slots` is the most that the step can use."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        table: Table,
+        scoring: Scoring,
+        tree: GrowingTree,
+        features: Features,
+        listable: Array,
+    ) -> None:
+        self._backend, self._table, self._scoring = backend, table, scoring
+        self._programs, rows = row_programs(table.is_sparse), tree.statistics.nodes.rows
+        n_slots = 2 * tree.growth.pairs.size
+        histograms = self._new_histograms(n_slots, rows.tile, tree.cache.bests.n_slots)
+        n_places = table.most_places(n_slots, histograms.is_compact)
+        self._slot_size = histograms.n_tiles * table.n_bins * rows.tile  # In the dense layout
+        n_kept = 0 if histograms.is_compact else tree.cache.slots.n_slots
+        self._kept = backend.empty(n_kept * self._slot_size, np.int64)
+        tree.cache = tree.cache._replace(slots=tree.cache.slots._replace(n_slots=n_kept))
+        self._search = Search(
+            tree.growth,
+            features,
+            table.cuts.n_features,
+            tree.statistics,
+            histograms,
+            table.absent,
+            table.is_sparse,
+            keys=backend.empty(n_places, np.int64),
+            bests=tree.cache.bests,
+            has_sets=listable.size > 0,
+            listed=backend.empty(n_places if listable.size else 0, np.int32),
+            sizes=backend.empty(n_places if listable.size else 0, np.int32),
+        )
+        spreads = backend.empty(n_slots * listable.size * scoring.n_columns, np.float64)
+        self._ordering = Ordering(listable, listable.size, scoring.n_columns, spreads)
+        targets = backend.empty(rows.n_rows, np.int32)
+        self._routed = Routed(tree.growth, features, rows, tree.leaves, targets)
+        self._adder = None
+        if table.bins is not None and not histograms.is_compact:
+            self._adder = backend.channels.adder(table.cuts, table.bins.page_rows, rows)
+            if table.bins.resident:
+                self._adder.load(next(table.bins.pages()))
+
+    def _new_histograms(self, n_slots: int, tile: int, n_used: Array) -> Histograms:
+        backend, table, n_channels = self._backend, self._table, self._scoring.n_channels
+        is_compact, n_tiles = table.is_compact(n_slots), -(-n_channels // tile)
+        n_places, n_words = table.most_places(n_slots, is_compact), table.always_marked.size
+        stride = n_places | 1 if is_compact else table.n_bins
+        return Histograms(
+            cells=backend.empty(n_tiles * max(stride, n_places) * tile, np.int64),
+            n_channels=n_channels,
+            n_tiles=n_tiles,
+            tile_bits=tile.bit_length() - 1,
+            stride=stride,
+            n_bins=table.n_bins,
+            feature_of=table.feature_of,
+            n_slots=n_used,
+            is_compact=is_compact,
+            n_words=n_words,
+            marks=backend.empty(n_slots * n_words * is_compact, np.int64),
+            n_marks=backend.empty(0, np.int64),  # Each step makes its own.
+            owners=backend.empty(n_places * is_compact, np.int64),
+        )
+
+    def route(self, page: Any) -> None:
+        cost = 20 if self._table.is_sparse else 8
+        self._backend.for_each(self._programs.route, page.n_rows, self._routed, page, cost=cost)
+
+    def accumulate(self, page: Any, n_slots: int) -> None:
+        """Add the rows just routed to the histograms."""
+        if self._search.histograms.is_compact:
+            self._find_places(page, n_slots)
+        if page.first_row == 0:
+            self._clear(n_slots)
+        if self._adder is None:
+            self._add_entries(page)
+            return
+        rows, cells = self._routed.sums, self._search.histograms.cells
+        if self._table.bins is not None and not self._table.bins.resident:
+            self._adder.load(page)
+        by_target = cells.reshape(-1, len(rows.amounts), self._table.n_bins, rows.tile)
+        self._adder.add(page, self._routed.targets, by_target[: n_slots * rows.n_classes])
+
+    def _find_places(self, page: Any, n_slots: int) -> None:
+        backend, table, histograms = self._backend, self._table, self._search.histograms
+        n_words = n_slots * histograms.n_words
+        backend.for_each(layout.start_marks, n_words, histograms, table.always_marked, cost=2)
+        backend.for_each(
+            self._programs.mark,
+            page.n_rows,
+            self._routed,
+            page,
+            table.cuts.n_features,
+            histograms,
+            cost=6 * table.entries_per_row,
+        )
+        counts = backend.empty(n_words, np.int64)
+        backend.for_each(layout.count_marks, n_words, histograms, counts)
+        histograms = histograms._replace(n_marks=backend.reduce.cumsum(counts))
+        backend.for_each(layout.note_owners, n_words, histograms, cost=5)
+        self._search = self._search._replace(histograms=histograms)
+
+    def _clear(self, n_slots: int) -> None:
+        histograms, run_size = self._search.histograms, self._backend.tile_rows
+        count, cost = n_slots * self._slot_size, run_size // 2
+        if histograms.is_compact:
+            count = self._table.most_places(n_slots, True) << histograms.tile_bits
+            cost *= histograms.n_tiles
+        n_runs = -(-count // run_size)
+        self._backend.for_each(layout.clear_cells, n_runs, histograms, run_size, cost=cost)
+
+    def _add_entries(self, page: Any) -> None:
+        """Where a tile has several amounts, one thread takes all its rows and needs no atomics."""
+        backend, table, rows = self._backend, self._table, self._routed.sums
+        run_rows = max(page.n_rows, 1) if rows.tile > 1 else backend.tile_rows
+        backend.for_each(
+            self._programs.add,
+            len(rows.amounts) * -(-page.n_rows // run_rows),
+            self._routed,
+            page,
+            table.cuts.n_features,
+            self._search.histograms,
+            run_rows,
+            cost=8 * run_rows * table.entries_per_row,
+        )
+
+    def add_up_workers(self) -> None:
+        histograms = self._search.histograms
+        if n_used := int(self._backend.download(histograms.n_slots)[0]):
+            self._backend.comm.allreduce(histograms.cells[: n_used * self._slot_size])
+
+    def search(self, n_slots: int) -> None:
+        backend, scoring, own = self._backend, self._scoring, self._search
+        programs, run_size = search_programs(scoring.weight_of, scoring.gain_of), backend.tile_rows
+        n_places = self._table.most_places(n_slots, own.histograms.is_compact)
+        n_segments = n_slots * own.n_features
+        bins_each = n_places // max(n_segments, 1) + 5
+        if self._kept.size:
+            self._subtract(-(-n_slots // 2))
+        if self._ordering.n_features:
+            self._order_categories(n_slots, bins_each)
+        count, cost = n_segments * own.histograms.n_tiles, bins_each << own.histograms.tile_bits
+        backend.for_each(search.run_up, count, own, cost=cost)
+        n_runs, cost = -(-n_places // run_size), run_size * (10 + 2 * scoring.n_channels)
+        backend.for_each(programs.score, n_runs, own, run_size, cost=cost)
+        backend.for_each(search.choose_place, n_runs, own, run_size, cost=run_size)
+        backend.for_each(programs.adopt, n_slots * scoring.n_channels, own, cost=20)
+
+    def _subtract(self, n_pairs: int) -> None:
+        own, size, run_size = self._search, self._slot_size, self._backend.tile_rows
+        self._backend.for_each(
+            subtract_and_keep,
+            n_pairs * -(-size // run_size),
+            own.growth,
+            own.histograms.cells,
+            self._kept,
+            size,
+            run_size,
+            cost=run_size,
+        )
+
+    def _order_categories(self, n_slots: int, bins_each: int) -> None:
+        backend, own, ordering = self._backend, self._search, self._ordering
+        programs = order_programs(self._scoring.weight_of, self._scoring.pull_of)
+        n_lists = n_slots * ordering.n_features
+        count = n_lists * ordering.n_outputs
+        backend.for_each(programs.measure, count, own, ordering, cost=4 * bins_each)
+        backend.for_each(programs.list, n_lists, own, ordering, cost=40 * bins_each)
