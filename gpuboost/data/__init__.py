@@ -22,8 +22,8 @@ class _FormerModule(ModuleType):
 
 
 _MOVED = {
-    "inputs": ("arrays", "columns", "sparse"),
-    "paging": ("batches", "iterators", "paged"),
+    "inputs": ("arrays", "columns", "device_arrays", "device_sparse", "sparse"),
+    "paging": ("iterators", "paged"),
 }
 for _package, _names in _MOVED.items():
     for _name in _names:

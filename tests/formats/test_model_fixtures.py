@@ -8,7 +8,11 @@ import pytest
 import gpuboost as gb
 from tests.fixtures.add_models import FOLDER, RECIPES, ROUNDS, add_missing, training_set
 
-NAMES = sorted({*RECIPES, *(path.stem for path in FOLDER.glob("*.*"))})
+NAMES = sorted({str(path.relative_to(FOLDER).with_suffix("")) for path in FOLDER.rglob("*.*")})
+
+
+def test_every_recipe_has_a_file():
+    assert set(RECIPES) <= {path.stem for path in FOLDER.rglob("*.json")}
 
 
 @pytest.mark.parametrize("name", NAMES)

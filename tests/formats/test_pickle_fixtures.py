@@ -12,14 +12,15 @@ from tests.problems import fit
 pytest.importorskip("pandas")
 pytest.importorskip("sklearn")
 
+from tests.fixtures import add_gpu_pickles as gpu_recipes
 from tests.fixtures import add_pickles as recipes
 
 PICKLES = sorted(recipes.FOLDER.glob("*/*.pkl"))
 
 
-def each(*kinds):
+def each(*kinds, among=PICKLES):
     """Runs a test on every pickle whose name starts with one of `kinds`."""
-    paths = [path for path in PICKLES if path.name.startswith(kinds)]
+    paths = [path for path in among if path.name.startswith(kinds)]
     assert paths, kinds
     return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}/{p.stem}")
 
@@ -109,7 +110,7 @@ def test_a_matrix_trains_like_a_new_one(path, change):
     np.testing.assert_equal(recipes.describe(opened), recipes.describe(new))
     assert (opened.is_sparse, opened.device) == (new.is_sparse, new.device)
     old_model, new_model = (json.loads(fit({}, data, 3).save_raw()) for data in (opened, new))
-    if "frame" in path.stem:  # That release kept no record of which columns were dates.
+    if path.match("0.1.0/*frame*"):  # That release kept no record of which columns were dates.
         assert new_model.pop("columns")["dates"]
     assert old_model == new_model
 
@@ -120,6 +121,27 @@ def test_a_matrix_still_refuses_unseen_categories(path):
     without_green = fit({}, data.slice(np.arange(data.num_row()) % 4 != 1), 1)
     with pytest.raises(ValueError, match="'green'"):
         without_green.predict(data)
+
+
+@each("DMatrix", among=sorted(recipes.FOLDER.glob("*/*.gpu")))
+def test_a_matrix_in_gpu_memory_trains_like_a_new_one(path, cuda):
+    opened, new = gpu_recipes.load(path), gpu_recipes.matrices()[path.stem]
+    assert opened.on_device
+    found, expected = (fit({"device": "cuda"}, data.slice(range(20)), 2) for data in (opened, new))
+    assert found.save_raw() == expected.save_raw()
+
+
+@each("callbacks")
+def test_callbacks_work_like_new_ones(path, tmp_path, monkeypatch, capsys):
+    def outcome(callbacks, folder):
+        folder.mkdir()
+        monkeypatch.chdir(folder)
+        booster = recipes.train_with(callbacks)
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+        assert files and booster.num_boosted_rounds() == 2
+        return booster.save_raw(), files, capsys.readouterr().out
+
+    assert outcome(load(path), tmp_path / "old") == outcome(recipes.callbacks(), tmp_path / "new")
 
 
 @each("loss")
