@@ -72,7 +72,7 @@ class Queries:
                 _place_by_counting, n_rows, keys, self.starts, self.of_row, order, cost=30
             )
         else:
-            by_value = backend.argsort(keys)
+            by_value = backend.reduce.argsort(keys)
             backend.for_each(_gather, n_rows, self.of_row, by_value, keys)
-            backend.for_each(_gather, n_rows, by_value, backend.argsort(keys), order)
+            backend.for_each(_gather, n_rows, by_value, backend.reduce.argsort(keys), order)
         return order

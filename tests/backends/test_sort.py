@@ -60,6 +60,20 @@ def test_a_sort_queues_a_few_kernels_and_nothing_else(count, launches, bytes_per
         assert gpu.peak_bytes - before <= bytes_per_key * count + 2048
 
 
+def test_a_graph_replays_a_sort_whose_arrays_were_made_beforehand(cuda, monkeypatch):
+    count, orders = 2 * SORT_TILE + 5, []
+    keys = cuda.upload(keys_of("rising", count))
+    cuda.reduce.argsort(keys)
+    spare = {dtype: [cuda.empty(count, dtype) for _ in range(2)] for dtype in (np.int64, np.uint32)}
+    with monkeypatch.context() as patch:
+        patch.setattr(cuda.runtime, "empty", lambda shape, dtype: spare[dtype].pop())
+        replay = cuda.capture(lambda: orders.append(cuda.reduce.argsort(keys)))
+    for pattern in ("ties", "distinct"):
+        cuda.upload_into(keys, host := keys_of(pattern, count))
+        replay()
+        np.testing.assert_array_equal(cuda.download(orders[0]), np.argsort(host, kind="stable"))
+
+
 def test_merging_moves_whole_sectors():
     count = 16 * SORT_TILE
     with emulated_cuda(count=True) as gpu:
