@@ -133,8 +133,12 @@ def _linear(linear: Linear, scale: float, remainder: NDArray[np.float64]) -> dic
 
 
 def _keeps_vectors(forest: Forest, n_outputs: int) -> bool:
-    """Whether every reader takes the vector trees as they are."""
-    return n_outputs > 1 and forest.n_vector_trees == len(forest.trees)
+    """Whether every reader takes the vector trees as they are.
+
+    XGBoost 3.2 reads their sets of categories, but drops them when it saves or pickles the model.
+    """
+    has_sets = any(tree.nodes["category_count"].any() for tree in forest.trees)
+    return n_outputs > 1 and forest.n_vector_trees == len(forest.trees) and not has_sets
 
 
 def _forest(

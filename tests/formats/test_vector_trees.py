@@ -204,7 +204,7 @@ def assert_readers_agree(xgboost, tmp_path):
             ours.save_model(path, format="xgboost")
         theirs = xgboost.Booster({"nthread": 1}, model_file=path)
         for found in (
-            theirs.inplace_predict(codes, validate_features=False),
+            theirs.copy().inplace_predict(codes, validate_features=False),
             theirs.predict(xgboost.DMatrix(codes), validate_features=False),
             treelite.gtil.predict(treelite.frontend.load_xgboost_model(path), codes, nthread=1),
         ):
@@ -248,7 +248,16 @@ def test_categories_and_a_split_whose_children_change_places(assert_readers_agre
     ]
     rows = np.column_stack([np.zeros(5), [0, 1, 2, 9, np.nan]])
     with warnings.catch_warnings(action="ignore"):  # 9 is unseen.
-        assert assert_readers_agree(booster_of(trees, schema, base=(0.0, 0.0)), rows) == [2, 2]
+        assert assert_readers_agree(booster_of(trees, schema, base=(0.0, 0.0)), rows) == [1] * 4
+
+
+def test_sets_of_categories_survive_a_pickle_in_xgboost(xgboost):
+    rng = np.random.default_rng(1)
+    tree = with_vectors(rng, random_tree(rng, 2, 12, {0: 9, 1: 9}), 2)
+    ours = booster_of([tree], Schema(2, categories=[list(range(9))] * 2), base=(0.0, 0.0))
+    theirs = pickle.loads(pickle.dumps(xgboost.Booster(model_file=ours.save_raw(format="xgboost"))))
+    rows = rng.integers(9, size=(100, 2)).astype(float)
+    assert_allclose(theirs.inplace_predict(rows), ours.predict(rows), atol=1e-5)
 
 
 def test_xgboost_trains_on_from_an_export(xgboost):
