@@ -12,7 +12,7 @@ import shutil
 import subprocess
 
 from emulator.build_cache import cached_file
-from gpuboost.backends.cuda.runtime import COMPILE_OPTIONS
+from gpuboost.backends.cuda.handles import COMPILE_OPTIONS
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # CuPy adds these to ours

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from gpuboost.backends.protocol import Alone, Backend, Communicator
+from gpuboost.backends.device import Alone, Communicator
+from gpuboost.backends.protocol import Backend
 
 
 def select_backend(

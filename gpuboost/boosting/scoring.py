@@ -12,7 +12,8 @@ from gpuboost.metrics import Evaluator, Readout
 from gpuboost.objectives.user import Loss
 
 if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend, Communicator
+    from gpuboost.backends.device import Communicator
+    from gpuboost.backends.protocol import Backend
     from gpuboost.boosting.step import Rows
     from gpuboost.objectives import Objective
     from gpuboost.params import Params

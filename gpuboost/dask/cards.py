@@ -7,7 +7,7 @@ import warnings
 from typing import NamedTuple
 
 from gpuboost.backends.cuda import devices, nccl
-from gpuboost.backends.protocol import Communicator
+from gpuboost.backends.device import Communicator
 
 
 class Offer(NamedTuple):

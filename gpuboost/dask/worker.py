@@ -12,7 +12,8 @@ import numpy as np
 
 from gpuboost import notices
 from gpuboost.backends import select_backend
-from gpuboost.backends.protocol import Backend, Communicator
+from gpuboost.backends.device import Communicator
+from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.callback import TrainingCallback
 from gpuboost.dask.cards import choose_device

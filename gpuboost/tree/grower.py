@@ -201,7 +201,7 @@ class Grower:
         batch, backend, criterion = self._batch, self._backend, self.criterion
         capacity, signs = min(capacity, self._most_nodes), monotone_signs(batch)
         self._replays: dict[tuple[Any, ...], Replay] = {}
-        self._given = first_states(batch, capacity, self._finder.step_width, signs.any())
+        self._given = first_states(batch, capacity, self._finder.step_width, bool(signs.any()))
         self._given["first"] = [criterion.first(spec) for spec in batch.specs]
         if self._finder.prunes:
             self._given["gamma"] = 0.0

@@ -15,8 +15,8 @@ from gpuboost.backends.cpu.runtime.jit import specialise
 from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry, share_of, unpack
 from gpuboost.backends.cpu.runtime.threads import Threads
 from gpuboost.backends.cuda.arrays import is_device_array
+from gpuboost.backends.device import Communicator
 from gpuboost.backends.host_arrays import span
-from gpuboost.backends.protocol import Communicator
 from gpuboost.backends.queue import InTurn, WorkQueue
 from gpuboost.backends.stages import LazyStages
 from gpuboost.layout import Array

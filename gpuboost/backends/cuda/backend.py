@@ -14,8 +14,8 @@ from gpuboost.backends.cuda.arrays import DeviceArray, is_device_array
 from gpuboost.backends.cuda.pages import CudaPageLink
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Arguments, Source
+from gpuboost.backends.device import Communicator
 from gpuboost.backends.host_arrays import span
-from gpuboost.backends.protocol import Communicator
 from gpuboost.backends.queue import InTurn
 from gpuboost.backends.stages import LazyStages
 

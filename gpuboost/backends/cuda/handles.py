@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape
 from gpuboost.backends.cuda.launches import Launch, for_lanes
-from gpuboost.backends.cuda.signature import Signature
+from gpuboost.backends.cuda.process import Function
+from gpuboost.backends.cuda.signature import parse_signature
+from gpuboost.backends.cuda.stream import Stream
 
-if TYPE_CHECKING:
-    from gpuboost.backends.cuda.runtime import Runtime
-
-
-@dataclass(eq=False)
-class Function:
-    """A loaded kernel, and the dynamic shared memory it has been allowed so far."""
-
-    raw: Any
-    source: str
-    shared_bytes: int = 0
+COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
 
 
 class Event:
     """A point in a stream's work."""
 
-    def __init__(self, runtime: Runtime, raw: Any) -> None:
+    def __init__(self, runtime: Stream, raw: Any) -> None:
         self._runtime = runtime
         self._raw = raw
 
@@ -46,11 +37,16 @@ class Event:
 class Kernel:
     """A compiled kernel, launched as `kernel(grid, block, *arguments, shared=bytes)`."""
 
-    def __init__(self, runtime: Runtime, function: Function, signature: Signature) -> None:
-        self.name = signature.name
-        self._runtime = runtime
-        self.function = function
-        self._signature = signature
+    def __init__(self, runtime: Stream, source: str, name: str) -> None:
+        self.name, self._runtime, self._signature = name, runtime, parse_signature(source, name)
+        modules, functions = runtime._process.modules, runtime._process.functions
+        key = runtime.device, source, name
+        if key not in functions:
+            with runtime._process.lock, runtime._on_card():
+                if source not in modules:
+                    modules[source] = runtime._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+                functions.setdefault(key, Function(modules[source].get_function(name), source))
+        self.function = functions[key]
 
     def __call__(self, grid: Shape, block: Shape, *arguments: object, shared: int = 0) -> None:
         """Queue a launch. A grid with no blocks does nothing. Lanes take its third dimension."""
@@ -80,7 +76,7 @@ class Kernel:
 
     def for_lanes(self) -> Kernel:
         """The same kernel, taking a table of several launches' arguments."""
-        return self._runtime.kernel(for_lanes(self.function.source), self.name)
+        return Kernel(self._runtime, for_lanes(self.function.source), self.name)
 
     def _allow(self, shared: int) -> None:
         """Raise the limit on dynamic shared memory. A graph's launches have all run before."""
@@ -95,7 +91,7 @@ class Kernel:
 class Graph:
     """Captured work, with its arguments frozen. It keeps the arrays it uses alive."""
 
-    def __init__(self, runtime: Runtime, raw: Any, arrays: list[DeviceArray]) -> None:
+    def __init__(self, runtime: Stream, raw: Any, arrays: list[DeviceArray]) -> None:
         self._runtime = runtime
         self._raw = raw
         self._arrays = arrays

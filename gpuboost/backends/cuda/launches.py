@@ -11,7 +11,6 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,10 +39,10 @@ def run(work: Work) -> None:
         launch()
 
 
-def fuse(work: Work) -> list[Callable[[], object]]:
+def fuse(work: Work) -> Work:
     if not any(isinstance(item, Lanes) for item in work):
         return work
-    fused: list[Callable[[], object]] = []
+    fused: Work = []
     for independent in _side_by_side(work):
         alike: dict[Any, list[Launch]] = {}
         for launch in independent:
@@ -53,7 +52,7 @@ def fuse(work: Work) -> list[Callable[[], object]]:
             else:
                 fused.append(launch)
         for launches in alike.values():
-            fused += launches if len(launches) == 1 else _as_tables(launches)
+            fused.extend(launches if len(launches) == 1 else _as_tables(launches))
     return fused
 
 

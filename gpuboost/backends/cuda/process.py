@@ -12,12 +12,18 @@ import sys
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuboost.backends.cuda.arrays import dlpack_cuda_device
 
-if TYPE_CHECKING:
-    from gpuboost.backends.cuda.handles import Function
+
+@dataclass(eq=False)
+class Function:
+    """A loaded kernel, and the dynamic shared memory it has been allowed so far."""
+
+    raw: Any
+    source: str
+    shared_bytes: int = 0
 
 
 @dataclass

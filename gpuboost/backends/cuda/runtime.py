@@ -10,7 +10,7 @@ import contextlib
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,43 +18,21 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuboost.backends.cuda import launches, process
 from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape, dlpack_cuda_device
-from gpuboost.backends.cuda.handles import Event, Function, Graph, Kernel
-from gpuboost.backends.cuda.loans import Loans
-from gpuboost.backends.cuda.signature import parse_signature
+from gpuboost.backends.cuda.handles import Event, Graph, Kernel
+from gpuboost.backends.cuda.stream import Stream
 from gpuboost.backends.queue import Work, WorkQueue
 
-COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
 
-
-class Runtime:
+class Runtime(Stream):
     """One device and a stream of its own. Any thread may call it, one at a time."""
 
     def __init__(self, device: int) -> None:
-        self._stream: Any = None
-        self._process = process.current()
-        self._cupy = self._process.cupy
-        self._cuda = self._cupy.cuda
-        self._api = api = self._cuda.runtime
-        if not 0 <= device < (count := self._process.count_devices()):
-            raise ValueError(f"device cuda:{device} does not exist: CUDA shows {count} device(s)")
-        self.device = device
-        self.multiprocessors: int = api.deviceGetAttribute(
-            api.cudaDevAttrMultiProcessorCount, device
-        )
-        self.max_shared_bytes: int = api.deviceGetAttribute(
-            api.cudaDevAttrMaxSharedMemoryPerBlockOptin, device
-        )
         # A proxy, since a cycle would keep the stream until the garbage collector next ran.
-        self.queue = WorkQueue(launches.run, functools.partial(_as_graph, weakref.proxy(self)))
-        self._captured: list[DeviceArray] | None = None
-        self._loans = Loans()
+        as_graph = functools.partial(_as_graph, weakref.proxy(self))
+        super().__init__(device, WorkQueue(launches.run, as_graph))
         self._copy_stream: Any = None
         self._copies: list[tuple[Any, DeviceArray, NDArray[Any]]] = []
         self._allocated_since_copy = False
-        try:
-            self._stream = self._process.idle_streams[device].pop()
-        except IndexError:
-            self._stream = self._open_stream()
 
     def __del__(self) -> None:
         if self._stream is not None and self._process.is_live:
@@ -168,15 +146,7 @@ class Runtime:
 
     def kernel(self, source: str, name: str) -> Kernel:
         """The `extern "C" __global__` function `name`. A source is compiled once per process."""
-        signature = parse_signature(source, name)
-        modules, functions = self._process.modules, self._process.functions
-        key = self.device, source, name
-        if key not in functions:
-            with self._process.lock, self._on_card():
-                if source not in modules:
-                    modules[source] = self._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
-                functions.setdefault(key, Function(modules[source].get_function(name), source))
-        return Kernel(self, functions[key], signature)
+        return Kernel(self, source, name)
 
     def capture(self, function: Callable[[], object]) -> Graph:
         """Record the launches, clears and device copies of `function()` without running them."""
@@ -291,27 +261,6 @@ class Runtime:
         self._copies.append((done, destination, pinned))
         return Event(self, done)
 
-    def _on_card(self) -> process.OnCard:
-        return process.OnCard(self._cuda, self.device)
-
-    @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
-        with self._on_card(), self._stream:
-            yield
-
-    def _open_stream(self) -> Any:
-        try:
-            with self._on_card():
-                stream = self._cuda.Stream(non_blocking=True)
-        except self._api.CUDARuntimeError as error:
-            raise RuntimeError(
-                f"cuda:{self.device} cannot be opened ({error}). If nvidia-smi shows it full or "
-                "taken by another process, use another card or device='cpu'."
-            ) from error
-        self._process.opened.add(self.device)
-        self._process.settle_default(self.device)
-        return stream
-
     def _mark(self) -> Any:
         """One of CuPy's events, behind all the work queued so far."""
         return self._stream.record(self._cuda.Event(disable_timing=True))
@@ -330,37 +279,6 @@ class Runtime:
                 f"cuda:{self.device} is out of memory: {nbytes:,} bytes needed, "
                 f"{self.free_bytes():,} bytes free. Use device='cpu', fewer rows or more GPUs."
             ) from error
-
-    def _host_turn(self, action: str) -> None:
-        self._refuse_in_capture(action)
-        self.queue.host_turn()
-
-    def _refuse_in_capture(self, action: str) -> None:
-        if self._captured is not None:
-            raise RuntimeError(f"{action} is not possible while a graph is being captured")
-
-    def _use(self, *arguments: object) -> None:
-        """Announce work on these arrays, just before it is queued."""
-        self._loans.has_queued_work = True
-        for array in arguments:
-            if isinstance(array, tuple):
-                self._use(*array)
-            elif isinstance(array, DeviceArray):
-                if array.device != self.device:
-                    raise ValueError(f"{array} cannot be used on cuda:{self.device}")
-                if self._captured is not None:
-                    self._captured.append(array)
-
-    def _copy(self, destination: int, source: int, nbytes: int, stream: Any) -> None:
-        if nbytes:
-            with self._on_card():
-                kind = self._api.memcpyDefault
-                self._api.memcpyAsync(destination, source, nbytes, kind, stream.ptr)
-
-    def _wait_for_stream(self) -> None:
-        with self._on_card():
-            self._stream.synchronize()
-        self._loans.drop_all()
 
     def _sorted(self, sort: Any, keys: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
         if keys.ndim != 1 or keys.dtype.kind not in "iu":

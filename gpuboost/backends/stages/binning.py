@@ -23,7 +23,7 @@ from gpuboost.portable.keys import ordered_key
 from gpuboost.portable.random import mix
 
 if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+    from gpuboost.backends.device import Device
 
 
 class Lows(NamedTuple):
@@ -120,7 +120,7 @@ def make_cuts(n_categories: NDArray[np.int64], numeric: Lows) -> Cuts:
     return Cuts(offsets, lows, is_categorical)
 
 
-def empty_page(backend: Backend, cuts: Cuts, n_rows: int) -> Page:
+def empty_page(backend: Device, cuts: Cuts, n_rows: int) -> Page:
     narrow = backend.empty((len(cuts.narrow), n_rows), np.uint8)
     return Page(0, n_rows, narrow, backend.empty((len(cuts.wide), n_rows), np.int32))
 
@@ -134,7 +134,7 @@ def page_places(cuts: Cuts) -> NDArray[np.int64]:
 
 
 def choose(
-    backend: Backend, columns: SortedColumns, lengths: NDArray[np.int64], n_bins: int
+    backend: Device, columns: SortedColumns, lengths: NDArray[np.int64], n_bins: int
 ) -> Lows:
     """The bins of sorted columns of at most these lengths."""
     slots = offsets_of(np.minimum(lengths, n_bins))

@@ -15,7 +15,7 @@ from gpuboost.portable import portable, portable_from_source
 from gpuboost.portable.exact import LIMBS, MAX_TERMS, propagate_carries, total
 
 if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+    from gpuboost.backends.device import Device
 
 Program = Callable[..., Any]
 
@@ -48,7 +48,7 @@ class Reductions(ABC):
     Nothing here waits for the device but `totals`. Given `out`, a sum allocates nothing.
     """
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Device) -> None:
         self._backend = backend
 
     def sum(

@@ -14,7 +14,7 @@ from gpuboost.layout import EVERY_OUTPUT, LEAF, Array, SparseValues, Tree, Value
 from gpuboost.portable import portable
 
 if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+    from gpuboost.backends.device import Device
 
 GROUP = 4
 NANOSECONDS = 100  # For a group of rows in a tree.
@@ -24,7 +24,7 @@ BREAK_EVEN = 0.5
 class Walks:
     """As `Prediction`, for a joined forest."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Device) -> None:
         self._backend = backend
 
     def break_even(self, forest: JoinedForest, trees: range, values: Values) -> float:

@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.sorting import Entries, new_entries, sort_entries
-from gpuboost.backends.protocol import Alone, Backend, Communicator
+from gpuboost.backends.device import Alone, Communicator
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.binning import Batch, Edges, Found, Lows, Net, choose, offsets_of
 from gpuboost.backends.stages.quantiles import GAP, MISSING_KEY, VALUE, WANTED_GAP, SortedColumns
 from gpuboost.data.transfer import working_bytes

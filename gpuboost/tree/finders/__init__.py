@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.layout import Array
@@ -25,7 +25,7 @@ class Finder(Protocol):
     prunes: bool  # Whether it applies gamma itself, to the grown tree.
 
     @property
-    def note_pair(self) -> Callable[[Growth, int, object], None]:
+    def note_pair(self) -> Callable[[Growth, int, Any], None]:
         """A portable program that sees each new pair: `note_pair(growth, number, tree.cache)`."""
 
     def attach(self, trees: Sequence[GrowingTree]) -> None:

@@ -12,7 +12,7 @@ import numbers
 import operator
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
@@ -65,7 +65,8 @@ def unpack(context: Any, builder: Any, signature: Any, words: Any) -> Any:
 
     def read(kind: Any) -> Any:
         if isinstance(kind, types.BaseTuple):
-            return context.make_tuple(builder, kind, [read(member) for member in kind])
+            members = cast(Any, kind).types
+            return context.make_tuple(builder, kind, [read(member) for member in members])
         if isinstance(kind, types.Array):
             array = context.make_array(kind)(context, builder)
             size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
