@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from bench import races, raw_columns
+from bench import races, raw_columns, vector_leaves
 from bench.data import Shape
 from bench.libraries import Recipe
 from bench.start_up import start_up
@@ -22,6 +22,7 @@ TALL, MEDIUM, HUGE = Shape(1_000_000, 28), Shape(200_000, 28), Shape(10_000_000,
 WIDE, CLASSES = Shape(50_000, 500), Shape(500_000, 54, n_classes=7)
 BEST_FIRST = {"max_depth": 0, "max_leaves": 255, "grow_policy": "lossguide"}
 STUMPS = {"booster": "adaboost", "objective": "binary:exponential", "eta": 1, "max_depth": 1}
+TUNING = Recipe(400, {"max_depth": 5, "subsample": 0.8}, watched_rows=1750)
 THREAD_WORKS = (  # Long steps, and steps so short that waiting for each other could outweigh them.
     (TALL, Recipe(20, {"max_depth": 8})),
     (Shape(50_000, 28), Recipe(100, {"max_depth": 6})),
@@ -37,6 +38,9 @@ CPU: dict[str, Case] = {
     "wide": _case(races.training, WIDE, 50, "2x", max_depth=8),
     "predict-wide": _case(races.prediction, WIDE, 50, "", max_depth=8),
     "classes": _case(races.training, CLASSES, 30, "1.5x", max_depth=6),
+    "tuning": partial(races.training, shape=Shape(7000, 25), recipe=TUNING, target="2x"),
+    "vectors": vector_leaves.race,
+    "vectors-best": vector_leaves.best_rounds,
     "sparse": _case(races.sparse, Shape(200_000, 100_000, sparse=True), 50, "1x", max_depth=6),
     "exact": _case(races.exact, MEDIUM, 20, "1.5x", max_depth=8, tree_method="exact"),
     # scikit-learn needs seconds for each tree, so both sides get few rounds.
@@ -56,6 +60,7 @@ CUDA: dict[str, Case] = {
     "shap": _case(races.shap, HUGE, 500, "1.5x", max_depth=8),
     "wide": _case(races.training, Shape(400_000, 2000), 500, "3x", max_depth=8),
     "classes": _case(races.training, CLASSES, 500, "3x", max_depth=8),
+    "vectors": vector_leaves.race,
     "real": races.real_tables,
     "start-up": start_up,
 }

@@ -23,6 +23,7 @@ from bench.recording_device import Costs, recording_device
 from bench.report import Report, duration, megabytes
 from gpuboost.boosting import loop
 
+SET_UP_ROUNDS = 2
 CATEGORY_LEVELS = (3, 5, 10, 20, 50, 100, 200, 500, 1000, 5000)
 ONE_HOT_LEVELS = (12, 31, 7, 24, 22, 300, 300, 4)  # As of a flight's date, carrier and airports
 
@@ -41,6 +42,11 @@ WORKLOADS = {
     "wide": Workload("depth 8", Shape(400_000, 2000), BINARY | {"max_depth": 8}),
     "classes": Workload(
         "depth 6", Shape(500_000, 54, 26), {"objective": "multi:softprob", "num_class": 26}
+    ),
+    "vectors": Workload(
+        "depth 6, vector leaves",
+        Shape(500_000, 54, 26),
+        {"objective": "multi:softprob", "num_class": 26, "multi_strategy": "multi_output_tree"},
     ),
     "categories": Workload(
         "10 categorical, depth 6, AUC, early stopping",
@@ -64,7 +70,7 @@ WORKLOADS = {
 
 
 class Measured(NamedTuple):
-    set_up: Costs  # From the DMatrix to the end of the first round, which captures the graphs
+    set_up: Costs  # From the DMatrix to the end of the rounds that record and capture the graph
     later_rounds: Costs  # All the others, with bringing their trees to the host
     peak_bytes: int
 
@@ -113,22 +119,22 @@ def _one_hot(n_rows: int) -> Rows:
 
 def measure(fit: Callable[[int], Any], n_rounds: int) -> Measured:
     """The costs of a fit that follows a short one, which has written the kernels' sources."""
-    add_round, first_round = loop.add_round, []
+    add_round, set_up = loop.add_round, []
 
     def add_round_and_mark(state: Any) -> bool:
-        if state.n_rounds == 1:
-            first_round.append(recorder.costs())
+        if state.n_rounds == SET_UP_ROUNDS:
+            set_up.append(recorder.costs())
         return add_round(state)
 
     with recording_device() as recorder:
-        fit(2)
+        fit(SET_UP_ROUNDS)
         start = recorder.costs()
         with mock.patch.object(loop, "add_round", add_round_and_mark):
             booster = fit(n_rounds)
         end = recorder.costs()
     if booster.num_boosted_rounds() != n_rounds:
         raise RuntimeError("the fit ended early; bench/made_up_results.py lacks a result")
-    return Measured(first_round[0] - start, end - first_round[0], recorder.peak_bytes)
+    return Measured(set_up[0] - start, end - set_up[0], recorder.peak_bytes)
 
 
 def _cells(runs: list[Costs], per: int) -> dict[str, str]:
@@ -137,10 +143,11 @@ def _cells(runs: list[Costs], per: int) -> dict[str, str]:
 
     costs = runs[0]  # Only the time differs between runs.
     return {
+        "Submissions": each(costs.submissions),
         "Direct launches": each(costs.launches),
         "Graphs": each(costs.graph_launches),
         "Kernels in graphs": each(costs.graph_kernels),
-        "Sorts": each(costs.sorts),
+        "Allocations": each(costs.allocations),
         "Syncs": each(costs.syncs),
         "Uploads (bytes)": f"{each(costs.uploads)} ({costs.uploaded_bytes // per:,})",
         "Downloads (bytes)": f"{each(costs.downloads)} ({costs.downloaded_bytes // per:,})",
@@ -152,7 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.host_costs", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORK", help=f"default: all of {', '.join(WORKLOADS)}")
-    add("--rounds", type=int, default=200, metavar="N", help="after the first; default: 200")
+    add("--rounds", type=int, default=200, metavar="N", help="after the second; default: 200")
     add("--repeats", type=int, default=3, metavar="N", help="default: 3")
     add("--scale", type=float, default=1, help="multiplies the rows")
     add("--json", type=Path, metavar="FILE", help="also save every run's figures")
@@ -169,12 +176,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         shape = shape._replace(n_rows=max(200, round(shape.n_rows * args.scale)))
         fit = make_fit(WORKLOADS[name]._replace(shape=shape))
         work = f"{shape}, {WORKLOADS[name].title}"
-        found[work] = [measure(fit, 1 + args.rounds) for _ in range(args.repeats)]
+        found[work] = [measure(fit, SET_UP_ROUNDS + args.rounds) for _ in range(args.repeats)]
         del fit  # Its data may be gigabytes.
         runs = [run.later_rounds for run in found[work]]
         figures = [dataclasses.asdict(run) for run in runs]
         report.row({"Work": work} | _cells(runs, args.rounds), rounds=args.rounds, runs=figures)
-    report.heading("Set-up", "From host arrays to the end of the first round.")
+    report.heading("Set-up", "From host arrays to the end of the second round.")
     for work, measured in found.items():
         runs, peak = [run.set_up for run in measured], measured[0].peak_bytes
         cells = {"Work": work} | _cells(runs, 1) | {"Device memory": megabytes([peak])}

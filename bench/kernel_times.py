@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -16,27 +15,22 @@ from bench.data import Shape
 from bench.libraries import Recipe
 from bench.races import Session
 from bench.report import duration
-from gpuboost.backends.cuda.runtime import Kernel, Runtime
+from gpuboost.backends.cuda.handles import Kernel
+from gpuboost.backends.cuda.launches import Launch
 
 SHAPES = (Shape(10_000_000, 28), Shape(100_000, 2000))
 
 
 def time_kernels(run: Callable[[], object]) -> dict[str, list[float]]:
     """The seconds of each launch that `run` makes, by kernel."""
-    launch, spans = Kernel.__call__, []
+    start_launch, spans = Kernel.start, []
 
-    def timed(kernel: Kernel, *arguments: Any, **keywords: Any) -> None:
-        start = kernel._runtime.record(timing=True)
-        launch(kernel, *arguments, **keywords)
+    def timed(kernel: Any, launch: Launch) -> None:
+        start = kernel._runtime.record(timing=True)  # An event also keeps the launch out of graphs.
+        start_launch(kernel, launch)
         spans.append((kernel.name, start, kernel._runtime.record(timing=True)))
 
-    def uncaptured(runtime: Runtime, function: Callable[[], object]) -> Any:
-        return SimpleNamespace(launch=function)
-
-    with (
-        mock.patch.object(Kernel, "__call__", timed),
-        mock.patch.object(Runtime, "capture", uncaptured),
-    ):
+    with mock.patch.object(Kernel, "start", timed):
         run()
     seconds = defaultdict(list)
     for name, start, stop in spans:

@@ -30,10 +30,17 @@ class Recipe:
     rounds: int
     params: dict[str, Any] = field(default_factory=dict)
     own_defaults: bool = False  # Leave LightGBM's regularisation as it comes.
+    watched_rows: int = 0  # So many test rows are scored after each round.
 
     def __str__(self) -> str:
         leaves, depth = self.params.get("max_leaves"), self.params["max_depth"]
-        return f"{f'{leaves} leaves' if leaves else f'depth {depth}'}, {self.rounds} rounds"
+        size = f"{leaves} leaves" if leaves else f"depth {depth}"
+        sample = f", subsample {share}" if (share := self.params.get("subsample")) else ""
+        return f"{size}{sample}, {self.rounds} rounds{', evaluation set' * bool(self.watched_rows)}"
+
+
+def _watched(data: Data, recipe: Recipe) -> list[Rows]:
+    return [data.test.head(recipe.watched_rows)] if recipe.watched_rows else []
 
 
 @dataclass(frozen=True)
@@ -73,10 +80,12 @@ class Gpuboost(Library):
     name = module_name = "gpuboost"
 
     def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
-        matrix = self.module.DMatrix(rows.features, label=rows.labels, qid=rows.queries)
-        return self.module.train(
-            self.params(data, recipe) | {"verbosity": 0}, matrix, recipe.rounds
-        )
+        def matrix(part: Rows) -> Any:
+            return self.module.DMatrix(part.features, label=part.labels, qid=part.queries)
+
+        params = self.params(data, recipe) | {"verbosity": 0}
+        evals = [(matrix(part), "test") for part in _watched(data, recipe)]
+        return self.module.train(params, matrix(rows), recipe.rounds, evals, verbose_eval=False)
 
 
 class Xgboost(Library):
@@ -97,7 +106,12 @@ class Xgboost(Library):
             features, rows.labels, qid=rows.queries, nthread=self.threads, enable_categorical=True
         )
         del features
-        return xgb.train(self.params(data, recipe), matrix, recipe.rounds)
+        evals = [  # It predicts on raw values sooner than on a QuantileDMatrix's bins.
+            (xgb.DMatrix(*part[:2], nthread=self.threads, enable_categorical=True), "test")
+            for part in _watched(data, recipe)
+        ]
+        params = self.params(data, recipe)
+        return xgb.train(params, matrix, recipe.rounds, evals=evals, verbose_eval=False)
 
     def predict(self, model: Any, features: Any) -> Any:
         if self.device != "cpu" and isinstance(features, np.ndarray):
@@ -130,6 +144,8 @@ class Lightgbm(Library):
             "num_threads": self.threads,
             "verbosity": -1,
         }
+        if "subsample" in recipe.params:
+            params |= {"bagging_fraction": recipe.params["subsample"], "bagging_freq": 1}
         if not recipe.own_defaults:
             params |= {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "lambda_l2": 1}
             if data.task == "multiclass":  # Its hessian is K / (K - 1) * pq, and XGBoost's 2 * pq.
@@ -138,7 +154,9 @@ class Lightgbm(Library):
                     params[name] *= ratio
         group = None if rows.queries is None else np.unique(rows.queries, return_counts=True)[1]
         matrix = self.module.Dataset(rows.features, rows.labels, group=group, params=params)
-        return self.module.train(params, matrix, recipe.rounds)
+        watched = [matrix.create_valid(*part[:2]) for part in _watched(data, recipe)]
+        callbacks = [self.module.record_evaluation({})] if watched else []
+        return self.module.train(params, matrix, recipe.rounds, watched, callbacks=callbacks)
 
     def predict(self, model: Any, features: Any) -> Any:
         return model.predict(features, num_threads=self.threads)

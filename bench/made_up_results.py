@@ -20,7 +20,7 @@ from gpuboost.backends.stages.reduce import round_sum
 from gpuboost.data.binning import cuts
 from gpuboost.layout import LEAF
 from gpuboost.tree import log
-from gpuboost.tree.finders import sorted_values as entries
+from gpuboost.tree.finders import sorted_values
 
 
 def _view(array: DeviceArray) -> np.ndarray:
@@ -39,17 +39,21 @@ def _unequal_sums(count: int, sums: DeviceArray, rounded: DeviceArray) -> None:
 
 
 def _full_tree(
-    capacity: int, growth: Any, tree: int, counts: DeviceArray, nodes: DeviceArray, listed: Any
+    _: int, growth: Any, first_state: Any, position: int, lane: int, kept: log.Log
 ) -> None:
-    start = _view(counts)[log._STARTS + tree]
-    _view(counts)[[log._STARTS + tree + 1, log._FAILED]] = start + capacity, -1
-    own, numbers = _view(nodes)[start : start + capacity], np.arange(capacity)
+    capacity, rows = growth.nodes.size, _view(kept.index_rows).reshape(-1, log.WIDTH)
+    counts, state = rows[0], _view(first_state)
+    start, counts[log.N_TREES] = counts[log.N_NODES], counts[log.N_TREES] + 1
+    rows[counts[log.N_TREES]] = state["round"][0], position, start, capacity, 0
+    counts[log.N_NODES] += capacity
+    state["round"] += 1
+    own, numbers = _view(kept.nodes)[start : start + capacity], np.arange(capacity)
     is_leaf = numbers >= capacity // 2
     own["feature"], own["left"] = np.where(is_leaf, LEAF, 0), np.where(is_leaf, 0, 2 * numbers + 1)
     own["parent"], own["cover"] = (numbers - 1) // 2, 1.0
     sizes = own["category_count"] = np.where(is_leaf, 0, growth.list_size)
-    own["category_start"] = np.where(sizes, _view(counts)[log._LISTED] + numbers * sizes, 0)
-    _view(counts)[log._LISTED] += sizes.sum()
+    own["category_start"] = np.where(sizes, counts[log.N_LISTED] + numbers * sizes, 0)
+    counts[log.N_LISTED] += sizes.sum()
 
 
 def _spread_evenly(n_entries: int, lengths: DeviceArray) -> None:
@@ -63,8 +67,10 @@ def _all_present(n_features: int, listing: Any, lengths: DeviceArray) -> None:
 RESULTS: dict[Any, Callable[..., None]] = {
     choose_bins: _full_bins,
     round_sum: _unequal_sums,
-    log._log_node: _full_tree,
+    log.enter_tree: _full_tree,
     cuts._count_row: lambda _, values, weights, lengths: _spread_evenly(values.data.size, lengths),
-    entries._count_sparse: lambda n_entries, indices, lengths: _spread_evenly(n_entries, lengths),
-    entries._count_present: _all_present,
+    sorted_values._count_sparse: lambda n_entries, indices, lengths: _spread_evenly(
+        n_entries, lengths
+    ),
+    sorted_values._count_present: _all_present,
 }

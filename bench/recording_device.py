@@ -35,6 +35,8 @@ class Costs:
     launches: int = 0  # Kernels launched one by one
     graph_launches: int = 0
     graph_kernels: int = 0  # Kernels inside the launched graphs
+    fills_and_copies: int = 0  # On the card, outside graphs
+    allocations: int = 0
     sorts: int = 0  # Each is several of CuPy's own kernels.
     syncs: int = 0
     uploads: int = 0
@@ -42,6 +44,12 @@ class Costs:
     downloads: int = 0
     downloaded_bytes: int = 0
     host_seconds: float = 0.0
+
+    @property
+    def submissions(self) -> int:
+        """Everything that the host has put on the stream. A sort counts as one."""
+        direct = self.launches + self.fills_and_copies + self.sorts
+        return direct + self.graph_launches + self.uploads + self.downloads
 
     def __sub__(self, earlier: Costs) -> Costs:
         pairs = zip(dataclasses.astuple(self), dataclasses.astuple(earlier), strict=True)
@@ -82,6 +90,7 @@ class Recorder:
         self.counts.syncs += 1
 
     def allocate(self, nbytes: int) -> _Memory:
+        self.counts.allocations += 1
         memory = self.perform(lambda: _Memory(self, nbytes))
         self._blocks[memory.ptr] = nbytes
         self.live_bytes += nbytes
@@ -92,10 +101,13 @@ class Recorder:
         self.live_bytes -= self._blocks.pop(address)
 
     def fill(self, address: int, value: int, nbytes: int, stream: int) -> None:
+        self.counts.fills_and_copies += self.capture is None
         if nbytes <= SMALL_BYTES:
             self.perform(lambda: ctypes.memset(address, value, nbytes))
 
     def copy(self, destination: int, source: int, nbytes: int, kind: int, stream: int) -> None:
+        is_direct = self.capture is None
+
         def count_and_copy() -> None:
             is_download = not self._holds(destination)
             if is_download:
@@ -104,6 +116,8 @@ class Recorder:
             elif not self._holds(source):
                 self.counts.uploads += 1
                 self.counts.uploaded_bytes += nbytes
+            else:
+                self.counts.fills_and_copies += is_direct
             if is_download or nbytes <= SMALL_BYTES:
                 ctypes.memmove(destination, source, nbytes)
 
@@ -226,7 +240,8 @@ def recording_device() -> Iterator[Recorder]:
     ) -> None:
         for_each(backend, program, count, *arguments)
         if make_up := RESULTS.get(program):
-            recorder.perform(lambda: make_up(count, *arguments))
+            effect = functools.partial(make_up, count, *arguments)
+            backend.queue.submit(lambda: recorder.perform(effect))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(CudaBackend, "for_each", for_each_with_results))

@@ -48,7 +48,7 @@ def _fit(device: str, matrix: Any, params: dict[str, Any]) -> tuple[Any, bytes]:
     scores: dict[str, Any] = {}
     params = {"device": device, "max_depth": 3, "verbosity": 0} | params
     booster = gb.train(
-        params, matrix, 2, [(matrix, "all")], evals_result=scores, verbose_eval=False
+        params, matrix, 3, [(matrix, "all")], evals_result=scores, verbose_eval=False
     )
     return booster, bytes(booster.save_raw()) + repr(scores).encode()
 
@@ -64,19 +64,19 @@ def _explained(booster: Any, matrix: Any) -> bytes:
     return b"".join(booster.predict(matrix.slice(range(40)), **{w: True}).tobytes() for w in ways)
 
 
-def _categories(device: str) -> bytes:
+def _categories(device: str, labels: str = "real", **params: Any) -> bytes:
     features = _features()
     features[:, 3:] = np.arange(N_ROWS)[:, None] % [3, 20, 300]
-    matrix = gb.DMatrix(features, feature_types=[*"qqqccc"], **_labels("real"))
-    booster, result = _fit(device, matrix, {})
+    matrix = gb.DMatrix(features, feature_types=[*"qqqccc"], **_labels(labels))
+    booster, result = _fit(device, matrix, params)
     return result + _explained(booster, matrix)
 
 
-def _sparse(device: str, least: float = 0, **params: Any) -> bytes:
+def _sparse(device: str, least: float = 0, labels: str = "real", **params: Any) -> bytes:
     from scipy.sparse import csr_matrix
 
     features = _features()
-    matrix = gb.DMatrix(csr_matrix(np.where(features > least, features, 0)), **_labels("real"))
+    matrix = gb.DMatrix(csr_matrix(np.where(features > least, features, 0)), **_labels(labels))
     booster, result = _fit(device, matrix, params)
     return result + booster.predict(matrix).tobytes()
 
@@ -115,11 +115,20 @@ def _on(labels: str, **params: Any) -> Workload:
     return partial(_dense, labels=labels, **params)
 
 
+CLASSES = {"objective": "multi:softprob", "num_class": 3}
+VECTORS = CLASSES | {"multi_strategy": "multi_output_tree"}
+
 WORKLOADS: dict[str, Workload] = {
     "squared": _on("real"),
     "weights-float64": _on("weighted", dtype=np.float64),
     "logistic": _on("binary", objective="binary:logistic", eval_metric=["logloss", "auc"]),
-    "softmax": _on("classes", objective="multi:softprob", num_class=3),
+    "softmax": _on("classes", **CLASSES),
+    "softmax-categories": partial(_categories, labels="classes", **CLASSES),
+    "softmax-exact": _on("classes", tree_method="exact", **CLASSES),
+    "vectors": _on("classes", subsample=0.8, **VECTORS),
+    "vector-categories": partial(_categories, labels="classes", **VECTORS),
+    "sparse-vectors": partial(_sparse, least=1.4, labels="classes", **VECTORS),
+    "parallel-sketches": _on("classes", sketch_size=2, num_parallel_tree=2, **VECTORS),
     "categories-shap": _categories,
     "many-features": _many_features,
     "held-out": _held_out,
@@ -147,6 +156,7 @@ WORKLOADS: dict[str, Workload] = {
     "adaboost": _on("binary", booster="adaboost"),
     "samme": _on("classes", booster="adaboost", num_class=3),
     "wide-samme": _on("classes", booster="adaboost", num_class=3, max_bin=512),
+    "exact-samme": _on("classes", booster="adaboost", num_class=3, tree_method="exact"),
     "linear": _on("real", booster="gblinear"),
     "sparse-linear": partial(_sparse, booster="gblinear"),
     "paged": _paged,
