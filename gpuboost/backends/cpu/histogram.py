@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.backends.cpu import partition, phases
+from gpuboost.backends.cpu import partition, search
 from gpuboost.backends.cpu.groups import WIDTH, copy_by_row, make_groups
 from gpuboost.backends.cpu.partition import AHEAD, Lists, PartitionScratch
 from gpuboost.backends.cpu.runtime.launch import Launch
@@ -59,7 +59,7 @@ class _Shared:
 
         most_bins = int(np.diff(work.cuts.offsets).max(initial=NARROW_BINS))
         n_cells = max(WIDTH * STRIDE, most_bins)
-        self.scratch = phases.Scratch(
+        self.scratch = search.Scratch(
             n_threads,
             cells=np.zeros((n_threads, n_cells), np.int64),
             held=np.empty((n_threads, RUN), np.int32),
@@ -98,7 +98,7 @@ class _Tree:
             self.leaves,
         )
         self.summed = np.zeros((shared.work.n_summed, 2 * shared.n_bins), np.int64)
-        self._sums = sums = phases.Sums(
+        self._sums = sums = search.Sums(
             slots=np.empty(work.cache.n_slots * 2 * shared.n_bins, np.int64),
             summed=self.summed,
             always_ahead=resident is None or shared.backend.comm.size > 1,
@@ -109,10 +109,10 @@ class _Tree:
             candidates=np.zeros(2 * step_width * n_groups, SPLIT),
             listed=np.empty(2 * step_width * n_groups * growth.list_size, np.int32),
         )
-        self._plan = phases.plan.bind(
+        self._plan = search.plan.bind(
             1, growth, work.cache, lists, sums, n_groups, shared.threads_per_tree
         )
-        self._search = phases.search.bind(
+        self._search = search.search.bind(
             sums.n_tasks[1:],
             work,
             resident or _NO_PAGE,
@@ -122,7 +122,7 @@ class _Tree:
             shared.scratch,
             cost=cost,
         )
-        self._pick = phases.pick.bind(1, growth, work.features, sums, n_groups)
+        self._pick = search.pick.bind(1, growth, work.features, sums, n_groups)
         if resident is None:
             self._moves = np.empty((n_shards, growth.nodes.size + 2), MOVE)
             return
@@ -138,7 +138,7 @@ class _Tree:
 
     def _sum_ahead_on(self, page: Page) -> Launch:
         shared, sums = self._shared, self._sums
-        return phases.sum_ahead.bind(
+        return search.sum_ahead.bind(
             sums.n_tasks[:1],
             self._work,
             page,
