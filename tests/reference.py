@@ -24,15 +24,16 @@ class Reference:
     pooled: tuple = ()  # The features whose "other" is learned like a level.
 
     def weight(self, rows, bounds):
-        g, h = self.g[rows].sum(), self.h[rows].sum()
-        shrunk = np.sign(g) * max(abs(g) - self.params.reg_alpha, 0)
+        g, h = self.g[rows].sum(axis=0), self.h[rows].sum(axis=0)
+        shrunk = np.sign(g) * np.maximum(abs(g) - self.params.reg_alpha, 0)
         return np.clip(-shrunk / (h + self.params.reg_lambda), *bounds)
 
     def score(self, rows, bounds):
         """Twice the fall in the penalised quadratic loss."""
         weight, params = self.weight(rows, bounds), self.params
         loss = np.sum(self.g[rows] * weight + self.h[rows] * weight**2 / 2)
-        return -2 * (loss + params.reg_lambda * weight**2 / 2 + params.reg_alpha * abs(weight))
+        penalty = np.sum(params.reg_lambda * weight**2 / 2 + params.reg_alpha * abs(weight))
+        return -2 * (loss + penalty)
 
     def gain(self, rows, goes_right, feature, bounds):
         """Minus infinity if the split is not allowed."""
@@ -77,15 +78,24 @@ class Reference:
         gain = sum(self.score(side, bounds) for side in sides) - self.score(rows[own], bounds)
         return gain - self.penalty(rows, feature, size)
 
+    def sums_by_value(self, rows, feature):
+        is_value = self.values(rows, feature)[:, None] == self.features[rows, feature]
+        return is_value @ self.g[rows], is_value @ self.h[rows]
+
+    def keys(self, rows, feature):
+        """What the categories are sorted by."""
+        g, h = self.sums_by_value(rows, feature)
+        mean = self.g[rows].sum(axis=0) / self.h[rows].sum(axis=0)
+        return (g - h * mean) / (h + self.params.cat_smooth)
+
     def sets(self, rows, feature):
         """The sets of values that may be sent right."""
-        values, column = self.values(rows, feature), self.features[rows, feature]
+        values = self.values(rows, feature)
         if self.n_categories[feature] == 0:
             return [values[start:] for start in range(len(values))]
         if self.n_categories[feature] < self.params.max_cat_to_onehot:
             return [[value] for value in values]
-        g, h = (np.array([d[rows][column == v].sum() for v in values]) for d in (self.g, self.h))
-        keys = (g - h * self.g[rows].sum() / self.h[rows].sum()) / (h + self.params.cat_smooth)
+        keys = self.keys(rows, feature)
         return [
             values[np.argsort(sign * keys, kind="stable")[:size]]
             for sign in (1, -1)
@@ -112,9 +122,12 @@ class Reference:
         reach = self.params.max_delta_step or math.inf
         self._check_node(tree, 0, np.arange(len(self.g)), (-reach, reach), 0)
 
+    def check_value(self, tree, number, expected):
+        assert_close(tree.nodes[number]["value"], expected)
+
     def _check_node(self, tree, number, rows, bounds, depth):
         node, params = tree.nodes[number], self.params
-        assert_close(node["value"], params.eta * self.weight(rows, bounds))
+        self.check_value(tree, number, params.eta * self.weight(rows, bounds))
         assert_close(node["cover"], self.h[rows].sum())
         if depth == params.max_depth > 0:
             assert node["feature"] == LEAF
@@ -136,6 +149,27 @@ class Reference:
         limits = {0: [bounds, bounds], 1: halves, -1: halves[::-1]}[self.signs[feature]]
         for side, mine in enumerate((rows[~right], rows[right])):
             self._check_node(tree, node["left"] + side, mine, limits[side], depth + 1)
+
+
+class VectorReference(Reference):
+    """`g` and `h` are (n_rows, n_outputs). Sets of categories must have no penalty."""
+
+    def gain(self, rows, goes_right, feature, bounds):
+        sides = rows[~goes_right], rows[goes_right]
+        lighter = min(self.h[side].sum(axis=0).mean() for side in sides)
+        if lighter <= 0 or lighter < self.params.min_child_weight:
+            return -math.inf
+        return sum(self.score(side, bounds) for side in sides) - self.score(rows, bounds)
+
+    def keys(self, rows, feature):
+        """Those of the output in which the categories differ most."""
+        keys = super().keys(rows, feature)
+        excess = keys * (self.sums_by_value(rows, feature)[1] + self.params.cat_smooth)
+        return keys[:, (keys * excess).sum(axis=0).argmax()] if len(keys) else keys
+
+    def check_value(self, tree, number, expected):
+        if tree.nodes[number]["feature"] == LEAF:
+            np.testing.assert_allclose(tree.values[number], expected, rtol=1e-9, atol=1e-9)
 
 
 def goes_right(tree, number, column):

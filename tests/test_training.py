@@ -1,4 +1,5 @@
 import io
+import itertools
 import pickle
 import re
 import signal
@@ -11,6 +12,7 @@ import pytest
 import gpuboost as gb
 from emulator import emulated_cuda
 from gpuboost import monitoring
+from gpuboost.backends.queue import Replay
 from gpuboost.callback import (
     EarlyStopping,
     EvaluationMonitor,
@@ -18,6 +20,8 @@ from gpuboost.callback import (
     TrainingCallback,
     TrainingCheckPoint,
 )
+from gpuboost.tree.batch import Batch
+from gpuboost.tree.grower import Grower
 from tests.problems import assert_same_on_cuda, classification, fit, regression, rmse
 
 TRAIN, VALID = gb.DMatrix(*regression(200)), gb.DMatrix(*regression(200, seed=1))
@@ -241,19 +245,21 @@ def test_an_xgboost_model_can_be_continued():
     assert log["a"]["rmse"][-1] < rmse(earlier, labels)
 
 
-def test_ctrl_c_in_the_middle_of_a_round_keeps_the_finished_ones(monkeypatch, device):
-    from gpuboost.tree.grower import Grower
+@pytest.mark.parametrize("n_kept", [1, 3])
+def test_ctrl_c_in_the_middle_of_a_round_keeps_the_finished_ones(monkeypatch, device, n_kept):
+    """It comes in the third round, when `n_kept` of the three trees have been kept."""
+    keep, counts = Grower.keep, itertools.count(1)
 
-    grow = Grower.grow
-
-    def interrupted(self, round, output, *rest):
-        if (round, output) == (2, 1):
+    def interrupted(self, trees):
+        keep(self, trees)
+        if next(counts) == 6 + n_kept:
             signal.raise_signal(signal.SIGINT)
-        grow(self, round, output, *rest)
 
     data, params, log = gb.DMatrix(*classification(3, 100)), {"num_class": 3}, {}
     expected = fit(params, data, 2).save_raw()
-    monkeypatch.setattr(Grower, "grow", interrupted)
+    monkeypatch.setattr(Grower, "keep", interrupted)
+    monkeypatch.setattr(Batch, "room_for", lambda *_: 1)
+    monkeypatch.setattr(Replay, "run", lambda self, work: work())
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as caught:

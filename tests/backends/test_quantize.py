@@ -5,9 +5,11 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.backends import select_backend
-from gpuboost.backends.stages.growing import STATE, Gradients
-from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER
+from gpuboost.backends.stages.growing import STATE
+from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER, Gradients
 from gpuboost.params import parse_params
+from gpuboost.tree.batch import Batch, TreeSpec
+from gpuboost.tree.criteria.newton import Newton
 from gpuboost.tree.grower import Grower
 from tests.problems import regression
 
@@ -23,8 +25,8 @@ def rounded(backend, g, h=None, min_child_weight=0):
     counts, sums = backend.zeros(2 * EXPONENTS, np.int64), backend.empty(3, np.int64)
     packed = backend.empty(len(g), np.int32)
     gradients = Gradients(backend.upload(g), backend.upload(h), len(g), packed, counts, sums)
-    backend.growing.count_exponents(state, gradients)
-    backend.growing.round_gradients(state, gradients)
+    backend.quantize.count_exponents(state, gradients)
+    backend.quantize.round_gradients(state, gradients)
 
     [tree], packed = backend.download(state), backend.download(packed)
     whole_g, whole_h = np.rint(g * tree["g_scale"]), np.rint(h * tree["h_scale"])
@@ -87,11 +89,13 @@ def test_derivatives_that_are_not_finite_name_their_round(device, which, value, 
     params = parse_params({"subsample": subsample, "max_depth": 2})
     derivatives = np.stack([NORMAL[None, :100], np.ones((1, 100))])
     g, h = (backend.upload(values) for values in derivatives)
-    grower = Grower(backend, params, dtrain, dtrain.schema, dtrain.targets(backend), g, h)
+    specs = [TreeSpec(params, 0.3)]
+    batch = Batch(backend, params, dtrain, dtrain.schema, dtrain.targets(backend), specs)
+    grower = Grower(batch, Newton(batch, g, h))
     for round in range(4):
         derivatives[which, 0, 17] = value if round in (1, 2) else 1
         backend.upload_into((g, h)[which], derivatives[which])
-        grower.grow(round, 0, 0, 0.3)
-        grower.keep()
+        grower.begin_round(round)
+        grower.keep(grower.grow(specs))
     with pytest.raises(ValueError, match="NaN or infinite in round 1"):
         grower.take()

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from emulator import emulated_cuda
 from gpuboost.backends import select_backend
+from gpuboost.backends.queue import Replay
 from gpuboost.portable import portable
 from gpuboost.portable.exact import LIMBS, add_atomically, propagate_carries
 
@@ -97,10 +98,11 @@ def test_a_gpu_sum_has_no_bank_conflicts_and_replays_in_a_graph():
     with emulated_cuda("T4", count=True) as gpu:
         backend = select_backend("cuda")
         values, out = backend.upload(np.zeros(5000)), backend.empty((1, LIMBS), np.int64)
-        backend.reduce.sum(element, values.size, values, out=out)
-        replay = backend.capture(lambda: backend.reduce.sum(element, values.size, values, out=out))
+        replay = Replay(backend.queue)
+        replay.run(lambda: backend.reduce.sum(element, values.size, values, out=out))
         backend.upload_into(values, wide_values(5000))
-        replay()
+        replay.run(pytest.fail)
+        assert gpu.graph_launches == 1
         assert backend.reduce.totals(out)[0] == math.fsum(wide_values(5000))
         assert gpu.kernels["reduce"].shared_atomics > 5000
         assert gpu.kernels["reduce"].atomic_bank_conflicts == 0

@@ -7,6 +7,7 @@ from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda import reduce
 from gpuboost.backends.cuda.reduce import SORT_ITEMS, SORT_TILE
+from gpuboost.backends.queue import Replay
 
 LEAST, LARGEST = -(2**63), 2**63 - 1
 EXTREMES = [LEAST, LEAST + 1, -(2**32), -1, 0, 2**31, 2**32, LARGEST - 1, LARGEST]
@@ -60,17 +61,13 @@ def test_a_sort_queues_a_few_kernels_and_nothing_else(count, launches, bytes_per
         assert gpu.peak_bytes - before <= bytes_per_key * count + 2048
 
 
-def test_a_graph_replays_a_sort_whose_arrays_were_made_beforehand(cuda, monkeypatch):
-    count, orders = 2 * SORT_TILE + 5, []
+def test_a_graph_replays_a_sort(cuda):
+    count, orders, replay = 2 * SORT_TILE + 5, [], Replay(cuda.queue)
     keys = cuda.upload(keys_of("rising", count))
-    cuda.reduce.argsort(keys)
-    spare = {dtype: [cuda.empty(count, dtype) for _ in range(2)] for dtype in (np.int64, np.uint32)}
-    with monkeypatch.context() as patch:
-        patch.setattr(cuda.runtime, "empty", lambda shape, dtype: spare[dtype].pop())
-        replay = cuda.capture(lambda: orders.append(cuda.reduce.argsort(keys)))
+    replay.run(lambda: orders.append(cuda.reduce.argsort(keys)))
     for pattern in ("ties", "distinct"):
         cuda.upload_into(keys, host := keys_of(pattern, count))
-        replay()
+        replay.run(pytest.fail)
         np.testing.assert_array_equal(cuda.download(orders[0]), np.argsort(host, kind="stable"))
 
 

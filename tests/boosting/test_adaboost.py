@@ -6,8 +6,7 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import gpuboost as gb
-from gpuboost.backends.stages.classes import BinColumns
-from gpuboost.tree import classes
+from gpuboost.tree.finders.channels.finder import ChannelFinder
 from tests.problems import assert_same_on_cuda, classification, fit
 
 
@@ -148,7 +147,7 @@ def test_sparse_classes_give_the_dense_model(missing, device):
 def test_nodes_may_be_counted_in_several_passes(monkeypatch):
     data = few_values(3, 300)
     whole = fit(settings(3, max_depth=0), data, 2)
-    monkeypatch.setattr(classes, "HISTOGRAM_BYTES", 1)
+    monkeypatch.setattr(ChannelFinder, "_fit_step_width", lambda self: 1)
     assert fit(settings(3, max_depth=0), data, 2).save_raw() == whole.save_raw()
 
 
@@ -183,20 +182,6 @@ def test_same_bytes_on_cuda(cuda, n_classes):
     dtrain = gb.DMatrix(frame, np.minimum(labels, n_classes - 1), weight=weights)
     evals = [(dtrain.slice(range(50)), "part")]
     assert_same_on_cuda(settings(n_classes, max_depth=2, subsample=0.8), dtrain, evals=evals)
-
-
-@pytest.mark.parametrize(("n_channels", "size"), [(3, 2), (3, 256), (40, 256), (2, 700)])
-def test_class_histograms(backend, n_channels, size):
-    random, n_rows = np.random.default_rng(0), 17_000
-    bins = random.integers(0, size, (2, n_rows)).astype(np.uint8 if size <= 256 else np.int32)
-    channels = random.integers(-1, n_channels, n_rows).astype(np.int32)
-    amounts, starts = random.integers(0, 2**40, n_rows), np.array([size + 1, 0])
-    expected = np.zeros((n_channels + 1, 2 * size + 1), np.int64)
-    np.add.at(expected, (channels, bins + starts[:, None]), amounts[None].repeat(2, axis=0))
-    histograms = backend.zeros((n_channels, 2 * size + 1), np.int64)
-    columns = BinColumns(*map(backend.upload, (bins, starts, np.full(2, size))))
-    backend.classes.add(columns, backend.upload(channels), backend.upload(amounts), histograms)
-    np.testing.assert_array_equal(backend.download(histograms), expected[:-1])
 
 
 @pytest.mark.parametrize(

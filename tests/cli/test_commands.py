@@ -43,6 +43,18 @@ def train(run, *flags, file=PENGUINS, target="species"):
     return run("train", file, "--target", target, "--rounds=4", "--device=cpu", *flags)
 
 
+def test_vector_trees_are_trained_and_applied(run):
+    train(run, "-p", "multi_strategy=multi_output_tree", "-p", "sketch_size=2", "--output=v.json")
+    assert len(gb.Booster(model_file="v.json").get_dump()) == 4
+    predicted = table(run("predict", "v.json", PENGUINS))
+    assert (predicted.iloc[:, 0] == FRAME.species).mean() > 0.9
+    assert run("info", "v.json").out
+    assert (
+        "sketch_size needs"
+        in run("train", PENGUINS, "--target=species", "-p", "sketch_size=2", status=1).err
+    )
+
+
 def test_the_model_is_the_one_that_python_trains(run):
     assert "multiclass classification" in train(run, "-p", "max_depth=2").err
     features, classes = FRAME.drop(columns="species"), sorted(set(FRAME.species))

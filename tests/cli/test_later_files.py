@@ -13,9 +13,9 @@ import duckdb
 
 import gpuboost as gb
 from gpuboost.cli import inputs
-from tests.cli import test_commands as test_cli
+from tests.cli import test_commands
 
-run = test_cli.run
+run = test_commands.run
 
 
 def save(name, *lines):

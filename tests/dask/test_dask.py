@@ -45,6 +45,7 @@ FRAME = pd.DataFrame(X, columns=list("abcd")).assign(
 )
 ENDS = [0, 310, 310, 330, 700, 850, N]  # Uneven, and one partition is empty.
 PARAMS = {"objective": "binary:logistic", "max_depth": 3, "subsample": 0.7, "device": "cpu"}
+VECTOR = {"multi_strategy": "multi_output_tree", "objective": "multi:softprob", "num_class": 3}
 CLUSTER = {
     "n_workers": 3,
     "threads_per_worker": 1,
@@ -132,8 +133,10 @@ def test_the_same_bytes_on_any_number_of_workers(client, n_workers):
         {"objective": "multi:softprob", "num_class": 3, "eval_metric": ["auc", "merror"]},
         {"booster": "gblinear"},
         {"booster": "adaboost", "objective": "multi:softprob", "num_class": 3, "subsample": 1},
+        VECTOR,
+        VECTOR | {"sketch_size": 2, "num_parallel_tree": 2, "sampling_method": "gradient_based"},
     ],
-    ids=["lossguide", "approx", "refit", "classes", "linear", "adaboost"],
+    ids=["lossguide", "approx", "refit", "classes", "linear", "adaboost", "vector", "sketch"],
 )
 def test_other_learners(client, params):
     labels = np.digitize(SIGNAL, [-1, 1]) if "num_class" in params else Y

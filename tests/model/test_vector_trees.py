@@ -9,6 +9,7 @@ from scipy import sparse
 from emulator import emulated_cuda
 from emulator.toolchain import ARCHITECTURES, compile_cuda
 from gpuboost.backends import select_backend
+from gpuboost.backends.queue import Replay
 from gpuboost.data import transfer
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.layout import EVERY_OUTPUT, Tree
@@ -153,11 +154,16 @@ def test_a_captured_add_tree_reads_the_tree_that_is_there_at_each_replay(
         return result
 
     held = upload_bundle(backend, trees[0]._make(map(padded, trees[0])))
-    replay = backend.capture(lambda: predict.add_tree(backend, model, held, dataset, running, 0.3))
+    replay, calls = Replay(backend.queue), []
+
+    def add():
+        calls.append(predict.add_tree(backend, model, held, dataset, running, 0.3))
+
     for tree in trees:
         for destination, array in zip(held, tree, strict=True):
             backend.upload_into(destination, padded(array))
-        replay()
+        replay.run(add)
+    assert len(calls) == 1
     np.testing.assert_array_equal(backend.download(running), reference.margins(model, rows))
 
 

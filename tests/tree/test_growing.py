@@ -7,7 +7,7 @@ import gpuboost as gb
 from emulator import emulated_cuda
 from gpuboost.params import parse_params
 from gpuboost.tree import grower
-from gpuboost.tree.finders import histogram as histograms
+from gpuboost.tree.finders import histogram
 from tests.problems import assert_same_on_cuda, fit, regression, rmse
 from tests.reference import Reference
 from tests.trees import (
@@ -230,7 +230,7 @@ def test_little_room_changes_nothing(device, monkeypatch, option):
     roomy = result("cpu")
     monkeypatch.setattr(grower, "FIRST_CAPACITY", 3)
     for n_bytes in (1, 8000):
-        monkeypatch.setattr(histograms, "HISTOGRAM_BYTES", n_bytes)
+        monkeypatch.setattr(histogram, "HISTOGRAM_BYTES", n_bytes)
         assert result(device) == roomy
 
 

@@ -7,10 +7,8 @@ import pytest
 from scipy import sparse
 
 import gpuboost as gb
-from gpuboost.backends.cpu import presorted as cpu_columns
 from gpuboost.layout import LEAF
 from gpuboost.tree import grower
-from gpuboost.tree.finders import presorted as columns
 from tests.problems import assert_same_on_cuda, fit, regression
 
 EXACT = {"tree_method": "exact"}
@@ -25,12 +23,12 @@ OPTIONS = [
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(cpu_columns, "LEAST_BLOCK", 64)
+    monkeypatch.setattr("gpuboost.backends.cpu.presorted.LEAST_BLOCK", 64)
 
 
 @pytest.fixture
 def never_binned(monkeypatch):
-    monkeypatch.setattr(columns, "CELLS_PER_ENTRY", 0)
+    monkeypatch.setattr("gpuboost.tree.finders.presorted.CELLS_PER_ENTRY", 0)
 
 
 def trees(booster):
