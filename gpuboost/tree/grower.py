@@ -71,6 +71,7 @@ class Grower:
         self._log = TreeLog(batch.backend, len(batch.specs))
         self._first_states = batch.backend.empty(len(batch.specs), STATE)
         self._round, self._etas = -1, [spec.eta for spec in batch.specs]
+        self._next_round = -1  # That the first states are set for once the trees are kept, or -1.
         self._active: list[TreeSpec] = []
         self.groups: list[list[TreeSpec]] = []
         self._allocate(FIRST_CAPACITY)
@@ -80,8 +81,8 @@ class Grower:
         specs = self._batch.specs
         active = [spec for spec in specs if round < spec.stop_round]
         etas = [spec.eta for spec in specs]
-        is_next = round == self._round + 1 and etas == self._etas and active == self._active
-        self._round, self._etas = round, etas
+        is_next = round == self._next_round and etas == self._etas and active == self._active
+        self._round, self._next_round, self._etas = round, round + 1, etas
         if active != self._active:
             self._active, self.groups = active, _in_groups(active, self._n_lanes)
         if not is_next:
@@ -103,6 +104,7 @@ class Grower:
                 return trees
             self._allocate(4 * capacity + 3)
             self._send_states()
+            self._next_round = -1  # That also set back the trees of the groups before.
 
     def keep(self, trees: Trees) -> None:
         """Remember a group's trees, without waiting for the device."""

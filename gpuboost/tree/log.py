@@ -100,6 +100,7 @@ class TreeLog:
         """Needed before each group of trees is kept."""
         if self._round_size > self._room:
             self._fetch()
+        self._n_promised = self._n_promised or self._round_size  # After a `take` within a round
 
     def keep(self, tree: GrowingTree, position: int, first_state: Array) -> None:
         """`position` is the tree's in its round."""
