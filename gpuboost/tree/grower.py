@@ -27,6 +27,7 @@ from gpuboost.tree.criteria import Criterion
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Visit
 from gpuboost.tree.log import TreeLog
+from gpuboost.tree.row_sampling import within_mask
 from gpuboost.tree.state import (
     GrowingTree,
     begin_tree,
@@ -148,7 +149,9 @@ class Grower:
             backend.for_each(self._plant, 1, growth, tree.statistics, tree.cache)
 
         if self._batch.params.tree_method == "approx":
-            self._finder.prepare(trees[0], self.criterion.cut_weights(trees[0].spec))
+            [tree] = trees
+            weights = self.criterion.cut_weights(tree.spec)
+            self._finder.prepare(tree, within_mask(self._backend, tree.spec, weights))
         self._together(start_one, trees)
         self._finder.visit(trees, Visit(is_root=True, search=True, most_pairs=1))
 

@@ -101,6 +101,20 @@ def _counts(row: int, weighted: bool, weights: Array, masked: bool, mask: Array)
     return float((not weighted or weights[row] > 0.0) and (not masked or mask[row]))
 
 
+@portable
+def _copy_masked(index: int, values: Array, mask: Array, n_rows: int, out: Array) -> None:
+    out[index] = values[index] if mask[index % n_rows] else 0.0
+
+
+def within_mask(backend: Backend, spec: TreeSpec, values: Array) -> Array:
+    """float64 (..., n_rows) values, with zeros for the rows outside the tree's mask."""
+    if spec.mask is None:
+        return values
+    out = backend.empty(values.shape, np.float64)
+    backend.for_each(_copy_masked, values.size, values, spec.mask, spec.mask.size, out, cost=2)
+    return out
+
+
 class RowSampler:
     def __init__(self, batch: Batch) -> None:
         self._batch, backend, targets = batch, batch.backend, batch.targets

@@ -30,7 +30,7 @@ from gpuboost.tree.finders.channels.lane import Scoring
 from gpuboost.tree.finders.channels.layout import Histograms
 from gpuboost.tree.finders.channels.search import Side, pass_on_sums, side_sum
 from gpuboost.tree.finders.presorted import is_mostly_absent
-from gpuboost.tree.row_sampling import Draw, RowSampler
+from gpuboost.tree.row_sampling import Draw, RowSampler, within_mask
 from gpuboost.tree.state import GrowingTree
 
 
@@ -217,10 +217,9 @@ class Vector:
         backend, state, statistics = self._batch.backend, tree.growth.state, tree.statistics
         draw, exponents = self.draw(tree.spec), statistics.exponents
         self._rows.calibrate(tree.spec, draw)
-        unpacked = backend.empty(0, np.int32), exponents, backend.empty(0, np.int64)
-        backend.quantize.count_exponents(
-            state, Gradients(self._g, self._h, self._g.size, *unpacked)
-        )
+        g, h = (within_mask(backend, tree.spec, values) for values in (self._g, self._h))
+        packed, sums = backend.empty(0, np.int32), backend.empty(0, np.int64)  # Not needed here.
+        backend.quantize.count_exponents(state, Gradients(g, h, g.size, packed, exponents, sums))
         backend.comm.allreduce(exponents)
         vector_rows.round_rows(backend, draw, state, statistics)
         sum_root(backend, statistics.nodes)
