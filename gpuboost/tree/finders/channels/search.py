@@ -3,6 +3,7 @@
 Each numeric feature's present bins become running sums, so that every place is a candidate: that
 bin and those below it go left. A categorical place is the candidate that sends it right, alone or
 with those before it in its list (see `categories`). Missing values are tried on both sides.
+The missing bin's place is the candidate that sets them apart from all other values.
 
 So one side of any candidate is the sum of at most three places: the candidate's own, the missing
 bin, and "other". A `Side` is their cells, with -1 for those that it lacks.
@@ -199,7 +200,10 @@ def search_programs(weight_of: Any, gain_of: Any) -> SearchPrograms:
             before = weight_of(histograms, (own - 1 if place > start + 1 else -1, -1, -1))
             is_empty = weight_of(histograms, (own, -1, -1)) == before  # It would only tie.
             return own, missing, -1, -1 if is_last or is_empty else 0
-        if place == start or (is_listed(search, feature) and search.sizes[place] == 0):
+        if place == start:
+            fits = is_listed(search, feature) and search.sizes[start] < search.growth.list_size
+            return -1, missing, -1, 0 if fits else -1
+        if is_listed(search, feature) and search.sizes[place] == 0:
             return own, missing, -1, -1
         # Values that the node has not seen go with the bulk: missing ones, and "other".
         other = missing + stop - 1 - start
@@ -246,6 +250,17 @@ def search_programs(weight_of: Any, gain_of: Any) -> SearchPrograms:
                 last_slot, highest = slot, key
 
     @portable
+    def list_all(search: Search, node: int, slot: int, feature: int) -> int:
+        """As `_list_set`, for every category that the node has, and "other"."""
+        start, stop = feature_places(search, slot, feature)
+        first, size = cell_of(search.histograms, slot, start), 0
+        for bin in range(1, stop - start):
+            if bin == stop - start - 1 or weight_of(search.histograms, (first + bin, -1, -1)) > 0:
+                search.growth.categories[node * search.growth.list_size + size] = bin - 1
+                size += 1
+        return size
+
+    @portable
     def adopt_split(index: int, search: Search) -> None:
         """One channel's sum for the left child of one slot. Channel 0 also writes the SPLIT."""
         growth, histograms, features = search.growth, search.histograms, search.features
@@ -259,8 +274,9 @@ def search_programs(weight_of: Any, gain_of: Any) -> SearchPrograms:
         _slot, bin = owner_of(histograms, place)
         feature, default_left = histograms.feature_of[bin], search.keys[place] & 1
         own, missing, other, _default = describe(search, node, slot, bin, place)
-        is_right = features.is_categorical[feature]
         side = _side_of(search, feature, (own, missing, other), default_left)
+        is_set = features.is_categorical[feature]
+        is_right = is_set and own >= 0  # A set cannot be empty, so missing values alone go left.
         nodes, at = search.statistics.nodes, node * histograms.n_channels + channel
         total = side_sum(histograms, side, channel)
         nodes.left_sums[at] = nodes.sums[at] - total if is_right else total
@@ -272,9 +288,11 @@ def search_programs(weight_of: Any, gain_of: Any) -> SearchPrograms:
         split.score = base + bits_float(float_bits(gain) & ~1)
         split.feature, split.bin = feature, bin - features.offsets[feature]
         split.default_left, split.n_categories = default_left, 0
-        split.threshold = 0.0 if is_right else features.lows[bin + 1]
+        split.threshold = 0.0 if is_set else features.lows[bin + 1]
         if is_right:
             split.n_categories = _list_set(search, node, slot, feature, place, other >= 0)
+        elif is_set:
+            split.default_left, split.n_categories = 1, list_all(search, node, slot, feature)
 
     return SearchPrograms(score_places, adopt_split)
 
