@@ -10,6 +10,7 @@ from gpuboost.boosting.custom import CustomObjective, CustomProblem
 from gpuboost.boosting.start import begin, inherit_params
 from gpuboost.boosting.step import Rows, State, Step
 from gpuboost.data.dataset import Dataset
+from gpuboost.layout import Tree, VectorTree
 from gpuboost.model import predict
 from gpuboost.model.forest import Forest
 from gpuboost.notices import warn
@@ -118,7 +119,7 @@ class Fit:
         if isinstance(model.learner, Forest) and params.verbosity > 0:
             trees = model.learner.trees[model.learner.round_starts[self.first_round] :]
             if trees and all(len(tree.nodes) == 1 for tree in trees):
-                cover = max(float(tree.nodes["cover"][0]) for tree in trees)
+                cover = max(map(_root_hessians, trees))
                 if cover < 2 * params.min_child_weight and self.state.train.targets.n_rows > 1:
                     warn(
                         f"No tree could split: each child needs hessians that sum to "
@@ -126,6 +127,12 @@ class Fit:
                         f"have {cover:.3g}. Lower min_child_weight, or scale the weights up."
                     )
         return model
+
+
+def _root_hessians(tree: Tree | VectorTree) -> float:
+    """What `min_child_weight` is compared with: for a vector tree, the mean over its outputs."""
+    n_outputs = tree.values.shape[1] if isinstance(tree, VectorTree) else 1
+    return float(tree.nodes["cover"][0]) / n_outputs
 
 
 def device_for(params: Params, dtrain: Dataset) -> str:
