@@ -165,6 +165,11 @@ def _changes_nothing(link: str, levels: tuple[float, ...]) -> bool:
     return link == "identity" or (link in ("sorted", "gaps") and len(levels) == 1)
 
 
+@portable
+def _count_up(index: int, out: Array) -> None:
+    out[index] = float(index)
+
+
 def _by_level(levels: tuple[float, ...]) -> NDArray[np.float64]:
     return np.array(levels).argsort(kind="stable").astype(np.float64)
 
@@ -178,7 +183,10 @@ def predict(
     if out is None:
         out = backend.empty((1 if link == "argmax" else n_outputs, n_rows), np.float64)
     scratch = None if link == "softmax" else out  # The other links ignore it.
-    if link == "sorted":
+    if link == "sorted" and list(levels) == sorted(levels):  # No upload, so it can be replayed.
+        scratch = backend.empty(len(levels), np.float64)
+        backend.for_each(_count_up, len(levels), scratch)
+    elif link == "sorted":
         scratch = backend.upload(_by_level(levels))
     tiles = make_tiles(backend, n_outputs, n_rows, scratch)
     backend.for_each(_LINKS[link], tiles.n_tiles, tiles, margins, out, cost=tiles.cost)

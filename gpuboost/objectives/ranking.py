@@ -161,7 +161,8 @@ class _LambdaMart(Problem):
 
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
         backend, params, n_rows = self.backend, self.params, self.n_rows
-        backend.queue.host_turn()  # The pairs may depend on `round`.
+        if self._samples:
+            backend.queue.host_turn()  # The pairs depend on `round`.
         n_queries = self._queries.count
         ranked = self._ranked._replace(rows=self._queries.order(margins))
         backend.for_each(pairs.write_ranked, n_rows, self._gains, margins, ranked, cost=10)
