@@ -37,6 +37,8 @@ def matrix(objective, seed, n_rows=240, form="mixed"):
         fields = {"label_lower_bound": positive, "label_upper_bound": positive * (1 + grades % 2)}
     if form == "sparse":
         return gb.DMatrix(sparse.csr_matrix(features * (abs(features) == 2)), **fields)
+    if form == "numbers":
+        return gb.DMatrix(features, **fields)
     if form == "weighted features":
         fields["feature_weights"] = np.arange(1.0, 7)
     return mixed_matrix(features, fields.pop("label", None), **fields)
@@ -108,6 +110,8 @@ REPLAYED = {
     "constraints": {"monotone_constraints": [1, -1], "interaction_constraints": [[0, 1], [2, 5]]},
     "best first": CLASSES | {"grow_policy": "lossguide", "max_leaves": 6, "max_depth": 0},
     "gbdt": CLASSES | {"booster": "gbdt"},
+    "ranking": {"objective": "rank:ndcg"},
+    "unbiased": {"objective": "rank:map", "lambdarank_unbiased": True},
     "own loss": {"objective": log_cosh},
 }
 OTHERS = {
@@ -124,7 +128,7 @@ OTHERS = {
     "gbdt poisson": {"objective": "count:poisson", "booster": "gbdt", "num_parallel_tree": 2},
     "gbdt cox": {"objective": "survival:cox", "booster": "gbdt"},
     "drawn pairs": {"objective": "rank:pairwise", "lambdarank_pair_method": "mean"},
-    "unbiased": {"objective": "rank:ndcg", "lambdarank_unbiased": True},
+    "falling quantiles": QUANTILES | {"quantile_alpha": [0.7, 0.2]},
     "auc by query": {"objective": "rank:map", "eval_metric": ["auc", "aucpr"]},
 }
 
@@ -136,17 +140,17 @@ def test_ordinary_rounds_are_replayed(name):
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_rounds(name):
-    check(OTHERS[name])
+    check(OTHERS[name], form="numbers" if name in ("exact", "linear") else "mixed")
 
 
-@pytest.mark.parametrize("name", ["auc", "classes", "absolute", "vector"])
+@pytest.mark.parametrize("name", ["auc", "classes", "absolute", "vector", "unbiased"])
 def test_a_round_is_one_graph(name):
     with emulated_cuda() as gpu:
         assert check(REPLAYED[name], "cuda", 3)[1] == 1
         assert gpu.graph_launches == 2
 
 
-@pytest.mark.parametrize("name", ["drawn pairs", "unbiased", "moving huber", "gbdt cox", "dart"])
+@pytest.mark.parametrize("name", ["drawn pairs", "moving huber", "gbdt cox", "dart"])
 def test_other_rounds_on_cuda(cuda, name):
     check(OTHERS[name], "cuda", 3)
 

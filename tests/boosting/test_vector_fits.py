@@ -68,8 +68,8 @@ def model(params, dtrain, n_rounds=3, **arguments):
 @families
 def test_a_fit_learns_about_as_well_as_one_tree_for_each_output(params):
     def losses(params):
-        log, evals = {}, [(matrix(params, seed=1), "held")]
-        booster = fit(params, matrix(params, 1000), 30, evals=evals, evals_result=log)
+        log, evals = {}, [(gb.DMatrix(*table(params, seed=1)[:2]), "held")]
+        booster = fit(params, table(params, 1000)[:2], 30, evals=evals, evals_result=log)
         return trees_of(booster), *log["held"].values()
 
     trees, found = losses(params)
@@ -88,7 +88,8 @@ def test_margins_are_the_predictions_to_the_bit(params):
     booster = gb.train(params | {"device": "cpu"}, dtrain, 4)
     for rows in (own.state.train, *own.state.held_out):
         predicted = booster.predict(rows.dataset, output_margin=True)
-        np.testing.assert_array_equal(rows.margins.T, predicted)
+        grid = 1e-12 if "rate_drop" in params else 0  # To which dropout rounds its leaves.
+        np.testing.assert_allclose(rows.margins.T, predicted, rtol=0, atol=grid)
 
 
 @families

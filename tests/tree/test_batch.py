@@ -37,7 +37,7 @@ def matrix(form="dense"):
         return gb.PagedDMatrix(lambda: zip(*parts, strict=True), page_rows=110)
     if form == "sparse":
         return gb.DMatrix(sparse.csr_matrix(np.where(abs(FEATURES) == 2, FEATURES, 0)), LABELS)
-    return mixed_matrix(FEATURES, LABELS)
+    return gb.DMatrix(FEATURES, LABELS) if form == "numbers" else mixed_matrix(FEATURES, LABELS)
 
 
 @pytest.fixture
@@ -48,6 +48,7 @@ def fit_in_groups(monkeypatch):
 
     def result(room, params, form="dense"):
         monkeypatch.setattr(Batch, "room_for", lambda self, wanted, _: min(wanted, room))
+        form = "numbers" if params.get("tree_method") == "exact" else form
         dtrain, log, sizes[:] = matrix(form), {}, []
         evals = [(matrix("dense" if form == "dense" else "sparse"), "other")]
         booster = fit(params | {"nthread": N_CLASSES}, dtrain, 3, evals=evals, evals_result=log)
@@ -120,7 +121,7 @@ def test_a_round_of_many_classes_takes_the_launches_of_a_few():
 def test_a_late_group_may_outgrow_its_arrays(monkeypatch, room, params):
     """The last target alone needs a large tree, when the others' trees have been kept."""
     labels = np.column_stack([*[FEATURES[:, 0] > 0] * 4, TARGET])
-    dtrain = mixed_matrix(FEATURES, labels)
+    dtrain = gb.DMatrix(FEATURES, labels)
     params = params | {"subsample": 0.8, "max_depth": 5, "gamma": 0.01, "nthread": 5}
     roomy = fit(params, dtrain, 3)
     assert len(trees_of(roomy)[0].nodes) < 7 < len(trees_of(roomy)[4].nodes)
@@ -137,7 +138,7 @@ G = -np.stack([TARGET, np.sin(3 * TARGET)]) * H
 MASKS = RANDOM.random((2, N_ROWS)) < 0.6
 FINDERS = [
     ("newton", "dense", "hist"),
-    ("newton", "dense", "exact"),
+    ("newton", "numbers", "exact"),
     ("newton", "dense", "approx"),
     ("newton", "sparse", "hist"),
     ("newton", "pages", "hist"),
@@ -171,8 +172,10 @@ def grown(criterion, form, shared, specs, device="cpu", g=G, h=H, n_rounds=3):
 
 
 def unlike_specs(criterion, method):
+    shared = {"tree_method": method, "max_depth": 3, "min_child_weight": 0, "max_bin": 9}
+
     def spec(eta=0.3, output=0, number=0, mask=None, stop_round=9, **own):
-        params = parse_params({"tree_method": method, "max_depth": 3, "min_child_weight": 0} | own)
+        params = parse_params(shared | own)
         output = {"newton": output, "gini": 0, "vector": EVERY_OUTPUT}[criterion]
         return TreeSpec(params, eta, output, number, mask, stop_round)
 

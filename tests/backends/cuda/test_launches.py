@@ -86,7 +86,7 @@ def recorded():
     with emulated_cuda() as gpu:
         for dtrain, params in [
             (dense, {"max_bin": 512} | sampled),
-            (dense, {"tree_method": "exact", "gamma": 1}),
+            (gb.DMatrix(numbers, labels), {"tree_method": "exact", "gamma": 1}),
             (dense, {"booster": "gbdt"}),
             (stored, {}),
             (dense, vector | {"max_bin": 512}),

@@ -52,7 +52,6 @@ def assert_newton_steps(tree, features, g, h, rtol=1e-9):
         {"min_child_weight": 25.5},
         {"max_delta_step": 0.5},
         {"max_delta_step": 1, "alpha": 2},
-        {"max_cat_to_onehot": 1},
         {"max_cat_to_onehot": 13},
         {"max_cat_threshold": 2},
         {"cat_smooth": 0},
@@ -76,7 +75,7 @@ def test_gains_and_leaves_equal_the_reference(option):
 @pytest.mark.parametrize("n_outputs", [2, 4, 13])
 def test_channels_may_fill_any_number_of_tiles(device, n_outputs):
     features, g, h = problem(n_outputs, 200)
-    params = PLAIN | {"device": device, "max_depth": 3}
+    params = PLAIN | {"device": device, "max_depth": 3, "max_cat_to_onehot": 1}
     [tree] = grow(params, mixed_matrix(features, g), g, h)
     VectorReference(features, g, h, N_CATEGORIES, parse_params(params), [0] * 6).check(tree)
 
@@ -183,7 +182,7 @@ def test_unseen_and_missing_values_go_with_the_bulk(n_levels, sign):
 def test_the_penalty_keeps_many_useless_categories_from_winning(params):
     random = np.random.default_rng(0)
     features = np.c_[random.integers(0, 100, 2000), random.random(2000)]
-    labels = random.normal(size=(2000, 4)) + 0.3 * (features[:, 1:] > 0.5) * [1, 1, 0, 0.5]
+    labels = random.normal(size=(2000, 4)) + 0.19 * (features[:, 1:] > 0.5) * [1, 1, 0, 0.5]
     dtrain = gb.DMatrix(features, labels, feature_types=["c", "q"])
 
     def roots(penalty):
