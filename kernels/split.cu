@@ -231,7 +231,8 @@ __device__ __forceinline__ void sort_block(double* keys, int* codes, int size) {
 
 // A block owns one end of one categorical feature of one child, and runs before
 // search_numbers changes the histograms. It keeps the categories with the lowest keys by sorting
-// them together with each further run, and a prefix sum then scores every leading set.
+// them together with each further run, and a prefix sum then scores every leading set. Unrolled,
+// its loops would spill registers when it takes a table of lanes.
 extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     Growth growth, Features features, Sums sums, int n_features, const int* categorical) {
     __shared__ double keys[2 * MOST_LISTED];
@@ -266,10 +267,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     long long present = 0, n_present;
 
     if (one_hot) {
+#pragma unroll 1
         for (int code = threadIdx.x; code < n_categories; code += THREADS) {
             present += read(code + 1).y > 0;
         }
         block_sum_before(present, n_present);
+#pragma unroll 1
         for (int code = threadIdx.x; code < n_categories; code += THREADS) {
             const longlong2 sum = read(code + 1);
             if (sum.y <= 0 || has_lighter_twin(sum.y, present_h, n_present - 1, 1)) continue;
@@ -286,6 +289,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     while (kept < most_listed) kept *= 2;
     while (size < n_categories && size < max(2 * kept, 2 * THREADS)) size *= 2;
     for (int next = 0, from = 0; next < n_categories; next += size - from, from = kept) {
+#pragma unroll 1
         for (int place = from + threadIdx.x; place < size; place += THREADS) {
             const int code = next + place - from;
             const longlong2 sum = code < n_categories ? read(code + 1) : make_longlong2(0, 0);
@@ -300,6 +304,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     block_sum_before(present, n_present);
     const int n_tried = min((int)n_present, most_listed);
     longlong2 before = {};
+#pragma unroll 1
     for (int base = 0; base < n_tried; base += THREADS) {
         const int place = base + threadIdx.x;
         const longlong2 sum = place < n_tried ? read(codes[place] + 1) : make_longlong2(0, 0);

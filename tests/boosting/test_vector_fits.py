@@ -37,7 +37,7 @@ FAMILIES = {
     "exact": VECTOR | {"tree_method": "exact", "max_depth": 5, "gamma": 1},
     "by gradient": CLASSES | {"subsample": 0.5, "sampling_method": "gradient_based"},
     "columns": VECTOR | {"colsample_bytree": 0.9, "interaction_constraints": [[0, 1], [1, 2, 5]]},
-    "sketch": CLASSES | {"sketch_size": 2, "min_cat_rows": 17},
+    "sketch": CLASSES | {"sketch_size": 2, "min_cat_rows": 17, "verbosity": 0},
 }
 families = pytest.mark.parametrize("params", FAMILIES.values(), ids=FAMILIES)
 
@@ -293,6 +293,7 @@ def test_training_continues_from_xgboosts_vector_trees():
     np.testing.assert_allclose(ours.predict(features), expected, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:gpuboost sorts the levels")
 @pytest.mark.parametrize("name", ["classes", "dart", "parallel", "quantiles"])
 def test_a_fit_can_be_explained_and_exported(name):
     xgboost = pytest.importorskip("xgboost")

@@ -82,6 +82,14 @@ def _as_tables(launches: list[Launch]) -> list[Launch]:
     return tables
 
 
+def _read_from_table(declaration: str) -> str:
+    """A struct is read in place. Copying it takes so many registers that large kernels spill."""
+    name = re.findall(r"\w+", declaration)[-1]
+    if struct := re.fullmatch(r"([A-Z]\w*) \w+", declaration):
+        declaration = f"const {struct[1]}& {name}"
+    return f" {declaration} = table.rows[blockIdx.z].{name};"
+
+
 @functools.cache
 def for_lanes(source: str) -> str:
     """The source with every kernel changed to read its arguments from a table, line for line."""
@@ -89,10 +97,7 @@ def for_lanes(source: str) -> str:
     def rewrite(match: re.Match[str]) -> str:
         name, declarations = match[1], [" ".join(text.split()) for text in match[2].split(",")]
         members = "".join(f" alignas(8) {text};" for text in declarations)
-        reads = "".join(
-            f" {text} = table.rows[blockIdx.z].{re.findall(r'[A-Za-z0-9_]+', text)[-1]};"
-            for text in declarations
-        )
+        reads = "".join(map(_read_from_table, declarations))
         return (
             f"struct {name}_row {{{members} }}; "
             f"struct {name}_table {{ {name}_row rows[{PARAMETER_BYTES} / sizeof({name}_row)]; }}; "
