@@ -1,5 +1,6 @@
 """A fit with lanes and replays gives the bytes and the log of one whose launches run one by one."""
 
+import collections
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 
 import gpuboost as gb
 from emulator import emulated_cuda
+from gpuboost.backends.queue import Replay
 from gpuboost.boosting.step import Step
 from gpuboost.metrics.names import KINDS, RANKING
 from gpuboost.objectives import NAMES
@@ -211,6 +213,22 @@ def test_trees_are_fetched_before_the_log_overflows(monkeypatch, log_bytes, roun
     monkeypatch.setattr("gpuboost.tree.log.LOG_BYTES", log_bytes)
     monkeypatch.setattr("gpuboost.tree.log.ROUND_BYTES", round_bytes)
     assert check(CLASSES, n_rounds=9)[0].save_raw() == roomy.save_raw()
+
+
+def test_ctrl_c_at_the_end_of_a_replay_leaves_its_round_out(monkeypatch, device):
+    dtrain, run, counts = matrix("multi:", 0), Replay.run, collections.Counter()
+    expected = fit(CLASSES, dtrain, 2).save_raw()
+
+    def interrupted(self, work):
+        run(self, work)
+        counts[self] += 1
+        if counts[self] == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Replay, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit(CLASSES | {"device": device}, dtrain, 9)
+    assert caught.value.booster.save_raw() == expected
 
 
 def test_folds_replay_their_own_rounds():

@@ -11,6 +11,7 @@ from emulator import emulated_cuda
 from emulator.toolchain import ARCHITECTURES, compile_cuda
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.launches import PARAMETER_BYTES, for_lanes
+from gpuboost.backends.cuda.signature import without_comments
 from gpuboost.backends.cuda.source import Source
 from gpuboost.backends.queue import Replay
 from tests.problems import fit
@@ -135,11 +136,11 @@ def test_every_kernel_compiles_for_lanes_and_copies_no_table_to_local_memory():
 
 def test_no_kernel_has_a_compare_and_swap_loop():
     """A pointer that might be to shared memory would need one for a 64-bit atomic."""
-    common = Source().text
+    n_common = without_comments(Source().text).count("atomic")
     swapping = [
         kernel.name
         for source in recorded()[0]
-        if "atomic" in source.replace(common, "")
+        if without_comments(source).count("atomic") > n_common
         for kernel in compile_cuda(source, ARCHITECTURES[0]).values()
         if kernel.sass.matching(COMPARE_AND_SWAP)
     ]
