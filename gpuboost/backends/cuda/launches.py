@@ -87,7 +87,7 @@ def _read_from_table(declaration: str) -> str:
     name = re.findall(r"\w+", declaration)[-1]
     if struct := re.fullmatch(r"([A-Z]\w*) \w+", declaration):
         declaration = f"const {struct[1]}& {name}"
-    return f" {declaration} = table.rows[blockIdx.z].{name};"
+    return f" {declaration} = lanes_.rows[blockIdx.z].{name};"
 
 
 @functools.cache
@@ -102,7 +102,7 @@ def for_lanes(source: str) -> str:
             f"struct {name}_row {{{members} }}; "
             f"struct {name}_table {{ {name}_row rows[{PARAMETER_BYTES} / sizeof({name}_row)]; }}; "
             f"{match.string[match.start() : match.start(2)]}"
-            f"const __grid_constant__ {name}_table table) {{{reads}" + "\n" * match[2].count("\n")
+            f"const __grid_constant__ {name}_table lanes_) {{{reads}" + "\n" * match[2].count("\n")
         )
 
     return re.sub(KERNEL.pattern + r"\s*\{", rewrite, without_comments(source))

@@ -110,7 +110,7 @@ def test_the_fits_reach_the_kernels_of_batches_and_channels():
         *("each_score_places", "each_list_categories", "each_add_to_leaves"),
     ):
         assert name in launched
-        assert f"{name}_table table" in tables
+        assert f"struct {name}_table" in tables
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
