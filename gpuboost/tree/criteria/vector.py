@@ -196,6 +196,7 @@ class Vector:
             self._n_columns,
             self._is_sketch,
             exponents=backend.zeros(2 * EXPONENTS, np.int64),
+            spans=backend.zeros(4, np.int64),
             factors=backend.empty(n_rows, np.float64),
             dealt=backend.empty(n_outputs, np.int32),
             leaf_sums=backend.empty((capacity, 2 * n_outputs * self._is_sketch), np.int64),

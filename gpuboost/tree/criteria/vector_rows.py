@@ -19,7 +19,7 @@ from gpuboost.backends.stages.quantize import (
 )
 from gpuboost.layout import Array
 from gpuboost.portable import portable
-from gpuboost.portable.intrinsics import atomic_add, bits_float, rint
+from gpuboost.portable.intrinsics import atomic_add, atomic_max, bits_float, rint
 from gpuboost.portable.random import mix
 from gpuboost.tree.feature_sampling import shuffled
 from gpuboost.tree.finders.channels.search import NodeSums
@@ -36,35 +36,46 @@ class VectorSums(NamedTuple):
     n_columns: int  # Of g that splits are scored on: the outputs, or those of a sketch.
     is_sketch: bool
     exponents: Array  # As in Gradients.
+    spans: Array  # int64 (2, 2): for g and h, EXPONENTS less the lowest exponent, and the highest
     factors: Array  # float64 (n_rows,): see `factor_of`
     dealt: Array  # int32 (n_outputs,): twice the column of the sketch, and 1 for a minus sign
     leaf_sums: Array  # int64 (capacity, 2 * n_outputs), with a sketch
 
 
 @portable
-def _set_scales(_: int, draw: Draw, state: Array, exponents: Array) -> None:
-    """From the counts of the exponents, which it clears."""
+def _widen_span(cell: int, exponents: Array, spans: Array) -> None:
+    side, exponent = cell // EXPONENTS, cell % EXPONENTS
+    if exponents[cell] > 0 and 0 < exponent < EXPONENTS - 1:
+        atomic_max(spans, 2 * side, EXPONENTS - exponent)
+        atomic_max(spans, 2 * side + 1, exponent)
+
+
+@portable
+def _set_scales(_: int, draw: Draw, state: Array, exponents: Array, spans: Array) -> None:
+    """From the counts of the exponents. It clears those and their spans."""
     for side in range(2):
-        first, count, top = side * EXPONENTS, 0, 0
-        for exponent in range(1, EXPONENTS - 1):
+        first, count = side * EXPONENTS, 0
+        low, top = EXPONENTS - spans[2 * side], spans[2 * side + 1]
+        for exponent in range(low, top + 1):
             count += exponents[first + exponent]
-            top = exponent if exponents[first + exponent] > 0 else top
         note_failure(state, exponents[first + EXPONENTS - 1])
         if draw.by_gradient:  # A row is scaled up to this size, and its h to three times that.
             top = max(top, min(exponent_of(4.0 * draw.certain_size[0]), EXPONENTS - 2))
         set_scale(state, side == 1, count, 0, 0, top)
         if side == 0:
-            state[0].noise = _sum_squares(exponents, count, state[0].g_scale)
+            state[0].noise = _sum_squares(exponents, low, count, state[0].g_scale)
             state[0].noise *= 1.0 if draw.by_gradient else draw.rate
-    for cell in range(2 * EXPONENTS):
-        exponents[cell] = 0
+        for exponent in range(low, spans[2 * side + 1] + 1):
+            exponents[first + exponent] = 0
+        exponents[first], exponents[first + EXPONENTS - 1] = 0, 0
+        spans[2 * side], spans[2 * side + 1] = 0, 0
 
 
 @portable
-def _sum_squares(exponents: Array, count: int, scale: float) -> float:
+def _sum_squares(exponents: Array, low: int, count: int, scale: float) -> float:
     """About the sum of g squared, with the largest thousandth clipped."""
     _median_rank, high_rank = ranks_wanted(count, 0)
-    exponent, seen, size, squares = 0, 0, 0.0, 0.0
+    exponent, seen, size, squares = low - 1, 0, 0.0, 0.0
     while seen < count:
         exponent += 1
         size = bits_float(exponent << 52) * scale if seen < high_rank else size
@@ -129,7 +140,9 @@ def _round_run(run: int, draw: Draw, state: Array, statistics: VectorSums, run_r
 
 def round_rows(backend: Backend, draw: Draw, state: Array, statistics: VectorSums) -> None:
     """Fill the rows' amounts, once `exponents` has counted all the derivatives."""
-    backend.for_each(_set_scales, 1, draw, state, statistics.exponents)
+    counts = statistics.exponents, statistics.spans
+    backend.for_each(_widen_span, 2 * EXPONENTS, *counts)
+    backend.for_each(_set_scales, 1, draw, state, *counts)
     if statistics.is_sketch:
         backend.for_each(_deal, statistics.n_outputs, state, statistics, cost=100)
     run_rows = min(backend.tile_rows, 128)  # So that a run's amounts stay in the first-level cache.
