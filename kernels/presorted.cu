@@ -242,11 +242,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(PresortedW
     __shared__ long long padded[TILE + 2];
     __shared__ Two running[TILE + 1], outer[2][3];
     __shared__ unsigned segment_starts[TILE / 32], bin_starts[TILE / 32];
-    const Presorted& presorted = work.presorted;
-    const long long n_tiles = Pass(work, tiles, true).n_tiles();
+    const Presorted presorted = work.presorted;  // In a table of lanes, a reference spills more.
+    const int n_tiles = (int)Pass(work, tiles, true).n_tiles();
     const int warp = threadIdx.x >> 5;
     long long* entries = padded + 1;
-    for (long long number = blockIdx.x; number < n_tiles; number += gridDim.x) {
+    for (int number = blockIdx.x; number < n_tiles; number += gridDim.x) {
         const Tile tile(work, tiles, true, number);
         for (int place = (int)threadIdx.x - 1; place <= tile.size; place += THREADS) {
             const long long at = tile.first + place;

@@ -37,8 +37,9 @@ FAMILIES = {
     "exact": VECTOR | {"tree_method": "exact", "max_depth": 5, "gamma": 1},
     "by gradient": CLASSES | {"subsample": 0.5, "sampling_method": "gradient_based"},
     "columns": VECTOR | {"colsample_bytree": 0.9, "interaction_constraints": [[0, 1], [1, 2, 5]]},
-    "sketch": CLASSES | {"sketch_size": 2, "min_cat_rows": 17, "verbosity": 0},
+    "sketch": CLASSES | {"sketch_size": 2, "min_cat_rows": 17},
 }
+pytestmark = pytest.mark.filterwarnings("ignore:Nearly all values")  # Of the pooled categories
 families = pytest.mark.parametrize("params", FAMILIES.values(), ids=FAMILIES)
 
 

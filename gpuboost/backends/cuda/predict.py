@@ -74,8 +74,10 @@ def _source(forest: RankedForest, values: Values, bound: Arguments) -> str:
     source.function(rules.entry_value, values, 0, True, name="entry_value")
     source.file("predict.cu")
     rank_row = "rank_sparse" if isinstance(values, SparseValues) else "rank_dense"
+    # With vectors, the compiler would spill registers to fit more blocks.
+    bounds = f"{BLOCK_ROWS[0]}, 1" if len(forest.vectors) else BLOCK_ROWS[0]
     source.append(
-        f'extern "C" __global__ void __launch_bounds__({BLOCK_ROWS[0]})\n'
+        f'extern "C" __global__ void __launch_bounds__({bounds})\n'
         "predict(int n_columns, int n_trees, double* margins, int n_outputs, long long stride,\n"
         f"        int* leaves, {bound.parameters}) {{\n"
         "    extern __shared__ unsigned tile[];\n"

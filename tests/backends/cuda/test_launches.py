@@ -121,7 +121,7 @@ def test_no_kernel_spills(architecture):
         for source in recorded()[0]
         for kernel in compile_cuda(source, architecture).values()
         for is_excused in [architecture == "sm_120" and "search_tiles_table" in source]
-        if kernel.spill_bytes > (64 if is_excused and kernel.name == "search_tiles" else 0)
+        if kernel.spill_bytes > (8 if is_excused and kernel.name == "search_tiles" else 0)
     ]
     assert spilling == []
 
