@@ -309,7 +309,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(PresortedW
         const Bid winner = block_winner({merit, order});
         const bool is_none = winner.merit == no_bid().merit;
         if (is_none ? threadIdx.x == 0 : merit == winner.merit && order == winner.order) {
-            write_offer(tiles.offers + number, best, tile.start, tile.stop);
+            const long long* range = tiles.ranges + 2 * tile.node;  // Read again, to spare registers.
+            write_offer(tiles.offers + number, best, range[0], range[1]);
         }
     }
 }

@@ -111,8 +111,11 @@ class Batch:
             return NO_LIMIT
         return sum(-(-min(2**level, n_leaves) // step_width) for level in range(depth))
 
-    def room_for(self, wanted: int, bytes_each: int) -> int:
-        """How many of the `wanted` trees this process has the memory to hold at once: 1 or more."""
+    def room_for(self, wanted: int, bytes_each: int, reserved: int = 0) -> int:
+        """How many of the `wanted` trees this process has the memory to hold at once: 1 or more.
+
+        `reserved` bytes are still to be allocated, however many that is.
+        """
         if wanted == 1 or wanted * bytes_each <= SMALL_BYTES:
             return wanted
-        return max(min(self.backend.growing.spare_bytes() // bytes_each, wanted), 1)
+        return max(min(self.backend.growing.spare_bytes(reserved) // bytes_each, wanted), 1)

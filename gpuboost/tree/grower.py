@@ -199,7 +199,9 @@ class Grower:
         n_bytes = min(FIRST_CAPACITY, self._most_nodes) * node_bytes
         n_bytes += finder.bytes_per_tree + criterion.bytes_per_tree
         wanted = min(len(batch.specs), finder.most_trees, criterion.most_trees)
-        room = min(batch.backend.comm.allgather(batch.room_for(wanted, n_bytes)))
+        room = min(
+            batch.backend.comm.allgather(batch.room_for(wanted, n_bytes, finder.shared_bytes))
+        )
         return max(map(len, _in_groups(list(batch.specs), room)))
 
     def _allocate(self, capacity: int) -> None:

@@ -47,7 +47,7 @@ def fit_in_groups(monkeypatch):
     monkeypatch.setattr(Grower, "grow", lambda self, s: sizes.append(len(s)) or grow(self, s))
 
     def result(room, params, form="dense"):
-        monkeypatch.setattr(Batch, "room_for", lambda self, wanted, _: min(wanted, room))
+        monkeypatch.setattr(Batch, "room_for", lambda self, wanted, *_: min(wanted, room))
         form = "numbers" if params.get("tree_method") == "exact" else form
         dtrain, log, sizes[:] = matrix(form), {}, []
         evals = [(matrix("dense" if form == "dense" else "sparse"), "other")]
@@ -126,7 +126,7 @@ def test_a_late_group_may_outgrow_its_arrays(monkeypatch, room, params):
     roomy = fit(params, dtrain, 3)
     assert len(trees_of(roomy)[0].nodes) < 7 < len(trees_of(roomy)[4].nodes)
     monkeypatch.setattr(grower, "FIRST_CAPACITY", 7)
-    monkeypatch.setattr(Batch, "room_for", lambda self, wanted, _: min(wanted, room))
+    monkeypatch.setattr(Batch, "room_for", lambda self, wanted, *_: min(wanted, room))
     assert fit(params, dtrain, 3).save_raw() == roomy.save_raw()
 
 

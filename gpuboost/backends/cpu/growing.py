@@ -48,8 +48,8 @@ class CpuGrowing:
     def __init__(self, backend: CpuBackend) -> None:
         self._backend, self.most_trees = backend, backend.threads.count
 
-    def spare_bytes(self) -> int:
-        return min(self._backend.free_bytes() // 4, MOST_SPARE_BYTES)
+    def spare_bytes(self, reserved: int = 0) -> int:
+        return min((self._backend.free_bytes() - reserved) // 4, MOST_SPARE_BYTES)
 
     def choose(self, growth: Growth, split: Callable[..., None], *arguments: Any) -> None:
         self._backend.queue.submit(_chooser(split).bind(1, growth, arguments))

@@ -43,8 +43,8 @@ class CudaGrowing:
     def __init__(self, backend: CudaBackend) -> None:
         self._runtime = backend.runtime
 
-    def spare_bytes(self) -> int:
-        return min(self._runtime.free_bytes() // 4, MOST_SPARE_BYTES)
+    def spare_bytes(self, reserved: int = 0) -> int:
+        return min((self._runtime.free_bytes() - reserved) // 4, MOST_SPARE_BYTES)
 
     def choose(self, growth: Growth, split: Any, *arguments: Any) -> None:
         spread = Arguments(arguments)

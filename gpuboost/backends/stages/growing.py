@@ -128,8 +128,8 @@ class Growing(Protocol):
     most_trees: int
     """More trees than this, side by side, would keep the back end no busier."""
 
-    def spare_bytes(self) -> int:
-        """The memory that is worth spending on growing more than one tree at a time."""
+    def spare_bytes(self, reserved: int = 0) -> int:
+        """The memory worth spending on larger steps or more trees, once `reserved` is taken."""
 
     def choose(self, growth: Growth, split: Callable[..., None], *arguments: Any) -> None:
         """Take a step: split the next leaves in order that are worth it, or the best one.

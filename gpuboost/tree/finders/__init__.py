@@ -19,7 +19,8 @@ class Visit(NamedTuple):
 
 class Finder(Protocol):
     step_width: int  # The most pairs that it can take in a step.
-    bytes_per_tree: int  # Roughly.
+    bytes_per_tree: int  # Roughly, of what `attach` allocates for each lane.
+    shared_bytes: int  # And for all of them together.
     most_trees: int  # That it pays to grow together.
     is_self_contained: bool  # Whether its steps can do without the host: no pages, workers or cuts.
     prunes: bool  # Whether it applies gamma itself, to the grown tree.

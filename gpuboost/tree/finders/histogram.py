@@ -42,6 +42,7 @@ class HistogramFinder:
         self._fit_histograms(room=max(HISTOGRAM_BYTES // histogram_bytes, 2))
         n_histograms = self._n_slots + self._n_summed
         self.bytes_per_tree = ROW_BYTES * batch.n_rows + histogram_bytes * n_histograms
+        self.shared_bytes = bins.page_rows * (len(bins.cuts.narrow) + 31)  # The bins by row
 
     def _fit_histograms(self, room: int) -> None:
         """With too few slots a pair may have to sum both children, and a step takes fewer pairs."""

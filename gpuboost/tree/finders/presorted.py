@@ -126,6 +126,7 @@ class PresortedFinder:
     """The Newton criterion's `Finder` whose time and memory follow the values that are present."""
 
     note_pair = staticmethod(note_nothing)
+    shared_bytes = 0
 
     def __init__(self, batch: Batch, sampler: FeatureSampler) -> None:
         self._batch, self._backend, self._sampler = batch, batch.backend, sampler

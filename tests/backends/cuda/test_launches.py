@@ -115,13 +115,11 @@ def test_the_fits_reach_the_kernels_of_batches_and_channels():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_no_kernel_spills(architecture):
-    """Except one, which would otherwise have room for one block on a multiprocessor, not two."""
     spilling = [
         kernel
         for source in recorded()[0]
         for kernel in compile_cuda(source, architecture).values()
-        for is_excused in [architecture == "sm_120" and "search_tiles_table" in source]
-        if kernel.spill_bytes > (8 if is_excused and kernel.name == "search_tiles" else 0)
+        if kernel.spill_bytes
     ]
     assert spilling == []
 

@@ -15,6 +15,7 @@ from gpuboost.portable import portable
 from gpuboost.tree.batch import Batch
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Visit
+from gpuboost.tree.finders.channels.categories import find_categorical
 from gpuboost.tree.finders.channels.lane import Lane, Scoring
 from gpuboost.tree.finders.channels.search import Bests, begin_pair
 from gpuboost.tree.finders.channels.table import Table
@@ -43,7 +44,7 @@ class ChannelFinder:
     """A `Finder`. With `is_sparse`, it visits the stored entries alone."""
 
     note_pair = staticmethod(_note_pair)
-    prunes = False
+    prunes, shared_bytes = False, 0
 
     def __init__(
         self, batch: Batch, sampler: FeatureSampler, scoring: Scoring, is_sparse: bool
@@ -97,8 +98,7 @@ class ChannelFinder:
         backend, table, n_slots = self._backend, self._table, 2 * self.step_width
         if len(trees) * self._histogram_bytes > STEP_BYTES:
             backend.require_memory(len(trees) * self._histogram_bytes, MEMORY_ADVICE)
-        is_listable = table.cuts.is_categorical & (self._scoring.pull_of is not None)
-        listable = backend.upload(np.flatnonzero(is_listable).astype(np.int32))
+        categorical = find_categorical(backend, table.cuts, self._scoring.pull_of is not None)
         features = describe_features(self._batch, table.cuts, self._sampler)
         for tree in trees:
             highest, chosen = (backend.empty(n_slots, np.int64) for _ in range(2))
@@ -106,7 +106,7 @@ class ChannelFinder:
             tree.cache = _Kept(slots, Bests(backend.zeros(1, np.int64), highest, chosen))
             tree.leaves = backend.empty(self._batch.n_rows, np.int32)
             own = features._replace(allowed=self._sampler.allowed[tree.lane])
-            self._lanes.append(Lane(backend, table, self._scoring, tree, own, listable))
+            self._lanes.append(Lane(backend, table, self._scoring, tree, own, categorical))
 
     def visit(self, trees: Sequence[GrowingTree], visit: Visit) -> None:
         together, n_slots = (

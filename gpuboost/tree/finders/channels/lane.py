@@ -11,7 +11,7 @@ from gpuboost.backends.stages.histogram import Features
 from gpuboost.layout import Array
 from gpuboost.tree.finders.channels import layout, search
 from gpuboost.tree.finders.channels.cache import subtract_and_keep
-from gpuboost.tree.finders.channels.categories import Ordering, order_programs
+from gpuboost.tree.finders.channels.categories import Categorical, Ordering, order_programs
 from gpuboost.tree.finders.channels.layout import Histograms
 from gpuboost.tree.finders.channels.rows import Routed, row_programs
 from gpuboost.tree.finders.channels.search import Search, search_programs
@@ -39,7 +39,7 @@ class Lane:
         scoring: Scoring,
         tree: GrowingTree,
         features: Features,
-        listable: Array,
+        categorical: Categorical,
     ) -> None:
         self._backend, self._table, self._scoring = backend, table, scoring
         self._programs, rows = row_programs(table.is_sparse), tree.statistics.nodes.rows
@@ -60,12 +60,16 @@ class Lane:
             table.is_sparse,
             keys=backend.empty(n_places, np.int64),
             bests=tree.cache.bests,
-            has_sets=listable.size > 0,
-            listed=backend.empty(n_places if listable.size else 0, np.int32),
-            sizes=backend.empty(n_places if listable.size else 0, np.int32),
+            has_sets=categorical.n_features > 0,
+            listed=backend.empty(n_places if categorical.n_features else 0, np.int32),
+            sizes=backend.empty(n_places if categorical.n_features else 0, np.int32),
         )
-        spreads = backend.empty(n_slots * listable.size * scoring.n_columns, np.float64)
-        self._ordering = Ordering(listable, listable.size, scoring.n_columns, spreads)
+        self._ordering = Ordering(
+            categorical,
+            scoring.n_columns,
+            spreads=backend.empty(n_slots * categorical.n_features * scoring.n_columns, np.float64),
+            keys=backend.empty(n_slots * categorical.n_bins, np.int64),
+        )
         targets = backend.empty(rows.n_rows, np.int32)
         self._routed = Routed(tree.growth, features, rows, tree.leaves, targets)
         self._adder = None
@@ -170,8 +174,8 @@ class Lane:
         bins_each = n_places // max(n_segments, 1) + 5
         if self._kept.size:
             self._subtract(-(-n_slots // 2))
-        if self._ordering.n_features:
-            self._order_categories(n_slots, bins_each)
+        if own.has_sets:
+            self._order_categories(n_slots)
         count, cost = n_segments * own.histograms.n_tiles, bins_each << own.histograms.tile_bits
         backend.for_each(search.run_up, count, own, cost=cost)
         n_runs, cost = -(-n_places // run_size), run_size * (10 + 2 * scoring.n_channels)
@@ -192,10 +196,13 @@ class Lane:
             cost=run_size,
         )
 
-    def _order_categories(self, n_slots: int, bins_each: int) -> None:
+    def _order_categories(self, n_slots: int) -> None:
         backend, own, ordering = self._backend, self._search, self._ordering
         programs = order_programs(self._scoring.weight_of, self._scoring.pull_of)
-        n_lists = n_slots * ordering.n_features
-        count = n_lists * ordering.n_outputs
-        backend.for_each(programs.measure, count, own, ordering, cost=4 * bins_each)
-        backend.for_each(programs.list, n_lists, own, ordering, cost=40 * bins_each)
+        n_segments = n_slots * ordering.categorical.n_features
+        keys = ordering.keys[: n_slots * ordering.categorical.n_bins]
+        count, cost = n_segments * ordering.n_columns, 5 * keys.size // n_segments
+        backend.for_each(programs.measure, count, own, ordering, cost=cost)
+        backend.for_each(programs.write_key, keys.size, own, ordering, cost=30 + ordering.n_columns)
+        order = backend.reduce.argsort(keys)
+        backend.for_each(programs.list, n_segments, own, ordering, order, cost=500)
