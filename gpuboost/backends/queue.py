@@ -66,7 +66,8 @@ class WorkQueue:
             self._open_lanes[-1].append(launch)
         else:
             self._run([launch])
-            self.note([launch])
+            if self._recordings:
+                self.note([launch])
 
     def together(self, work: Callable[[Item], object], items: Iterable[Item]) -> None:
         lanes: list[Work] = []

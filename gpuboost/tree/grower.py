@@ -55,6 +55,7 @@ class Grower:
     def __init__(self, batch: Batch, criterion: Criterion) -> None:
         self._batch, self._backend, self.criterion = batch, batch.backend, criterion
         self._together = batch.backend.queue.together
+        self._cuts_each_tree = batch.params.tree_method == "approx"
         self._features = FeatureSampler(batch)
         self._finder = criterion.make_finder(self._features)
         self._plant, self._split = _programs(
@@ -96,6 +97,10 @@ class Grower:
             trees = self._lanes[: len(specs)]
             for tree, spec in zip(trees, specs, strict=True):
                 tree.spec = spec
+                if self._cuts_each_tree:
+                    weights = within_mask(self._backend, spec, self.criterion.cut_weights(spec))
+                    self._finder.prepare(tree, weights)
+                    self._replays.clear()
             if self._is_foreseeable and self._finder.is_self_contained:
                 self._run(self._grow_whole, trees)
             else:
@@ -148,10 +153,6 @@ class Grower:
             self.criterion.read_rows(tree)
             backend.for_each(self._plant, 1, growth, tree.statistics, tree.cache)
 
-        if self._batch.params.tree_method == "approx":
-            [tree] = trees
-            weights = self.criterion.cut_weights(tree.spec)
-            self._finder.prepare(tree, within_mask(self._backend, tree.spec, weights))
         self._together(start_one, trees)
         self._finder.visit(trees, Visit(is_root=True, search=True, most_pairs=1))
 
@@ -199,6 +200,7 @@ class Grower:
         n_bytes = min(FIRST_CAPACITY, self._most_nodes) * node_bytes
         n_bytes += finder.bytes_per_tree + criterion.bytes_per_tree
         wanted = min(len(batch.specs), finder.most_trees, criterion.most_trees)
+        wanted = 1 if self._cuts_each_tree else wanted
         room = min(
             batch.backend.comm.allgather(batch.room_for(wanted, n_bytes, finder.shared_bytes))
         )

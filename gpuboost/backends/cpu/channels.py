@@ -43,6 +43,28 @@ class _Lists(NamedTuple):
     ends: Array  # int64 (1 + n_targets,): first of the rows to skip, whose target is -1
 
 
+@inline
+def _add_amounts(
+    cells: Array,
+    stride: int,
+    column: Array,
+    targets: Array,
+    amounts: Array,
+    start: int,
+    stop: int,
+    tile: int,
+) -> None:
+    for row in range(start, stop):
+        if load(targets, row) >= 0:
+            at = (load(targets, row) * stride + load(column, row)) * tile
+            for number in range(tile):
+                store(
+                    cells,
+                    at + number,
+                    load(cells, at + number) + load(amounts, row * tile + number),
+                )
+
+
 @loop
 def _add_columns(
     task: Task,
@@ -61,15 +83,12 @@ def _add_columns(
             column, tile = bins[pair // n_tiles * n_rows :], pair % n_tiles
             start = tile * histograms.n_bins + starts[pair // n_tiles]
             amounts = rows.amounts[(tile * rows.n_rows + first_row) * rows.tile :]
-            for row in range(run, min(run + RUN, n_rows)):
-                target = load(targets, first_row + row)
-                at = target * n_tiles * histograms.n_bins + start + load(column, row)
-                if target >= 0 and rows.tile == 1:
-                    store(cells, at, load(cells, at) + load(amounts, row))
-                elif target >= 0:
-                    for number in range(TILE):
-                        cell = at * TILE + number
-                        store(cells, cell, load(cells, cell) + load(amounts, row * TILE + number))
+            own, stride = cells[start * rows.tile :], n_tiles * histograms.n_bins
+            own_targets, stop_row = targets[first_row:], min(run + RUN, n_rows)
+            if rows.tile == 1:
+                _add_amounts(own, stride, column, own_targets, amounts, run, stop_row, 1)
+            else:
+                _add_amounts(own, stride, column, own_targets, amounts, run, stop_row, TILE)
 
 
 @loop

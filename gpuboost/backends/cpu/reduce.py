@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -37,20 +37,13 @@ def _add_chunk(count: int, width: int, groups: Array, terms: Array, sums: Array)
                 sums[first + two] += high
 
 
-class _Scratch(NamedTuple):
-    """Each array has a row for each task."""
-
-    groups: Array  # int64, for a chunk
-    terms: Array  # float64 (width, CHUNK)
-    sums: Array  # Empty if there is only one task.
-
-
 @entry
 def _add_range(task: Task, words: Any) -> None:
-    count, width, sums, scratch, arguments = unpack(words)
-    groups = part_of(scratch.groups, task.number, task.n_tasks)
-    terms = part_of(scratch.terms, task.number, task.n_tasks)
-    own = part_of(scratch.sums, task.number, task.n_tasks)
+    """A task's scratch has a chunk's groups, its terms and, if there are others, its own sums."""
+    count, width, sums, every_scratch, arguments = unpack(words)
+    scratch = part_of(every_scratch, task.number, task.n_tasks)
+    groups, own = scratch[:CHUNK], scratch[(1 + width) * CHUNK :]
+    terms = scratch[CHUNK : (1 + width) * CHUNK].view(np.float64)
     for limb in range(len(own)):
         own[limb] = 0
     start, stop = share_of(task, count)
@@ -90,11 +83,8 @@ class CpuReductions(Reductions):
         backend, threads = self._backend, self._backend.threads
         wanted = min(threads.tasks_for(count, INDEX_NANOSECONDS), threads.count)
         n_tasks = max(min(wanted, count // sums.size), 1)
-        scratch = _Scratch(
-            backend.empty((n_tasks, CHUNK), np.int64),
-            backend.empty((n_tasks, width * CHUNK), np.float64),
-            backend.empty((n_tasks, sums.size if n_tasks > 1 else 0), np.int64),
-        )
+        size = (1 + width) * CHUNK + (sums.size if n_tasks > 1 else 0)
+        scratch = backend.empty(n_tasks * size, np.int64)
         launch = _range_adder(stage).bind(
             n_tasks, count, width, sums, scratch, arguments, cost=INDEX_NANOSECONDS * count
         )

@@ -22,7 +22,7 @@ class Finder(Protocol):
     bytes_per_tree: int  # Roughly, of what `attach` allocates for each lane.
     shared_bytes: int  # And for all of them together.
     most_trees: int  # That it pays to grow together.
-    is_self_contained: bool  # Whether its steps can do without the host: no pages, workers or cuts.
+    is_self_contained: bool  # Whether its steps can do without the host: no pages or workers.
     prunes: bool  # Whether it applies gamma itself, to the grown tree.
 
     @property

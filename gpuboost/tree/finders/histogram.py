@@ -31,13 +31,9 @@ class HistogramFinder:
         self._batch, self._backend, self._sampler = batch, batch.backend, sampler
         self._cuts_each_tree = batch.params.tree_method == "approx"
         self._bins = bins = batch.dataset.bins(batch.backend, batch.schema, batch.params.max_bin)
-        self.is_self_contained = (
-            bins.resident and batch.backend.comm.size == 1 and not self._cuts_each_tree
-        )
+        self.is_self_contained = bins.resident and batch.backend.comm.size == 1
         # Trees that grow together share each pass over the pages.
         self.most_trees = batch.backend.growing.most_trees if bins.resident else len(batch.specs)
-        if self._cuts_each_tree:
-            self.most_trees = 1
         histogram_bytes = 16 * max(int(bins.cuts.offsets[-1]), 1)
         self._fit_histograms(room=max(HISTOGRAM_BYTES // histogram_bytes, 2))
         n_histograms = self._n_slots + self._n_summed

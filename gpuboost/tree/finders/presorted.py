@@ -131,8 +131,8 @@ class PresortedFinder:
     def __init__(self, batch: Batch, sampler: FeatureSampler) -> None:
         self._batch, self._backend, self._sampler = batch, batch.backend, sampler
         backend, method = batch.backend, batch.params.tree_method
-        self.prunes, self.is_self_contained = method == "exact", method != "approx"
-        self.most_trees = 1 if method == "approx" else backend.growing.most_trees
+        self.prunes, self.is_self_contained = method == "exact", True
+        self.most_trees = backend.growing.most_trees
         self.step_width = min(batch.widest_step(), max(MOST_ALLOWED // max(sampler.stride, 1), 1))
 
         self._values = transfer.upload(backend, batch.dataset.features(backend, batch.schema))

@@ -1,15 +1,15 @@
 """Launches on the CPU: a compiled loop, with its arguments bound, as some tasks.
 
 Every loop is entered in one way, `entry(task, words)`, so that compiled code can run any sequence
-of launches. `words` holds the arguments: 64 bits for a number, and an address and a length for an
-array, which the loop sees flat.
+of launches. `words` holds the arguments: 64 bits for a number, and for an array, which the loop
+sees flat, its size and the address of its Python object. The loop finds the data there as NumPy's C
+interface does, since asking for that address in Python would take most of a small launch's time.
 """
 
 from __future__ import annotations
 
 import ctypes
 import numbers
-import operator
 import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -24,6 +24,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from gpuboost.backends.cpu.runtime.jit import Kernel, inline, specialise
 from gpuboost.backends.cpu.runtime.primitives import INT, primitive
 from gpuboost.layout import Array
+
+DATA_OFFSET = object.__basicsize__  # An array's data pointer follows the header of every object.
 
 LOOP: Any = None  # Bound by `specialise`.
 
@@ -70,7 +72,9 @@ def unpack(context: Any, builder: Any, signature: Any, words: Any) -> Any:
         if isinstance(kind, types.Array):
             array = context.make_array(kind)(context, builder)
             size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
-            data, length = builder.inttoptr(next_word(), array.data.type), next_word()
+            field = builder.add(next_word(), ir.IntType(64)(DATA_OFFSET))
+            data = builder.load(builder.inttoptr(field, array.data.type.as_pointer()))
+            length = next_word()
             array.data, array.nitems, array.itemsize = data, length, length.type(size)
             array.shape = cgutils.pack_array(builder, [length])
             array.strides = cgutils.pack_array(builder, [length.type(size)])
@@ -100,15 +104,24 @@ def fails(context: Any, builder: Any, signature: Any, entry: Any, task: Any, wor
     return builder.icmp_signed(">", status, status.type(0))
 
 
+class Entry(NamedTuple):
+    """A loop, compiled for some types of arguments."""
+
+    address: int
+    call: Callable[..., int]
+    layout: struct.Struct
+
+
 class Launch(NamedTuple):
-    entry: int
+    entry: Entry
     words: bytes
     n_tasks: int | Array  # An int64 (1,) array is read when the launch's turn comes.
     cost: int  # Roughly the nanoseconds that one thread would take.
     arguments: tuple[Any, ...]  # Keeps the arrays alive.
 
-    def run(self, task: Task) -> None:
-        if _ENTRY(self.entry)(_IGNORED, _IGNORED, *task, self.words) > 0:
+    def run(self, number: int, n_tasks: int, thread: int) -> None:
+        """One task."""
+        if self.entry.call(_IGNORED, _IGNORED, number, n_tasks, thread, self.words) > 0:
             raise RuntimeError("a compiled loop failed")
 
 
@@ -116,24 +129,26 @@ class Loop:
     """Compiled from `entry(task, words)`, once for each combination of argument types."""
 
     def __init__(self, entry: Kernel) -> None:
-        self._entry = entry
-        self._addresses: dict[tuple[Any, ...], int] = {}
+        self._kernel = entry
+        self._entries: dict[tuple[Any, ...], Entry] = {}
 
     def bind(self, n_tasks: int | Array, *arguments: Any, cost: int = 0) -> Launch:
         kinds: list[Any] = []
-        words: list[int] = []
+        words: list[Any] = []
         _pack(arguments, kinds, words)
-        if (key := tuple(kinds)) not in self._addresses:
-            self._addresses[key] = self._compile(arguments)
-        packed = struct.pack(f"{len(words)}q", *words)
-        return Launch(self._addresses[key], packed, n_tasks, cost, arguments)
+        entry = self._entries.get(key := tuple(kinds))
+        if entry is None:
+            entry = self._entries[key] = self._compile(arguments, words)
+        return Launch(entry, entry.layout.pack(*words), n_tasks, cost, arguments)
 
-    def _compile(self, arguments: tuple[Any, ...]) -> int:
+    def _compile(self, arguments: tuple[Any, ...], words: list[Any]) -> Entry:
         signature = numba.typeof(Task(0, 0, 0)), types.CPointer(_type_of(arguments))
         with global_compiler_lock:
-            self._entry.dispatcher.compile(signature)
-            compiled = self._entry.dispatcher.overloads[signature]
-            return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+            self._kernel.dispatcher.compile(signature)
+            compiled = self._kernel.dispatcher.overloads[signature]
+            address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        layout = "".join("d" if isinstance(word, float) else "q" for word in words)
+        return Entry(address, _ENTRY(address), struct.Struct(layout))
 
 
 def entry(function: Callable[..., None]) -> Kernel:
@@ -151,25 +166,22 @@ def loop(function: Callable[..., None]) -> Loop:
     return Loop(specialise(_enter, LOOP=inline(function)))
 
 
-def _pack(values: tuple[Any, ...], kinds: list[Any], words: list[int]) -> None:
+def _pack(values: tuple[Any, ...], kinds: list[Any], words: list[Any]) -> None:
     for value in values:
-        if isinstance(value, np.ndarray):
+        kind = type(value)
+        if kind is int or kind is float or kind is bool:
+            kinds.append(kind)
+            words.append(value)
+        elif isinstance(value, np.ndarray):
             if not value.flags.c_contiguous:
                 raise ValueError(f"a program needs contiguous arrays, got strides {value.strides}")
-            kinds.append((value.dtype,))  # In a tuple, since a dtype would equal `int` or `float`.
-            words += value.ctypes.data, value.size
+            kinds += np.ndarray, value.dtype
+            words += id(value), value.size
         elif isinstance(value, tuple):
-            kinds += type(value), len(value)
+            kinds += kind, len(value)
             _pack(value, kinds, words)
-        elif isinstance(value, float | np.floating):
-            kinds.append("float")
-            words += struct.unpack("q", struct.pack("d", value))
-        elif isinstance(value, bool | np.bool_):
-            kinds.append("bool")
-            words.append(int(value))
         else:
-            kinds.append("int")
-            words.append(operator.index(value))
+            _pack((value.item(),), kinds, words)  # One of NumPy's numbers
 
 
 def _type_of(value: Any) -> Any:

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpuboost.backends.cpu.runtime.launch import Launch, Task
+from gpuboost.backends.cpu.runtime.launch import Launch
 from gpuboost.backends.cpu.runtime.team import Stage, make_table, run_table
 from gpuboost.backends.cpu.runtime.threads import WORTH_A_THREAD, Threads
 from gpuboost.backends.queue import Lanes, Work
@@ -18,10 +18,13 @@ LONGEST_CALL = 200_000_000  # Nanoseconds of cost, after which Python may see to
 
 
 def run(threads: Threads, work: Work) -> None:
-    if len(work) == 1 and isinstance(work[0], Launch) and isinstance(work[0].n_tasks, int):
-        _run_alone(threads, work[0], work[0].n_tasks)
-    else:
+    first = work[0]
+    if len(work) > 1 or not isinstance(first, Launch) or not isinstance(first.n_tasks, int):
         prepare(threads, work)()
+    elif first.n_tasks == 1:
+        first.run(0, 1, 0)
+    else:
+        _run_alone(threads, first, first.n_tasks)
 
 
 def prepare(threads: Threads, work: Work) -> Callable[[], None]:
@@ -69,7 +72,7 @@ def _run_alone(threads: Threads, launch: Launch, n_tasks: int) -> None:
 
     def serve(thread: int) -> None:
         for number in waiting:
-            launch.run(Task(number, n_tasks, thread))
+            launch.run(number, n_tasks, thread)
 
     if (n_threads := min(_threads_for(threads, launch.cost), n_tasks)) > 1:
         threads.run(serve, n_threads)

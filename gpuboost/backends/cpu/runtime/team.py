@@ -65,7 +65,7 @@ def make_table(stages: list[Stage]) -> Table:
         for launch in lane:
             count = launch.n_tasks
             counts = (0, count.ctypes.data) if isinstance(count, np.ndarray) else (count, 0)
-            rows.append((launch.entry, distinct[launch.words], *counts))  # type: ignore[arg-type]
+            rows.append((launch.entry.address, distinct[launch.words], *counts))  # type: ignore[arg-type]
     table = np.zeros((len(rows), WIDTH), np.int64)
     table[:, :4] = rows
     return Table(table.reshape(-1), words, stages)

@@ -128,6 +128,7 @@ class Threads:
         Long work gets several for each thread, in case one thread is held up.
         """
         total = int(count * cost)
+        if total < 2 * WORTH_A_TASK or self.count == 1:
+            return min(int(count), 1)
         for_each_thread = max(1, min(8, total // (20 * WORTH_A_THREAD * self.count)))
-        most = self.count * for_each_thread if self.count > 1 else 1
-        return min(int(count), max(total // WORTH_A_TASK, 1), most)
+        return min(int(count), total // WORTH_A_TASK, self.count * for_each_thread)

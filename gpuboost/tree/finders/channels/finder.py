@@ -52,10 +52,8 @@ class ChannelFinder:
         self._batch, self._backend, self._sampler = batch, batch.backend, sampler
         self._scoring, self._table = scoring, Table(batch, is_sparse)
         self._cuts_each_tree, is_alone = batch.params.tree_method == "approx", self._table.is_alone
-        self.is_self_contained = is_alone and not self._cuts_each_tree
+        self.is_self_contained = is_alone
         self.most_trees = batch.backend.growing.most_trees if is_alone else len(batch.specs)
-        if self._cuts_each_tree:
-            self.most_trees = 1
         self._place_bytes = 8 * scoring.n_channels + PLACE_BYTES
         self.step_width = self._fit_step_width()
         room = CACHE_BYTES // (self._place_bytes * self._table.n_bins)
