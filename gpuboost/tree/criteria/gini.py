@@ -88,7 +88,8 @@ def _gain_of(
 
 @portable
 def _round_row(row: int, draw: Draw, state: Array, classes: Array, statistics: ClassSums) -> None:
-    amount = int(rint(factor_of(draw, state, row) * draw.h[row] * statistics.units))
+    factor = factor_of(draw, state, row) if draw.rate < 1.0 or draw.masked else 1.0
+    amount = int(rint(factor * draw.h[row] * statistics.units))
     statistics.nodes.rows.amounts[row] = amount
     statistics.nodes.rows.classes[row] = classes[row] if amount > 0 else -1
 

@@ -6,6 +6,7 @@ Besides launches and lanes, work may hold plain functions, for what NumPy does b
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,37 +30,39 @@ def run(threads: Threads, work: Work) -> None:
 
 def prepare(threads: Threads, work: Work) -> Callable[[], None]:
     calls: list[Callable[[], object]] = []
-    stages: list[Stage] = []
-    costs: list[int] = []
-
-    def end_call() -> None:
-        if stages:
-            n_threads = _threads_for(threads, max(costs))
-            calls.append(functools.partial(run_table, make_table(stages[:]), threads, n_threads))
-        del stages[:], costs[:]
-
-    total = 0
-    for part in _parts(work):
-        if callable(part):
-            end_call()
-            calls.append(part)
-            continue
-        cost = sum(max(launch.cost for launch in lane) for lane in part)
-        if stages and len(stages[-1]) == len(part) == 1:
-            stages[-1][0].extend(part[0])
-        else:
-            stages.append(part)
-        costs.append(cost)
-        if (total := total + cost) > LONGEST_CALL:
-            end_call()
-            total = 0
-    end_call()
+    for piece in _pieces(work):
+        for is_function, parts in itertools.groupby(_parts(piece), callable):
+            calls += parts if is_function else [_as_one_call(threads, list(parts))]
 
     def run_calls() -> None:
         for call in calls:
             call()
 
     return run_calls
+
+
+def _cost(item: Any) -> int:
+    """A lane counts its costliest launch, since each of a tree's may give the whole tree's cost."""
+    if isinstance(item, Lanes):
+        return sum(max(map(_cost, lane)) for lane in item.lanes)
+    return item.cost if isinstance(item, Launch) else 0
+
+
+def _pieces(work: Work) -> Iterator[Work]:
+    start = total = 0
+    for stop, item in enumerate(work, 1):
+        total += _cost(item)
+        if total > LONGEST_CALL or stop == len(work):
+            yield work[start:stop]
+            start, total = stop, 0
+
+
+def _as_one_call(threads: Threads, parts: list[Stage]) -> Callable[[], None]:
+    n_threads = _threads_for(threads, max(_cost(Lanes(part)) for part in parts))
+    stages: list[Stage] = []
+    for is_one_lane, alike in itertools.groupby(parts, lambda part: len(part) == 1):
+        stages += [[[launch for [lane] in alike for launch in lane]]] if is_one_lane else alike
+    return functools.partial(run_table, make_table(stages), threads, n_threads)
 
 
 def _threads_for(threads: Threads, cost: int) -> int:

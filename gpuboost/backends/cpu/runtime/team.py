@@ -11,6 +11,9 @@ independent; and a lane has launches, which run in order:
 A thread stays in one lane while that has tasks to claim, and otherwise helps in another. Whoever
 finishes a launch's last task opens the next launch, and whoever finishes a stage's last lane opens
 the next stage. So no thread leads, and one that wakes late holds nobody up.
+
+Of n threads, thread k prefers tasks k, k + n, ... So from launch to launch it gets the same rows and
+features, which are still in its cache. Only a launch's first tasks have such an owner.
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ from gpuboost.backends.cpu.runtime.launch import Launch, Task, fails
 from gpuboost.backends.cpu.runtime.signals import idle, look, publish, word_at
 from gpuboost.backends.cpu.runtime.threads import Threads
 from gpuboost.layout import Array
-from gpuboost.portable.intrinsics import atomic_add
+from gpuboost.portable.intrinsics import atomic_add, atomic_or, leading_zeros
 
 Stage = list[list[Launch]]
 
@@ -33,7 +36,8 @@ WIDTH = 8
 OPEN_STAGE, N_STAGES, FAILED = range(3)
 FIRST_LANE, N_LANES, LANES_DONE = range(3)  # Of a stage
 OPEN_LAUNCH, END = range(2)  # Of a lane. Rows are named by the index of their first word.
-ENTRY, WORDS, N_TASKS, N_TASKS_AT, CLAIMED, DONE = range(6)  # Of a launch
+ENTRY, WORDS, N_TASKS, N_TASKS_AT, TAKEN, N_LATER, DONE = range(7)  # Of a launch
+N_OWNED = 62  # Tasks that have a bit in TAKEN. N_LATER counts the claims on the others.
 
 
 class Table(NamedTuple):
@@ -83,7 +87,9 @@ def run_table(table: Table, threads: Threads, n_threads: int) -> None:
 
 @kernel
 def _serve(rows: Array, thread: int, n_threads: int) -> None:
-    stage, own, looks = -1, 0, 0
+    stage, own, looks, preferred = -1, 0, 0, 0
+    for number in range(thread, N_OWNED, n_threads):
+        preferred |= 1 << number
     while True:
         opened = look(rows, OPEN_STAGE)
         if opened == rows[N_STAGES]:
@@ -94,7 +100,7 @@ def _serve(rows: Array, thread: int, n_threads: int) -> None:
             stage, own = opened, thread * n_lanes // n_threads
         for turn in range(n_lanes):
             lane = (own + turn) % n_lanes
-            if _do_a_task(rows, at, rows[at + FIRST_LANE] + WIDTH * lane, thread):
+            if _do_a_task(rows, at, rows[at + FIRST_LANE] + WIDTH * lane, thread, preferred):
                 own, looks = lane, 0
                 break
         else:
@@ -102,13 +108,28 @@ def _serve(rows: Array, thread: int, n_threads: int) -> None:
 
 
 @inline
-def _do_a_task(rows: Array, stage: int, lane: int, thread: int) -> bool:
+def _claim(rows: Array, launch: int, preferred: int) -> int:
+    """A task's number, which is too high if none is left."""
+    n_tasks = rows[launch + N_TASKS]
+    owned = (1 << min(n_tasks, N_OWNED)) - 1
+    free = owned & ~look(rows, launch + TAKEN)
+    while free != 0:
+        own = free & preferred  # The first of its own, or else the last of another's.
+        number = 63 - leading_zeros(own & -own if own != 0 else free)
+        taken = atomic_or(rows, launch + TAKEN, 1 << number)
+        if taken >> number & 1 == 0:
+            return number
+        free = owned & ~taken
+    if N_OWNED + look(rows, launch + N_LATER) >= n_tasks:
+        return n_tasks
+    return N_OWNED + atomic_add(rows, launch + N_LATER, 1)
+
+
+@inline
+def _do_a_task(rows: Array, stage: int, lane: int, thread: int, preferred: int) -> bool:
     """Says whether the lane had one to claim."""
     launch = look(rows, lane + OPEN_LAUNCH)
-    n_tasks = rows[launch + N_TASKS]
-    if look(rows, launch + CLAIMED) >= n_tasks:
-        return False
-    number = atomic_add(rows, launch + CLAIMED, 1)
+    n_tasks, number = rows[launch + N_TASKS], _claim(rows, launch, preferred)
     if number >= n_tasks:
         return False
     _call(rows, launch, Task(number, n_tasks, thread))
