@@ -6,7 +6,7 @@ VENV ?= .venv
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9][0-9]*\).*/\1/p')
 EXTRA ?= $(if $(filter-out 9 10 11,$(CUDA)),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
 
-.PHONY: demo dev test
+.PHONY: demo dev test test-quick
 
 demo: $(VENV)/installed-$(EXTRA)
 	$(VENV)/bin/gpuboost train examples/penguins.csv --config examples/penguins.toml \
@@ -17,6 +17,12 @@ dev: $(VENV)/dev/installed-$(EXTRA)
 
 test: dev
 	$(VENV)/dev/bin/python -m pytest -n auto --maxprocesses=4 --dist loadfile
+
+# The core, without the front doors, the files and NVIDIA's compiler.
+test-quick: dev
+	$(VENV)/dev/bin/python -m pytest -n auto --maxprocesses=4 --dist loadfile \
+		tests/backends tests/boosting tests/metrics tests/objectives tests/portable tests/tree \
+		--ignore tests/backends/cuda
 
 $(VENV)/installed-$(EXTRA): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,16 +1,16 @@
 // Histograms with many channels. The launcher supplies THREADS and BLOCK_ROWS.
 //
 // A block owns BLOCK_ROWS rows of one column and, by blockIdx.y, one of each row's amounts. Its
-// threads stride over the rows. Neighbouring blocks take the same rows in different columns, so they
-// share the targets and amounts in L2. If the column's bins fit `n_cells` for every target, the block
-// sums in shared memory, in as many copies as fit (a lane takes copy `lane % copies`, which spreads a
-// column of few values over the banks). Otherwise rows go straight to the histograms, whose many
-// cells keep contention low. The histograms are added to.
+// threads stride over the rows. Neighbouring blocks take the same rows in different columns, so
+// they share the targets and amounts in L2. If the column's bins fit `n_cells` for every target,
+// the block sums in shared memory, in as many copies as fit (a lane takes copy `lane % copies`,
+// which spreads a column of few values over the banks). Otherwise rows go straight to the
+// histograms, whose many cells keep contention low. The histograms are added to.
 template <class Bin>
 __device__ __forceinline__ void add_channels(
-    const Bin* bins, const long long* ranges, int n_columns, long long page_rows, const int* targets,
-    const long long* amounts, long long n_rows, long long* histograms, long long n_targets,
-    long long n_bins, int n_cells, unsigned* cells) {
+    const Bin* bins, const long long* ranges, int n_columns, long long page_rows,
+    const int* targets, const long long* amounts, long long n_rows, long long* histograms,
+    long long n_targets, long long n_bins, int n_cells, unsigned* cells) {
     const int column = blockIdx.x % n_columns;
     const long long first = (long long)(blockIdx.x / n_columns) * BLOCK_ROWS;
     const long long last = smaller(first + BLOCK_ROWS, page_rows);

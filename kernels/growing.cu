@@ -1,6 +1,7 @@
 // Choosing the nodes to split. The formulas are in backends/stages/nodes.py.
 //
-// The launcher supplies, after this file, a kernel that calls `choose` with the criterion's program.
+// The launcher supplies, after this file, a kernel that calls `choose` with the criterion's
+// program.
 
 // One block. Threads take the waiting nodes in order, and a scan numbers those that split.
 template <class Split>

@@ -53,10 +53,10 @@ __device__ __forceinline__ void walk_outliers(
     }
 }
 
-// A warp empties its 32 rows of 32 slots: g and h for 16 bins. It adds up the slots of each feature,
-// which are `width` apart, and skews the rows so that a feature's cells lie in all the banks. Each
-// lane then reads one, and the warp writes neighbouring words. `first` is where the feature in this
-// lane's slot starts in `summed`, or negative for padding.
+// A warp empties its 32 rows of 32 slots: g and h for 16 bins. It adds up the slots of each
+// feature, which are `width` apart, and skews the rows so that a feature's cells lie in all the
+// banks. Each lane then reads one, and the warp writes neighbouring words. `first` is where the
+// feature in this lane's slot starts in `summed`, or negative for padding.
 __device__ __forceinline__ void flush_tile(
     int* cells, long long* summed, long long first, int width, bool is_short) {
     constexpr int BATCH = 8;

@@ -2,10 +2,10 @@
 //
 // A thread owns a row. It ranks the row's values once, into shared memory, and then walks TREES
 // trees at a time so that their loads overlap. A step is one 8-byte node from the read-only cache,
-// which the block's warps share as they pass through the same trees, and one 2-byte rank.
-// Lanes never diverge in a numeric tree: a leaf points to itself, and a warp stops as one.
-// A thread touches only its own ranks, so there is no barrier.
-// A forest with vector trees gets a kernel of its own (HAS_VECTORS), so others pay nothing for them.
+// which the block's warps share as they pass through the same trees, and one 2-byte rank. Lanes
+// never diverge in a numeric tree: a leaf points to itself, and a warp stops as one. A thread
+// touches only its own ranks, so there is no barrier. A forest with vector trees gets a kernel of
+// its own (HAS_VECTORS), so others pay nothing for them.
 
 constexpr int TREES = 4;
 
@@ -65,8 +65,8 @@ __device__ void descend(const Forest& forest, Ranks ranks, int depth, unsigned (
     }
 }
 
-// Adds the leaves `at` of `count` trees, from `first` on, to every output of one row. Each margin is
-// loaded and stored once for all of them, and a warp's margins of one output are neighbours.
+// Adds the leaves `at` of `count` trees, from `first` on, to every output of one row. Each margin
+// is loaded and stored once for all of them, and a warp's margins of one output are neighbours.
 template <class Forest>
 __device__ void add_to_every_output(const Forest& forest, int first, int count,
                                     const unsigned (&at)[TREES], double* margins, int n_outputs,

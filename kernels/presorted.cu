@@ -48,7 +48,8 @@ __device__ __forceinline__ Two side_counts(const PresortedWork& work, long long 
 }
 
 __device__ __forceinline__ Two derivatives(const PresortedWork& work, long long entry) {
-    const auto [g, h] = unpacked_row(work.growth.state, work.gradients, row_of(work.presorted, entry));
+    const long long row = row_of(work.presorted, entry);
+    const auto [g, h] = unpacked_row(work.growth.state, work.gradients, row);
     return {(unsigned long long)g, (unsigned long long)h};
 }
 
@@ -90,14 +91,16 @@ __device__ __forceinline__ long long children_start(const Presorted& presorted, 
 }
 
 // Gives a child its range, from its parent's and the partition's counts.
-__device__ __forceinline__ void place_node(const PresortedWork& work, const Tiles& tiles, int child) {
+__device__ __forceinline__ void place_node(
+    const PresortedWork& work, const Tiles& tiles, int child) {
     const long long node = node_of(work, true, child), parent = node_of(work, false, child >> 1);
     long long start = 0, stop = work.presorted.n_entries;
     if (parent >= 0) {
         const Two* before = (const Two*)tiles.before;
         const long long* firsts = tiles.pair_firsts + (child >> 1);
         const Two counts = before[firsts[1]] - before[firsts[0]];
-        start = children_start(work.presorted, tiles.ranges[2 * parent]) + (child & 1 ? counts.x : 0);
+        start = children_start(work.presorted, tiles.ranges[2 * parent]);
+        start += child & 1 ? counts.x : 0;
         stop = start + (child & 1 ? counts.y : counts.x);
     }
     writable(tiles.ranges[2 * node]) = start;
@@ -168,7 +171,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan_totals(
 }
 
 // A warp owns its part of a tile, and places 32 neighbouring entries at a time by ballot.
-extern "C" __global__ void __launch_bounds__(THREADS) move_entries(PresortedWork work, Tiles tiles) {
+extern "C" __global__ void __launch_bounds__(THREADS) move_entries(
+    PresortedWork work, Tiles tiles) {
     const long long n_tiles = Pass(work, tiles, false).n_tiles();
     const Two* before = (const Two*)tiles.before;
     const unsigned earlier = (1u << lane_id()) - 1;
@@ -177,11 +181,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) move_entries(PresortedWork
         const Two within = ((const Two*)tiles.within)[number * WARPS + (threadIdx.x >> 5)];
         Two next = before[number] - before[tile.first_tile] + within;
         next.y += before[tile.next_items_tile].x - before[tile.first_tile].x;
-        long long* target = &writable(work.presorted.entries[children_start(work.presorted, tile.start)]);
+        long long* target =
+            &writable(work.presorted.entries[children_start(work.presorted, tile.start)]);
 #pragma unroll
         for (int k = 0; k < OWN; ++k) {
             const int place = (threadIdx.x >> 5) * WARP_TILE + 32 * k + lane_id();
-            const long long entry = place < tile.size ? work.presorted.entries[tile.first + place] : 0;
+            const long long entry =
+                place < tile.size ? work.presorted.entries[tile.first + place] : 0;
             const Two side = place < tile.size ? side_counts(work, entry) : Two{0, 0};
             const unsigned left = __ballot_sync(WHOLE_WARP, side.x != 0);
             const unsigned right = __ballot_sync(WHOLE_WARP, side.y != 0);
@@ -238,7 +244,8 @@ __device__ __forceinline__ int next_set(const unsigned* bits, int place) {
 // running sums at three marks: its start, the end of its missing bin, and its end. Only the tile's
 // first and last segments can have marks outside it, and a warp finds each of those. The other
 // segments' marks are in bitmaps of where segments and bins start.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(PresortedWork work, Tiles tiles) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(
+    PresortedWork work, Tiles tiles) {
     __shared__ long long padded[TILE + 2];
     __shared__ Two running[TILE + 1], outer[2][3];
     __shared__ unsigned segment_starts[TILE / 32], bin_starts[TILE / 32];
@@ -263,7 +270,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(PresortedW
             const Two sum = running[place + 1] = carry + warp_running_two(mine);
             carry = {__shfl_sync(WHOLE_WARP, sum.x, 31), __shfl_sync(WHOLE_WARP, sum.y, 31)};
             const long long change = place < tile.size ? entries[place] ^ entries[place - 1] : 0;
-            const unsigned heads = __ballot_sync(WHOLE_WARP, change >> presorted.feature_shift != 0);
+            const unsigned heads =
+                __ballot_sync(WHOLE_WARP, change >> presorted.feature_shift != 0);
             const unsigned bins = __ballot_sync(WHOLE_WARP, change >> presorted.bin_shift != 0);
             if (lane_id() == 0) segment_starts[place >> 5] = heads, bin_starts[place >> 5] = bins;
         }
@@ -298,18 +306,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(PresortedW
             }
             const Two base = *marks[0], missing = *marks[1] - base, all = *marks[2] - base;
             const Two before = running[place] - base, after = running[place + 1] - base;
-            const auto segment =
-                describe_segment(total, presorted.absent[feature], all.x, all.y, missing.x, missing.y);
+            const auto segment = describe_segment(
+                total, presorted.absent[feature], all.x, all.y, missing.x, missing.y);
             best = try_entry(
                 work.growth.state, total, presorted, work.growth.signs[feature], segment,
                 {entries[place - 1], entry, entries[place + 1]},
-                {(long long)before.x, (long long)before.y, (long long)after.x, (long long)after.y}, best);
+                {(long long)before.x, (long long)before.y, (long long)after.x, (long long)after.y},
+                best);
         }
         const auto [merit, order, left_g, left_h] = best;
         const Bid winner = block_winner({merit, order});
         const bool is_none = winner.merit == no_bid().merit;
         if (is_none ? threadIdx.x == 0 : merit == winner.merit && order == winner.order) {
-            const long long* range = tiles.ranges + 2 * tile.node;  // Read again, to spare registers.
+            // The range is read again, which spares registers.
+            const long long* range = tiles.ranges + 2 * tile.node;
             write_offer(tiles.offers + number, best, range[0], range[1]);
         }
     }

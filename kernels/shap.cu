@@ -5,8 +5,8 @@
 // values and sums are coalesced. Credits are added to `sums` with 64-bit integer atomics, whose
 // order does not matter.
 //
-// The product and the subtree's total stay in registers. Only going down to a split saves them, on a
-// stack of [level][cell][thread]. It lies in shared memory or, for deep trees, in `deep_stacks`.
+// The product and the subtree's total stay in registers. Only going down to a split saves them, on
+// a stack of [level][cell][thread]. It lies in shared memory or, for deep trees, in `deep_stacks`.
 
 constexpr int LEVEL_CELLS = 2 * POINTS + 1;  // The products, the totals and the state.
 

@@ -104,8 +104,8 @@ __device__ __forceinline__ void load_run(Bins bins, bool zeroes, int start, int 
     }
 }
 
-// A block takes the smaller child's run from the parent's. It stores each child's in its slot, unless
-// that child will have no children to search. `first` is the run's place among all the bins.
+// A block takes the smaller child's run from the parent's. It stores each child's in its slot,
+// unless that child will have no children to search. `first` is the run's place among all the bins.
 __device__ __forceinline__ void subtract_run(
     const Growth& growth, const Sums& sums, Pair pair, long long first, int length, Run* runs) {
     const auto room = [&](int node, int slot) {
@@ -124,9 +124,9 @@ __device__ __forceinline__ void subtract_run(
     }
 }
 
-// A warp scores the thresholds after a run's first `length` bins, and a lane some neighbouring ones.
-// An empty bin would only tie with the one before it, so it is passed over. `carried` takes the
-// missing bin, and the sum so far, from run to run.
+// A warp scores the thresholds after a run's first `length` bins, and a lane some neighbouring
+// ones. An empty bin would only tie with the one before it, so it is passed over. `carried` takes
+// the missing bin, and the sum so far, from run to run.
 __device__ __forceinline__ void score_run(
     const Growth& growth, const Sums& sums, int node, int feature, int start, int length,
     const Run& run, longlong2* carried) {

@@ -201,16 +201,16 @@ class Grower:
         n_bytes += finder.bytes_per_tree + criterion.bytes_per_tree
         wanted = min(len(batch.specs), finder.most_trees, criterion.most_trees)
         wanted = 1 if self._cuts_each_tree else wanted
-        room = min(
-            batch.backend.comm.allgather(batch.room_for(wanted, n_bytes, finder.shared_bytes))
-        )
+        room = batch.room_for(wanted, n_bytes, finder.shared_bytes)
+        room = min(batch.backend.comm.allgather(room))
         return max(map(len, _in_groups(list(batch.specs), room)))
 
     def _allocate(self, capacity: int) -> None:
         batch, backend, criterion = self._batch, self._backend, self.criterion
         capacity, signs = min(capacity, self._most_nodes), monotone_signs(batch)
+        step_width = self._finder.step_width
         self._replays: dict[tuple[Any, ...], Replay] = {}
-        self._given = first_states(batch, capacity, self._finder.step_width, bool(signs.any()))
+        self._given = first_states(batch, capacity, step_width, bool(signs.any()))
         self._given["first"] = [criterion.first(spec) for spec in batch.specs]
         if self._finder.prunes:
             self._given["gamma"] = 0.0
@@ -219,9 +219,7 @@ class Grower:
             GrowingTree(
                 lane,
                 batch.specs[lane],
-                new_growth(
-                    batch, self._states[lane:][:1], uploaded, capacity, self._finder.step_width
-                ),
+                new_growth(batch, self._states[lane:][:1], uploaded, capacity, step_width),
                 criterion.new_statistics(capacity),
                 backend.zeros((capacity, criterion.n_values), np.float64),
             )

@@ -105,16 +105,13 @@ def plan(
         shared = size * 3 * n_threads > n_rows * n_groups and n_threads > 1
         shared = shared and size >= FEWEST_TO_SHARE * n_threads
         sums.is_summed_ahead[number] = pair.searched != 0 and (shared or sums.always_ahead)
-        for side in range(
-            sums.is_summed_ahead[number] * (2 if pair.source < 0 <= pair.larger else 1)
-        ):
+        n_sides = 2 if pair.source < 0 <= pair.larger else 1
+        for side in range(n_sides if sums.is_summed_ahead[number] else 0):
             step = -(-lists.n_shards // n_threads) if shared else lists.n_shards
             for shard in range(0, lists.n_shards, step):
                 job = sums.jobs[4 * n_jobs :]
-                job[0], job[1] = (
-                    pair.larger if side else pair.smaller,
-                    side * state.step_width + number,
-                )
+                job[0] = pair.larger if side else pair.smaller
+                job[1] = side * state.step_width + number
                 job[2], job[3] = shard, min(shard + step, lists.n_shards)
                 n_jobs += 1
     sums.n_tasks[0], sums.n_tasks[1] = n_jobs * n_groups, state.n_pairs * n_groups
@@ -209,6 +206,7 @@ def search(
     sums: Sums,
     every_scratch: Scratch,
 ) -> None:
+    """Each child's sums are made in its slot of the cache if it is kept, and else in scratch."""
     growth, features, state = work.growth, work.features, work.growth.state
     scratch, n_groups = _scratch_of(every_scratch, task.thread), len(groups.starts) - 1
     number, group = task.number // n_groups, task.number % n_groups
@@ -243,9 +241,8 @@ def search(
             g, h = mine[start:stop], mine[span + start : span + stop]
             if side == n_from_rows:
                 _subtract(parent[start:stop], smaller[start:stop], g)
-                _subtract(
-                    parent[span + start : span + stop], smaller[span + start : span + stop], h
-                )
+                h_bins = slice(span + start, span + stop)
+                _subtract(parent[h_bins], smaller[h_bins], h)
             elif not features.is_categorical[feature]:
                 _run_up(g, h)
             candidate = (children[side] - state[0].first_child) * n_groups + group

@@ -140,9 +140,9 @@ def _round_run(run: int, draw: Draw, state: Array, statistics: VectorSums, run_r
 
 def round_rows(backend: Backend, draw: Draw, state: Array, statistics: VectorSums) -> None:
     """Fill the rows' amounts, once `exponents` has counted all the derivatives."""
-    counts = statistics.exponents, statistics.spans
-    backend.for_each(_widen_span, 2 * EXPONENTS, *counts)
-    backend.for_each(_set_scales, 1, draw, state, *counts)
+    exponents, spans = statistics.exponents, statistics.spans
+    backend.for_each(_widen_span, 2 * EXPONENTS, exponents, spans)
+    backend.for_each(_set_scales, 1, draw, state, exponents, spans)
     if statistics.is_sketch:
         backend.for_each(_deal, statistics.n_outputs, state, statistics, cost=100)
     run_rows = min(backend.tile_rows, 128)  # So that a run's amounts stay in the first-level cache.
