@@ -342,7 +342,9 @@ def _check_together(params: Params) -> None:
             "which fits no vectors to leaves. Leave it out, or use booster='gbtree'."
         )
     if params.sketch_size and not is_vector:
-        raise ValueError("sketch_size needs multi_strategy='multi_output_tree'. Set that too.")
+        raise ValueError(
+            "sketch_size needs multi_strategy='multi_output_tree'. Set that, or sketch_size=0."
+        )
     if params.booster == "adaboost" and params.num_parallel_tree > 1:
         raise ValueError("booster='adaboost' fits one tree a round. Leave num_parallel_tree out.")
     if params.booster == "adaboost" and params.eta == 0:

@@ -270,6 +270,21 @@ def test_ctrl_c_in_the_middle_of_a_round_keeps_the_finished_ones(monkeypatch, de
     assert len(log["all"]["mlogloss"]) == 2
 
 
+def test_ctrl_c_leaves_out_a_dropout_round_whose_trees_have_grown(monkeypatch):
+    params, take, calls = {"rate_drop": 0.5, "one_drop": True}, Grower.take, itertools.count()
+    expected = fit(params, TRAIN, 2).save_raw()
+
+    def interrupted(grower):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return take(grower)
+
+    monkeypatch.setattr(Grower, "take", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit(params, TRAIN, 9)
+    assert caught.value.booster.save_raw() == expected
+
+
 @pytest.mark.parametrize(
     ("is_terminal", "verbosity", "verbose_eval", "drawn"),
     [

@@ -19,7 +19,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpuboost.layout import Array
 
-MOST_KEPT_BYTES = 2**26  # Of temporary arrays in a replay. Such long work gains nothing from one.
+# Of the temporary arrays that launches keep alive, in a replay or while they are held back. Work so
+# long gains nothing from either.
+MOST_KEPT_BYTES = 2**26
 
 Work = list[Any]
 """In order: a back end's launches, and `Lanes`."""
@@ -50,6 +52,7 @@ class WorkQueue:
         self._run, self.prepare = run, prepare
         self._open_lanes: list[Work] = []  # The innermost is last.
         self._recordings: list[Recording] = []
+        self._held_bytes = 0
 
     @property
     def is_plain(self) -> bool:
@@ -77,6 +80,15 @@ class WorkQueue:
                 work(item)
             finally:
                 lanes.append(self._open_lanes.pop())
+            if self._held_bytes > MOST_KEPT_BYTES:
+                self._submit_lanes(lanes)
+                self.host_turn()
+                lanes, self._held_bytes = [], 0
+        self._submit_lanes(lanes)
+        if not self._open_lanes:
+            self._held_bytes = 0
+
+    def _submit_lanes(self, lanes: list[Work]) -> None:
         if any(lanes):
             self.submit(Lanes([lane for lane in lanes if lane]))
 
@@ -95,7 +107,11 @@ class WorkQueue:
                 recording.work += work
 
     def note_allocation(self, n_bytes: int) -> None:
-        """A recording keeps the arrays of its launches alive."""
+        """Launches that are held back or recorded keep their arrays alive."""
+        if self._open_lanes:
+            self._held_bytes += n_bytes
+            if self._held_bytes > MOST_KEPT_BYTES:
+                self.host_turn()
         for recording in self._recordings:
             recording.n_bytes += n_bytes
             if recording.n_bytes > MOST_KEPT_BYTES:

@@ -88,6 +88,9 @@ class DropoutStep(NewtonStep):
             self._sum_afresh()
         return True
 
+    def collect(self) -> None:
+        """A round joins the forest as it ends, with its weight."""
+
     def _choose_rounds(self, round: int) -> list[int]:
         params, forest = self.state.params, self.forest
         key = mix(mix(params.seed, STREAM), round) % 2**64

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.boosting.features import extend_features, new_schema
 from gpuboost.boosting.live import copy_model
-from gpuboost.layout import LEAF
+from gpuboost.layout import EVERY_OUTPUT, LEAF
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
@@ -26,7 +26,7 @@ _REGRESSION_TREES = {"gbtree", "dart", "gbdt"}  # Any of these can carry on from
 
 
 def inherit_params(params: ParamsLike, model: Model) -> Params:
-    """The parameters, with the model's booster and objective where they name no other."""
+    """The parameters, with the model's booster, objective and strategy where they name no other."""
     given = canonical(params)
     inherited: dict[str, Any] = {"booster": model.booster}
     settings = dict(model.objective.config)
@@ -38,6 +38,8 @@ def inherit_params(params: ParamsLike, model: Model) -> Params:
             inherited["objective"] = name  # Not saved, which `make_objective` explains.
     if name.startswith("multi:"):
         inherited["num_class"] = n_outputs
+    if isinstance(model.learner, Forest) and model.learner.outputs[-1:] == [EVERY_OUTPUT]:
+        inherited["multi_strategy"] = "multi_output_tree"
     return parse_params(inherited | given)
 
 

@@ -52,6 +52,8 @@ class _Derived:
         entry = place.get(kind)
         if entry is None or entry[0] != key:
             entry = place[kind] = key, make()
+            if backend is not None:
+                backend.queue.host_turn()  # Another lane may ask for it next.
         return entry[1]
 
     def __reduce__(self) -> tuple[Any, ...]:

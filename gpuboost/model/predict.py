@@ -89,20 +89,13 @@ def add_tree(
 
     Those are one output's (n_rows,) for a scalar tree, and (n_outputs, n_rows) for a vector tree.
     """
-    if isinstance(tree, VectorTree):
-        _add_vector_tree(backend, model, tree, dataset, margins, float(scale))
-        return
+    walks, rules = backend.walks, model.xgboost_rules
     for first_row, values in dataset.batches(backend, model.schema):
-        part = margins[first_row : first_row + values.n_rows]
-        backend.walks.add_tree(tree, float(scale), model.xgboost_rules, values, part)
-
-
-def _add_vector_tree(
-    backend: Backend, model: Model, tree: VectorTree, dataset: Dataset, margins: Array, scale: float
-) -> None:
-    """One `for_each` for each batch. The host reads nothing of the tree, so a graph may hold it."""
-    for first_row, values in dataset.batches(backend, model.schema):
-        backend.walks.add_vector_tree(tree, scale, model.xgboost_rules, values, margins, first_row)
+        if isinstance(tree, VectorTree):
+            walks.add_vector_tree(tree, float(scale), rules, values, margins, first_row)
+        else:
+            part = margins[first_row : first_row + values.n_rows]
+            walks.add_tree(tree, float(scale), rules, values, part)
 
 
 def add_linear(

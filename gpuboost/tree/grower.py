@@ -73,13 +73,13 @@ class Grower:
         self._log = TreeLog(batch.backend, len(batch.specs))
         self._first_states = batch.backend.empty(len(batch.specs), STATE)
         self._round, self._etas = -1, [spec.eta for spec in batch.specs]
-        self._next_round = -1  # That the first states are set for once the trees are kept, or -1.
+        self._next_round = -1  # What `_first_states` will hold as the round after this one, or -1.
         self._active: list[TreeSpec] = []
         self.groups: list[list[TreeSpec]] = []
         self._allocate(FIRST_CAPACITY)
 
     def begin_round(self, round: int) -> None:
-        """A tree that was kept has moved its successor on, so there is seldom anything to send."""
+        """Keeping a tree counts up the round on the back end, so this seldom uploads anything."""
         specs = self._batch.specs
         active = [spec for spec in specs if round < spec.stop_round]
         etas = [spec.eta for spec in specs]
@@ -110,7 +110,7 @@ class Grower:
                 return trees
             self._allocate(4 * capacity + 3)
             self._send_states()
-            self._next_round = -1  # That also set back the trees of the groups before.
+            self._next_round = -1  # That undid the count of the groups that were already kept.
 
     def keep(self, trees: Trees) -> None:
         """Remember a group's trees, without waiting for the device."""

@@ -38,7 +38,7 @@ class Log(NamedTuple):
 def enter_tree(
     _: int, growth: Growth, first_state: Array, position: int, lane: int, log: Log
 ) -> None:
-    """Find room for the tree, and move its successor on to the next round."""
+    """Find room for the tree, and set the round in which the next one of its spec begins."""
     state, rows = growth.state[0], log.index_rows
     at = WIDTH * (1 + atomic_add(rows, N_TREES, 1))
     log.first_nodes[lane] = atomic_add(rows, N_NODES, state.n_nodes)
@@ -64,11 +64,11 @@ def _copy_node(node: int, growth: Growth, values: Array, lane: int, log: Log) ->
 
 
 class TreeLog:
-    """Keeping a tree may be replayed, so the host only knows how many it may have been promised."""
+    """A replay keeps trees without telling the host, which counts a whole round as each begins."""
 
     def __init__(self, backend: Backend, round_size: int) -> None:
         self._backend, self._round_size = backend, round_size
-        self._n_promised = self._room = 0
+        self._n_expected = self._room = 0
         self._trees: list[Tree | VectorTree] = []
 
     def attach(self, trees: Sequence[GrowingTree]) -> None:
@@ -91,16 +91,16 @@ class TreeLog:
         )
 
     def begin_round(self) -> None:
-        if self._n_promised + self._round_size > self._room:
+        if self._n_expected + self._round_size > self._room:
             self._fetch()
-            self._n_promised = 0
-        self._n_promised += self._round_size
+            self._n_expected = 0
+        self._n_expected += self._round_size
 
     def make_room(self) -> None:
         """Needed before each group of trees is kept."""
         if self._round_size > self._room:
             self._fetch()
-        self._n_promised = self._n_promised or self._round_size  # After a `take` within a round
+        self._n_expected = self._n_expected or self._round_size  # After a `take` within a round
 
     def keep(self, tree: GrowingTree, position: int, first_state: Array) -> None:
         """`position` is the tree's in its round."""
@@ -110,14 +110,14 @@ class TreeLog:
 
     def take(self) -> list[Tree | VectorTree]:
         self._fetch()
-        trees, self._trees, self._n_promised = self._trees, [], 0
+        trees, self._trees, self._n_expected = self._trees, [], 0
         return trees
 
     def _fetch(self) -> None:
-        if not (self._n_promised and self._room):
+        if not (self._n_expected and self._room):
             return
         download, log = self._backend.download, self._log
-        counts, *rows = download(log.index_rows[: 1 + self._n_promised]).tolist()
+        counts, *rows = download(log.index_rows[: 1 + self._n_expected]).tolist()
         rows = sorted(rows[: counts[N_TREES]])
         for row in rows:
             if row[FAILED]:

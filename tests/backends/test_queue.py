@@ -1,5 +1,7 @@
 """Lanes and replays run the launches that were submitted, in an order that gives their results."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -184,3 +186,22 @@ def test_only_a_call_to_other_workers_is_a_host_turn(backend, call, size):
     comm = type("Comm", (), {"rank": 0, "size": size, call: lambda self, item: [item]})()
     recording = backend.queue.record(lambda: getattr(InTurn(comm, backend.queue), call)(None))
     assert (recording.work is None) == (size > 1)
+
+
+@pytest.mark.parametrize("n_lanes", [1, 12])
+def test_lanes_hold_back_only_so_many_temporary_arrays(backend, monkeypatch, n_lanes):
+    monkeypatch.setattr(queue, "MOST_KEPT_BYTES", 3000)
+    cells, made, most_alive = backend.zeros((n_lanes, 100), np.int64), [], []
+
+    def work(lane):
+        for _ in range(12 // n_lanes):
+            temporary = backend.empty(100, np.int64)
+            made.append(weakref.ref(temporary))
+            backend.copy_into(temporary, cells[lane])
+            append(backend, temporary, 1)
+            backend.copy_into(cells[lane], temporary)
+            most_alive.append(sum(reference() is not None for reference in made))
+
+    backend.queue.together(work, range(n_lanes))
+    assert digits_in(backend, cells) == [int("1" * (12 // n_lanes))] * n_lanes
+    assert 1 < max(most_alive) <= 4

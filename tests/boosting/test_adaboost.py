@@ -151,6 +151,17 @@ def test_nodes_may_be_counted_in_several_passes(monkeypatch):
     assert fit(settings(3, max_depth=0), data, 2).save_raw() == whole.save_raw()
 
 
+def test_sparse_rows_that_a_continued_model_reads_as_categories():
+    features, labels = few_values(3, 200)
+    features[:, 0] = labels + (np.arange(200) % 3 == 0)
+    first = fit(settings(3), gb.DMatrix(features, labels, feature_types=[*"cqqqq"]), 2)
+    dense, stored = (
+        fit(settings(3), gb.DMatrix(data, labels), 2, xgb_model=first)
+        for data in (features, sparse.csr_matrix(features))
+    )
+    assert stored.save_raw() == dense.save_raw()
+
+
 def test_tree_options_shape_classification_trees():
     data = classification(3)
 

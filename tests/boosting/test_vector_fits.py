@@ -15,7 +15,7 @@ from gpuboost.layout import VectorTree
 from gpuboost.params import parse_params
 from gpuboost.tree import grower
 from gpuboost.tree.finders.channels import finder
-from gpuboost.tree.finders.channels.table import Table
+from gpuboost.tree.finders.channels.binned import BinnedRows
 from tests.problems import assert_same_on_cuda, fit, log_loss
 from tests.trees import mixed, mixed_matrix, trees_of
 
@@ -117,9 +117,9 @@ def test_layouts_subtraction_and_room_change_nothing(monkeypatch, params):
     params = params | {"max_depth": params.get("max_depth", 5)}
     dtrain = matrix(params)
     expected = model(params, dtrain)
-    monkeypatch.setattr(Table, "is_compact", lambda self, n_slots: True)
+    monkeypatch.setattr(BinnedRows, "is_compact", lambda self, n_slots: True)
     assert model(params, dtrain) == expected
-    monkeypatch.setattr(Table, "is_compact", lambda self, n_slots: False)
+    monkeypatch.setattr(BinnedRows, "is_compact", lambda self, n_slots: False)
     for n_bytes in (2**29, 100_000, 0):
         monkeypatch.setattr(finder, "CACHE_BYTES", n_bytes)
         assert model(params, dtrain) == expected
@@ -176,14 +176,14 @@ def test_sparse_rows_give_the_dense_model(monkeypatch, name, missing):
     expected = model(params, dense)
     for cells_per_entry, is_compact in ((0, False), (0, True), (1000, False)):
         monkeypatch.setattr("gpuboost.tree.finders.presorted.CELLS_PER_ENTRY", cells_per_entry)
-        monkeypatch.setattr(Table, "is_compact", lambda *_, answer=is_compact: answer)
+        monkeypatch.setattr(BinnedRows, "is_compact", lambda *_, answer=is_compact: answer)
         assert model(params, stored) == expected
 
 
 @pytest.mark.parametrize("is_compact", [False, True])
 def test_sparse_rows_on_cuda(cuda, monkeypatch, is_compact):
     monkeypatch.setattr("gpuboost.tree.finders.presorted.CELLS_PER_ENTRY", 0)
-    monkeypatch.setattr(Table, "is_compact", lambda *_: is_compact)
+    monkeypatch.setattr(BinnedRows, "is_compact", lambda *_: is_compact)
     features, labels, _ = mostly_zeros(CLASSES, 200)
     assert_same_on_cuda(CLASSES, (sparse.csr_matrix(features), labels), 2)
 
@@ -327,3 +327,11 @@ def test_the_estimators_train_vector_trees():
         assert own.predict(features).shape == labels.shape
         assert own.feature_importances_.sum() == pytest.approx(1)
         assert own.apply(features).shape == (len(features), 3)
+
+
+def test_a_saved_vector_model_carries_on_with_vector_trees(tmp_path):
+    features, target = mixed(200)
+    dtrain = mixed_matrix(features, np.digitize(target, [-1, 0, 2]))
+    fit(CLASSES, dtrain, 2).save_model(tmp_path / "model.json")
+    resumed = fit({}, dtrain, 2, xgb_model=tmp_path / "model.json")
+    assert resumed.save_raw() == fit(CLASSES, dtrain, 4).save_raw()

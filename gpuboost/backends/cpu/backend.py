@@ -113,7 +113,7 @@ class CpuBackend(LazyStages):
         self.queue.host_turn()
 
     def page_link(self, page_bytes: int) -> CpuPageLink:
-        return CpuPageLink()
+        return CpuPageLink(self.queue)
 
     def free_bytes(self) -> int:
         return memory.free_bytes()

@@ -180,7 +180,6 @@ def _add_tiles(
             coming, row = load(lists.rows, at + AHEAD), load(lists.rows, at)
             prefetch(bins, coming * groups.row_bytes)
             prefetch(amounts, coming * TILE)
-            prefetch(amounts, coming * TILE + TILE - 1)
             _add_to_features(cells, firsts, bins, row * groups.row_bytes, amounts, row * TILE)
         start, first_bin = last, (target * n_tiles + tile) * histograms.n_bins
         lock(tiled.locks, target * n_kinds + kind)
@@ -199,6 +198,10 @@ class CpuChannels:
     def __init__(self, backend: CpuBackend) -> None:
         self._backend = backend
 
+    def zeros(self, size: int) -> Array:
+        spare = self._backend.zeros(size + TILE, np.int64)
+        return spare[-spare.ctypes.data // 8 % TILE :][:size]
+
     def adder(self, cuts: Cuts, page_rows: int, rows: RowSums) -> Adder:
         return _CpuAdder(self._backend, cuts, page_rows, rows)
 
@@ -216,7 +219,7 @@ class _CpuAdder:
                 first_cells=groups.offsets[:-1] - group_firsts,
                 first_bins=cuts.offsets[groups.order],
                 n_threads=n_threads,
-                cells=_aligned_zeros(n_threads * WIDTH * NARROW_BINS * TILE),
+                cells=backend.channels.zeros(n_threads * WIDTH * NARROW_BINS * TILE),
                 locks=np.zeros(N_LOCKS, np.int64),
             )
 
@@ -262,9 +265,3 @@ class _CpuAdder:
             n_stretches * n_kinds, page, lists, self._rows, tiled, sums, cost=cost
         )
         backend.queue.submit(launch)
-
-
-def _aligned_zeros(size: int) -> Array:
-    """So that a tile lies in one cache line."""
-    spare = np.zeros(size + TILE, np.int64)
-    return spare[-spare.ctypes.data // 8 % TILE :][:size]

@@ -31,6 +31,9 @@ class CudaChannels:
     def __init__(self, backend: CudaBackend) -> None:
         self._runtime = backend.runtime
 
+    def zeros(self, size: int) -> Array:
+        return self._runtime.zeros(size, np.int64)
+
     def adder(self, cuts: Cuts, page_rows: int, rows: RowSums) -> Adder:
         return _CudaAdder(self._runtime, cuts, rows)
 

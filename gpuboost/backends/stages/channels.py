@@ -41,4 +41,7 @@ class Channels(Protocol):
     tile: int
     """For rows of more than one amount."""
 
+    def zeros(self, size: int) -> Array:
+        """int64, for tiles: each then lies in one cache line."""
+
     def adder(self, cuts: Cuts, page_rows: int, rows: RowSums) -> Adder: ...

@@ -75,7 +75,7 @@ TOTALS = np.dtype(
         ("lower", _FLOAT),  # Bounds on the node's weight.
         ("upper", _FLOAT),
         ("score", _FLOAT),  # If it is not split.
-        ("g", _LONG),  # Only the Newton criterion has these three: the bounds and g.
+        ("g", _LONG),  # For the Newton criterion. The others keep their sums apart.
         ("h", _LONG),  # What min_child_weight limits.
         ("depth", _LONG),
     ],

@@ -42,7 +42,7 @@ class Criterion(Protocol):
         """The arrays for one lane, as a named tuple."""
 
     def first(self, spec: TreeSpec) -> int:
-        """For the field of that name in the tree's STATE."""
+        """Where the tree's derivatives start among those that `backend.quantize` is given."""
 
     def cut_weights(self, spec: TreeSpec) -> Array:
         """float64 (n_rows,): the rows' weights in the cuts of tree_method approx."""

@@ -18,9 +18,9 @@ from gpuboost.tree.criteria.sums import new_node_sums, sum_root
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Finder
 from gpuboost.tree.finders.channels.finder import ChannelFinder
-from gpuboost.tree.finders.channels.lane import Scoring
 from gpuboost.tree.finders.channels.layout import Histograms
 from gpuboost.tree.finders.channels.search import NodeSums, Side, pass_on_sums, side_sum
+from gpuboost.tree.finders.channels.steps import Scoring
 from gpuboost.tree.row_sampling import Draw, RowSampler, factor_of
 from gpuboost.tree.state import GrowingTree
 

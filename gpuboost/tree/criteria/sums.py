@@ -17,7 +17,8 @@ def new_node_sums(
     backend: Backend, n_rows: int, n_classes: int, width: int, capacity: int
 ) -> NodeSums:
     tile, n_channels = backend.channels.tile if width > 1 else 1, n_classes * width
-    amounts = backend.zeros((-(-width // tile), n_rows, tile), np.int64)
+    n_tiles = -(-width // tile)
+    amounts = backend.channels.zeros(n_tiles * n_rows * tile).reshape(n_tiles, n_rows, tile)
     rows = RowSums(n_rows, n_classes, backend.empty(n_rows, np.int32), width, tile, amounts)
     sums, left_sums = (backend.empty((capacity, n_channels), np.int64) for _ in range(2))
     return NodeSums(rows, n_channels, sums, left_sums)

@@ -16,7 +16,13 @@ import numpy as np
 
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.quantize import EXPONENTS, Gradients
-from gpuboost.backends.stages.split import free_score, scale_parameters, score_at, weight_of
+from gpuboost.backends.stages.split import (
+    NO_SPLIT,
+    free_score,
+    scale_parameters,
+    score_at,
+    weight_of,
+)
 from gpuboost.layout import LEAF, Array
 from gpuboost.portable import portable
 from gpuboost.tree.batch import Batch, TreeSpec
@@ -26,9 +32,9 @@ from gpuboost.tree.criteria.vector_rows import VectorSums
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Finder
 from gpuboost.tree.finders.channels.finder import ChannelFinder
-from gpuboost.tree.finders.channels.lane import Scoring
-from gpuboost.tree.finders.channels.layout import Histograms
+from gpuboost.tree.finders.channels.layout import Histograms, index_of
 from gpuboost.tree.finders.channels.search import Side, pass_on_sums, side_sum
+from gpuboost.tree.finders.channels.steps import Scoring
 from gpuboost.tree.finders.presorted import is_mostly_absent
 from gpuboost.tree.row_sampling import Draw, RowSampler, within_mask
 from gpuboost.tree.state import GrowingTree
@@ -84,6 +90,26 @@ def _weight_of(histograms: Histograms, side: Side) -> int:
 
 
 @portable
+def _plain_score(
+    growth: Growth, node: int, statistics: VectorSums, histograms: Histograms, cell: int
+) -> float:
+    """The usual case of `_gain_of`, with no branches. NO_SPLIT if a side lacks some output's h."""
+    sums, first, n_columns = (
+        statistics.nodes.sums,
+        node * histograms.n_channels,
+        statistics.n_columns,
+    )
+    scaled_lambda, scaled_alpha = growth.state[0].scaled_lambda, growth.state[0].scaled_alpha
+    score = 0.0
+    for channel in range(1, 1 + n_columns):
+        near_g = histograms.cells[index_of(histograms, cell, channel)]
+        near_h = histograms.cells[index_of(histograms, cell, channel + n_columns)]
+        g, h = sums[first + channel], sums[first + channel + n_columns]
+        score += free_score(near_g, near_h, g, h, scaled_lambda, scaled_alpha, 1)
+    return score
+
+
+@portable
 def _gain_of(
     growth: Growth, node: int, statistics: VectorSums, histograms: Histograms, side: Side
 ) -> float:
@@ -93,6 +119,12 @@ def _gain_of(
     sums, first = statistics.nodes.sums, node * histograms.n_channels + 1
     n_columns, is_sketch, is_free = statistics.n_columns, statistics.is_sketch, state.bounded == 0
     scaled_lambda, scaled_alpha, score = state.scaled_lambda, state.scaled_alpha, 0.0
+    own, missing, other = side
+    if is_free and not is_sketch and max(missing, other) < 0:
+        score = _plain_score(growth, node, statistics, histograms, own)
+        if score > NO_SPLIT:
+            return score - total.score
+        score = 0.0
     near_h, h = weight // statistics.n_outputs, total.h // statistics.n_outputs
     for column in range(n_columns):
         near_g, g = side_sum(histograms, side, 1 + column), sums[first + column]

@@ -7,7 +7,7 @@ from scipy import sparse
 import gpuboost as gb
 from gpuboost.tree import grower
 from gpuboost.tree.finders.channels import finder
-from gpuboost.tree.finders.channels.table import Table
+from gpuboost.tree.finders.channels.binned import BinnedRows
 from tests.problems import assert_same_on_cuda, classification, fit
 from tests.trees import leaves_of, mixed, mixed_matrix, splits_of, trees_of
 
@@ -64,7 +64,7 @@ def test_layouts_subtraction_and_room_change_nothing(monkeypatch, policy, form):
     booster = fit(params, dtrain, 2)
     assert len(leaves_of(trees_of(booster)[0])) == 100
     for is_compact, n_bytes in ((True, 0), (False, 0), (False, 2**20), (False, 2**29)):
-        monkeypatch.setattr(Table, "is_compact", lambda *_, answer=is_compact: answer)
+        monkeypatch.setattr(BinnedRows, "is_compact", lambda *_, answer=is_compact: answer)
         monkeypatch.setattr(finder, "CACHE_BYTES", n_bytes)
         assert fit(params, dtrain, 2).save_raw() == booster.save_raw()
     monkeypatch.setattr(grower, "FIRST_CAPACITY", 3)
@@ -72,9 +72,9 @@ def test_layouts_subtraction_and_room_change_nothing(monkeypatch, policy, form):
 
 
 def test_exact_trees_with_many_leaves_take_the_compact_layout(monkeypatch):
-    answers, is_compact = set(), Table.is_compact
+    answers, is_compact = set(), BinnedRows.is_compact
     monkeypatch.setattr(
-        Table, "is_compact", lambda *a: answers.add(is_compact(*a)) or is_compact(*a)
+        BinnedRows, "is_compact", lambda *a: answers.add(is_compact(*a)) or is_compact(*a)
     )
     fit(MANY_LEAVES, noisy(1500), 1)
     assert answers == {True}

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gpuboost.backends.cpu.runtime.launch import Launch
@@ -31,14 +31,18 @@ def run(threads: Threads, work: Work) -> None:
 def prepare(threads: Threads, work: Work) -> Callable[[], None]:
     calls: list[Callable[[], object]] = []
     for piece in _pieces(work):
-        for is_function, parts in itertools.groupby(_parts(piece), callable):
-            calls += parts if is_function else [_as_one_call(threads, list(parts))]
+        for is_function, parts in _runs(_parts(piece), callable):
+            calls += parts if is_function else [_as_one_call(threads, parts)]
 
     def run_calls() -> None:
         for call in calls:
             call()
 
     return run_calls
+
+
+def _runs(items: Iterable[Any], test: Callable[[Any], bool]) -> list[tuple[bool, list[Any]]]:
+    return [(passes, list(run)) for passes, run in itertools.groupby(items, test)]
 
 
 def _cost(item: Any) -> int:
@@ -60,7 +64,7 @@ def _pieces(work: Work) -> Iterator[Work]:
 def _as_one_call(threads: Threads, parts: list[Stage]) -> Callable[[], None]:
     n_threads = _threads_for(threads, max(_cost(Lanes(part)) for part in parts))
     stages: list[Stage] = []
-    for is_one_lane, alike in itertools.groupby(parts, lambda part: len(part) == 1):
+    for is_one_lane, alike in _runs(parts, lambda part: len(part) == 1):
         stages += [[[launch for [lane] in alike for launch in lane]]] if is_one_lane else alike
     return functools.partial(run_table, make_table(stages), threads, n_threads)
 
@@ -84,17 +88,20 @@ def _run_alone(threads: Threads, launch: Launch, n_tasks: int) -> None:
 
 
 def _parts(work: Work) -> Iterator[Any]:
-    """Stages and plain functions. Lanes that hold a function take turns."""
+    """Stages and plain functions. Lanes run side by side from each function to the next."""
     for item in work:
         if not isinstance(item, Lanes):
             yield item if callable(item) else [[item]]
-            continue
-        lanes = [list(_in_order(lane)) for lane in item.lanes]
-        if len(lanes) > 1 and not any(callable(launch) for lane in lanes for launch in lane):
-            yield lanes
+        elif len(item.lanes) == 1:
+            yield from _parts(item.lanes[0])
         else:
-            for lane in item.lanes:
-                yield from _parts(lane)
+            lanes = [_runs(_in_order(lane), callable) for lane in item.lanes]
+            for runs in itertools.zip_longest(*lanes, fillvalue=(True, [])):
+                yield from (
+                    function for is_function, run in runs if is_function for function in run
+                )
+                if stage := [run for is_function, run in runs if not is_function]:
+                    yield stage
 
 
 def _in_order(work: Work) -> Iterator[Any]:

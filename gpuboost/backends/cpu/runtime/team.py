@@ -12,8 +12,8 @@ A thread stays in one lane while that has tasks to claim, and otherwise helps in
 finishes a launch's last task opens the next launch, and whoever finishes a stage's last lane opens
 the next stage. So no thread leads, and one that wakes late holds nobody up.
 
-Of n threads, thread k prefers tasks k, k + n, ... So from launch to launch it gets the same rows and
-features, which are still in its cache. Only a launch's first tasks have such an owner.
+Of n threads, thread k prefers tasks k, k + n, ... So from launch to launch it gets the same rows
+and features, which are still in its cache. Only a launch's first tasks have such an owner.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ ENTRY, WORDS, N_TASKS, N_TASKS_AT, TAKEN, N_LATER, DONE = range(7)  # Of a launc
 N_OWNED = 62  # Tasks that have a bit in TAKEN. N_LATER counts the claims on the others.
 
 
-class Table(NamedTuple):
+class TaskTable(NamedTuple):
     """`rows` as they are at the start. They hold addresses in `words` and the launches' arrays."""
 
     rows: Array
@@ -48,7 +48,7 @@ class Table(NamedTuple):
     stages: list[Stage]
 
 
-def make_table(stages: list[Stage]) -> Table:
+def make_table(stages: list[Stage]) -> TaskTable:
     lanes = [lane for stage in stages for lane in stage]
     distinct = dict.fromkeys(launch.words for lane in lanes for launch in lane)
     words = np.frombuffer(b"".join(distinct) + bytes(8), np.int64).copy()
@@ -72,15 +72,20 @@ def make_table(stages: list[Stage]) -> Table:
             rows.append((launch.entry.address, distinct[launch.words], *counts))  # type: ignore[arg-type]
     table = np.zeros((len(rows), WIDTH), np.int64)
     table[:, :4] = rows
-    return Table(table.reshape(-1), words, stages)
+    return TaskTable(table.reshape(-1), words, stages)
 
 
-def run_table(table: Table, threads: Threads, n_threads: int) -> None:
+def run_table(table: TaskTable, threads: Threads, n_threads: int) -> None:
     rows = table.rows.copy()
+
+    def serve(thread: int, table: TaskTable = table) -> None:
+        """Each thread holds the table, so that its arrays outlive a caller who is interrupted."""
+        _serve(rows, thread, n_threads)
+
     if n_threads == 1:
-        _serve(rows, 0, 1)
+        serve(0)
     else:
-        threads.run(lambda thread: _serve(rows, thread, n_threads), n_threads)
+        threads.run(serve, n_threads)
     if rows[FAILED]:
         raise RuntimeError("a compiled loop failed")
 

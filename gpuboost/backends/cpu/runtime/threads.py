@@ -97,8 +97,10 @@ class Threads:
             for index in waiting:
                 task(index)
 
-        jobs = [_start(work) for _ in range(min(self.count, n_tasks) - 1)]
+        jobs = []
         try:
+            for _ in range(min(self.count, n_tasks) - 1):
+                jobs.append(_start(work))
             work()
         finally:
             for _ in waiting:  # After an error, the others stop at their current task.

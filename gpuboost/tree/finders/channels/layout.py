@@ -140,11 +140,18 @@ def note_owners(word: int, histograms: Histograms) -> None:
 
 
 @portable
-def clear_cells(run: int, histograms: Histograms, run_size: int) -> None:
-    """Zero a run of the sums in use: in the compact layout, one for each tile."""
+def clear_cells(run: int, growth: Growth, histograms: Histograms, run_size: int) -> None:
+    """Zero a run of the sums that rows will be added to: in the compact layout, for each tile."""
     n_used, start = count_places(histograms) << histograms.tile_bits, run * run_size
     n_used *= 1 if histograms.is_compact else histograms.n_tiles
+    stop = min(start + run_size, n_used)
+    size = histograms.n_tiles * histograms.n_bins << histograms.tile_bits
+    if start < stop and start // size == (stop - 1) // size and not histograms.is_compact:
+        node = max(growth.state[0].first_child, 0) + start // size
+        pair = growth.pairs[start // size >> 1]
+        if node == pair.larger and pair.source >= 0:
+            return
     for tile in range(histograms.n_tiles if histograms.is_compact else 1):
         first = tile * histograms.stride << histograms.tile_bits
-        for index in range(first + start, first + min(start + run_size, n_used)):
+        for index in range(first + start, first + stop):
             histograms.cells[index] = 0

@@ -22,6 +22,7 @@ from gpuboost.backends.stages.split import is_bulk, may_split, subset_penalty
 from gpuboost.layout import Array
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_max, atomic_min, bits_float, float_bits
+from gpuboost.tree.finders.channels.cache import settle
 from gpuboost.tree.finders.channels.layout import (
     Histograms,
     cell_of,
@@ -30,6 +31,7 @@ from gpuboost.tree.finders.channels.layout import (
     node_in,
     owner_of,
     place_of,
+    slot_of,
 )
 
 NO_PLACE = 2**62
@@ -171,11 +173,12 @@ def _side_of(search: Search, feature: int, cells: Side, default_left: int) -> Si
 
 class SearchPrograms(NamedTuple):
     score: Callable[..., None]
+    subtract_run_up_and_score: Callable[..., None]
     adopt: Callable[..., None]
 
 
 @functools.cache
-def search_programs(weight_of: Any, gain_of: Any) -> SearchPrograms:
+def search_programs(weight_of: Any, gain_of: Any, tile_size: int) -> SearchPrograms:
     """For a criterion's portable `weight_of(histograms, side)` and `gain_of`.
 
     `gain_of(growth, node, statistics, histograms, side)` is not above 0 if the split is no use.
@@ -237,17 +240,48 @@ def search_programs(weight_of: Any, gain_of: Any) -> SearchPrograms:
         return (float_bits(best) & ~1) | default_left if best > 0.0 else 0
 
     @portable
-    def score_places(run: int, search: Search, run_size: int) -> None:
+    def score_range(search: Search, start: int, stop: int) -> None:
         last_slot, highest = -1, 0
-        for place in range(
-            run * run_size, min((run + 1) * run_size, count_places(search.histograms))
-        ):
+        for place in range(start, stop):
             slot, bin = owner_of(search.histograms, place)
             key = key_of(search, slot, bin, place)
             search.keys[place] = key
             if key > (highest if slot == last_slot else 0):
                 atomic_max(search.bests.highest, slot, key & ~1)
                 last_slot, highest = slot, key
+
+    @portable
+    def score_places(run: int, search: Search, run_size: int) -> None:
+        score_range(
+            search, run * run_size, min((run + 1) * run_size, count_places(search.histograms))
+        )
+
+    @portable
+    def search_feature(index: int, search: Search, kept: Array, size: int) -> None:
+        """Three passes over one feature of one pair, while it is in a processor's cache.
+
+        Only for the dense layout, and with no lists of categories to make in between.
+        """
+        growth, histograms, cells = search.growth, search.histograms, search.histograms.cells
+        number, feature = index // search.n_features, index % search.n_features
+        if node_in(growth, 2 * number) < 0:
+            return
+        pair, offsets = growth.pairs[number], search.features.offsets
+        is_plain = not (search.is_sparse or search.features.is_categorical[feature])
+        for turn in range(int(pair.larger < 0), 2):
+            node = pair.larger if turn == 0 else pair.smaller
+            slot = slot_of(growth, node)
+            for tile in range(histograms.n_tiles):
+                start = (tile * histograms.n_bins + offsets[feature]) * tile_size
+                stop = (tile * histograms.n_bins + offsets[feature + 1]) * tile_size
+                settle(growth, node, cells, kept, size, start, stop)
+                if not is_plain:
+                    run_up((slot * search.n_features + feature) * histograms.n_tiles + tile, search)
+                    continue
+                for at in range(slot * size + start + 2 * tile_size, slot * size + stop):
+                    cells[at] += cells[at - tile_size]  # As `run_up`, a whole tile at a time.
+            start, stop = feature_places(search, slot, feature)
+            score_range(search, start, stop)
 
     @portable
     def list_all(search: Search, node: int, slot: int, feature: int) -> int:
@@ -294,7 +328,7 @@ def search_programs(weight_of: Any, gain_of: Any) -> SearchPrograms:
         elif is_set:
             split.default_left, split.n_categories = 1, list_all(search, node, slot, feature)
 
-    return SearchPrograms(score_places, adopt_split)
+    return SearchPrograms(score_places, search_feature, adopt_split)
 
 
 @portable

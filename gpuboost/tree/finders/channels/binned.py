@@ -13,7 +13,7 @@ from gpuboost.tree.batch import Batch
 from gpuboost.tree.finders.channels.rows import SparsePage, bin_sparse
 
 
-class Table:
+class BinnedRows:
     """With `is_sparse` only the stored entries are binned, as numbers. `weights` are for the cuts.
 
     tree_method exact gives every distinct value a bin.
@@ -24,11 +24,11 @@ class Table:
         if batch.params.tree_method == "exact":
             dataset.features(backend, batch.schema)  # Raises unless they are in memory.
             max_bin = sum(backend.comm.allgather(batch.n_rows)) + 2
-        self.is_sparse, self.absent = is_sparse, backend.empty(0, np.int32)
+        values = dataset.features(backend, batch.schema) if is_sparse else None
+        self.is_sparse = isinstance(values, SparseValues)  # Recoding may have made them dense.
+        self.absent = backend.empty(0, np.int32)
         self.bins: Bins | None = None
-        if is_sparse:
-            values = dataset.features(backend, batch.schema)
-            assert isinstance(values, SparseValues)
+        if isinstance(values, SparseValues):
             counted = batch.targets.weights if weights is None else weights
             no_categories = np.zeros(values.n_features, np.int64)
             self.cuts = sparse_cuts(backend, values, no_categories, counted, max_bin)
@@ -48,7 +48,7 @@ class Table:
         always = np.zeros(self.n_bins // 64 * 64 + 64, np.bool_)
         always[: offsets[-1]] = self.cuts.is_categorical.repeat(sizes)
         always[offsets[:-1]] = True
-        if is_sparse:
+        if self.is_sparse:
             always[offsets[:-1] + backend.download(self.absent)] = True
         self._n_always, self.feature_of = int(always.sum()), backend.upload(feature_of)
         self.always_marked = backend.upload(np.packbits(always, bitorder="little").view("<i8"))

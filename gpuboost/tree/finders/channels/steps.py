@@ -10,12 +10,12 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.histogram import Features
 from gpuboost.layout import Array
 from gpuboost.tree.finders.channels import layout, search
-from gpuboost.tree.finders.channels.cache import subtract_and_keep
+from gpuboost.tree.finders.channels.binned import BinnedRows
+from gpuboost.tree.finders.channels.cache import settle_run
 from gpuboost.tree.finders.channels.categories import Categorical, Ordering, order_programs
 from gpuboost.tree.finders.channels.layout import Histograms
 from gpuboost.tree.finders.channels.rows import Routed, row_programs
 from gpuboost.tree.finders.channels.search import Search, search_programs
-from gpuboost.tree.finders.channels.table import Table
 from gpuboost.tree.state import GrowingTree
 
 
@@ -29,36 +29,36 @@ class Scoring(NamedTuple):
     n_columns: int = 0  # That `pull_of` knows.
 
 
-class Lane:
+class TreeSteps:
     """A method's `n_slots` is the most that the step can use."""
 
     def __init__(
         self,
         backend: Backend,
-        table: Table,
+        binned: BinnedRows,
         scoring: Scoring,
         tree: GrowingTree,
         features: Features,
         categorical: Categorical,
     ) -> None:
-        self._backend, self._table, self._scoring = backend, table, scoring
-        self._programs, rows = row_programs(table.is_sparse), tree.statistics.nodes.rows
+        self._backend, self._binned, self._scoring = backend, binned, scoring
+        self._programs, rows = row_programs(binned.is_sparse), tree.statistics.nodes.rows
         n_slots = 2 * tree.growth.pairs.size
         histograms = self._new_histograms(n_slots, rows.tile, tree.cache.bests.n_slots)
-        n_places = table.most_places(n_slots, histograms.is_compact)
-        self._slot_size = histograms.n_tiles * table.n_bins * rows.tile  # In the dense layout
+        n_places = binned.most_places(n_slots, histograms.is_compact)
+        self._slot_size = histograms.n_tiles * binned.n_bins * rows.tile  # In the dense layout
         n_kept = 0 if histograms.is_compact else tree.cache.slots.n_slots
-        self._kept = backend.empty(n_kept * self._slot_size, np.int64)
+        self._kept = backend.channels.zeros(n_kept * self._slot_size)
         tree.cache = tree.cache._replace(slots=tree.cache.slots._replace(n_slots=n_kept))
         self._search = Search(
             tree.growth,
             features,
-            table.cuts.n_features,
+            binned.cuts.n_features,
             tree.statistics,
             histograms,
-            table.absent,
-            table.is_sparse,
-            keys=backend.empty(n_places, np.int64),
+            binned.absent,
+            binned.is_sparse,
+            keys=backend.zeros(n_places, np.int64),
             bests=tree.cache.bests,
             has_sets=categorical.n_features > 0,
             listed=backend.empty(n_places if categorical.n_features else 0, np.int32),
@@ -73,24 +73,24 @@ class Lane:
         targets = backend.empty(rows.n_rows, np.int32)
         self._routed = Routed(tree.growth, features, rows, tree.leaves, targets)
         self._adder = None
-        if table.bins is not None and not histograms.is_compact:
-            self._adder = backend.channels.adder(table.cuts, table.bins.page_rows, rows)
-            if table.bins.resident:
-                self._adder.load(next(table.bins.pages()))
+        if binned.bins is not None and not histograms.is_compact:
+            self._adder = backend.channels.adder(binned.cuts, binned.bins.page_rows, rows)
+            if binned.bins.resident:
+                self._adder.load(next(binned.bins.pages()))
 
     def _new_histograms(self, n_slots: int, tile: int, n_used: Array) -> Histograms:
-        backend, table, n_channels = self._backend, self._table, self._scoring.n_channels
-        is_compact, n_tiles = table.is_compact(n_slots), -(-n_channels // tile)
-        n_places, n_words = table.most_places(n_slots, is_compact), table.always_marked.size
-        stride = n_places | 1 if is_compact else table.n_bins
+        backend, binned, n_channels = self._backend, self._binned, self._scoring.n_channels
+        is_compact, n_tiles = binned.is_compact(n_slots), -(-n_channels // tile)
+        n_places, n_words = binned.most_places(n_slots, is_compact), binned.always_marked.size
+        stride = n_places | 1 if is_compact else binned.n_bins
         return Histograms(
-            cells=backend.empty(n_tiles * max(stride, n_places) * tile, np.int64),
+            cells=backend.channels.zeros(n_tiles * max(stride, n_places) * tile),
             n_channels=n_channels,
             n_tiles=n_tiles,
             tile_bits=tile.bit_length() - 1,
             stride=stride,
-            n_bins=table.n_bins,
-            feature_of=table.feature_of,
+            n_bins=binned.n_bins,
+            feature_of=binned.feature_of,
             n_slots=n_used,
             is_compact=is_compact,
             n_words=n_words,
@@ -100,7 +100,7 @@ class Lane:
         )
 
     def route(self, page: Any) -> None:
-        cost = 20 if self._table.is_sparse else 8
+        cost = 20 if self._binned.is_sparse else 8
         self._backend.for_each(self._programs.route, page.n_rows, self._routed, page, cost=cost)
 
     def accumulate(self, page: Any, n_slots: int) -> None:
@@ -113,23 +113,23 @@ class Lane:
             self._add_entries(page)
             return
         rows, cells = self._routed.sums, self._search.histograms.cells
-        if self._table.bins is not None and not self._table.bins.resident:
+        if self._binned.bins is not None and not self._binned.bins.resident:
             self._adder.load(page)
-        by_target = cells.reshape(-1, len(rows.amounts), self._table.n_bins, rows.tile)
+        by_target = cells.reshape(-1, len(rows.amounts), self._binned.n_bins, rows.tile)
         self._adder.add(page, self._routed.targets, by_target[: n_slots * rows.n_classes])
 
     def _find_places(self, page: Any, n_slots: int) -> None:
-        backend, table, histograms = self._backend, self._table, self._search.histograms
+        backend, binned, histograms = self._backend, self._binned, self._search.histograms
         n_words = n_slots * histograms.n_words
-        backend.for_each(layout.start_marks, n_words, histograms, table.always_marked, cost=2)
+        backend.for_each(layout.start_marks, n_words, histograms, binned.always_marked, cost=2)
         backend.for_each(
             self._programs.mark,
             page.n_rows,
             self._routed,
             page,
-            table.cuts.n_features,
+            binned.cuts.n_features,
             histograms,
-            cost=6 * table.entries_per_row,
+            cost=6 * binned.entries_per_row,
         )
         counts = backend.empty(n_words, np.int64)
         backend.for_each(layout.count_marks, n_words, histograms, counts)
@@ -141,24 +141,26 @@ class Lane:
         histograms, run_size = self._search.histograms, self._backend.tile_rows
         count, cost = n_slots * self._slot_size, run_size // 2
         if histograms.is_compact:
-            count = self._table.most_places(n_slots, True) << histograms.tile_bits
+            count = self._binned.most_places(n_slots, True) << histograms.tile_bits
             cost *= histograms.n_tiles
         n_runs = -(-count // run_size)
-        self._backend.for_each(layout.clear_cells, n_runs, histograms, run_size, cost=cost)
+        self._backend.for_each(
+            layout.clear_cells, n_runs, self._search.growth, histograms, run_size, cost=cost
+        )
 
     def _add_entries(self, page: Any) -> None:
         """Where a tile has several amounts, one thread takes all its rows and needs no atomics."""
-        backend, table, rows = self._backend, self._table, self._routed.sums
+        backend, binned, rows = self._backend, self._binned, self._routed.sums
         run_rows = max(page.n_rows, 1) if rows.tile > 1 else backend.tile_rows
         backend.for_each(
             self._programs.add,
             len(rows.amounts) * -(-page.n_rows // run_rows),
             self._routed,
             page,
-            table.cuts.n_features,
+            binned.cuts.n_features,
             self._search.histograms,
             run_rows,
-            cost=8 * run_rows * table.entries_per_row,
+            cost=8 * run_rows * binned.entries_per_row,
         )
 
     def add_up_workers(self) -> None:
@@ -168,26 +170,37 @@ class Lane:
 
     def search(self, n_slots: int) -> None:
         backend, scoring, own = self._backend, self._scoring, self._search
-        programs, run_size = search_programs(scoring.weight_of, scoring.gain_of), backend.tile_rows
-        n_places = self._table.most_places(n_slots, own.histograms.is_compact)
-        n_segments = n_slots * own.n_features
-        bins_each = n_places // max(n_segments, 1) + 5
-        if self._kept.size:
-            self._subtract(-(-n_slots // 2))
-        if own.has_sets:
-            self._order_categories(n_slots)
-        count, cost = n_segments * own.histograms.n_tiles, bins_each << own.histograms.tile_bits
-        backend.for_each(search.run_up, count, own, cost=cost)
-        n_runs, cost = -(-n_places // run_size), run_size * (10 + 2 * scoring.n_channels)
-        backend.for_each(programs.score, n_runs, own, run_size, cost=cost)
+        programs = search_programs(scoring.weight_of, scoring.gain_of, self._routed.sums.tile)
+        run_size = backend.tile_rows
+        n_places = self._binned.most_places(n_slots, own.histograms.is_compact)
+        n_segments, n_pairs = n_slots * own.n_features, -(-n_slots // 2)
+        n_runs, bins_each = -(-n_places // run_size), n_places // max(n_segments, 1) + 5
+        place_cost = 10 + 4 * scoring.n_channels
+        if run_size > 1 and not (own.has_sets or own.histograms.is_compact):
+            backend.for_each(
+                programs.subtract_run_up_and_score,
+                n_pairs * own.n_features,
+                own,
+                self._kept,
+                self._slot_size,
+                cost=2 * bins_each * place_cost,
+            )
+        else:
+            if self._kept.size:
+                self._subtract(n_slots)
+            if own.has_sets:
+                self._order_categories(n_slots)
+            count, cost = n_segments * own.histograms.n_tiles, bins_each << own.histograms.tile_bits
+            backend.for_each(search.run_up, count, own, cost=cost)
+            backend.for_each(programs.score, n_runs, own, run_size, cost=run_size * place_cost)
         backend.for_each(search.choose_place, n_runs, own, run_size, cost=run_size)
         backend.for_each(programs.adopt, n_slots * scoring.n_channels, own, cost=20)
 
-    def _subtract(self, n_pairs: int) -> None:
+    def _subtract(self, n_slots: int) -> None:
         own, size, run_size = self._search, self._slot_size, self._backend.tile_rows
         self._backend.for_each(
-            subtract_and_keep,
-            n_pairs * -(-size // run_size),
+            settle_run,
+            n_slots * -(-size // run_size),
             own.growth,
             own.histograms.cells,
             self._kept,
