@@ -319,8 +319,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) search_tiles(
         const bool is_none = winner.merit == no_bid().merit;
         if (is_none ? threadIdx.x == 0 : merit == winner.merit && order == winner.order) {
             // The range is read again, which spares registers.
-            const long long* range = tiles.ranges + 2 * tile.node;
-            write_offer(tiles.offers + number, best, range[0], range[1]);
+            write_offer(tiles.offers + number, best, tiles.ranges[2 * tile.node],
+                        tiles.ranges[2 * tile.node + 1]);
         }
     }
 }

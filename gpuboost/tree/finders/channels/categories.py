@@ -26,6 +26,7 @@ from gpuboost.tree.finders.channels.layout import cell_of
 from gpuboost.tree.finders.channels.search import Search, feature_places, is_listed, searched_node
 
 PULL_BITS = 36
+PART_BINS = 128  # That one thread measures.
 NOT_PRESENT = 2**PULL_BITS - 1  # Sorts after every pull.
 
 
@@ -37,6 +38,7 @@ class Categorical(NamedTuple):
     starts: Array  # int64 (n_features + 1,)
     n_bins: int
     number_of: Array  # int32 (n_bins,): each bin's feature, as its place in `features`
+    n_parts: int  # Of PART_BINS, in the largest feature.
 
 
 def find_categorical(backend: Backend, cuts: Cuts, has_sets: bool) -> Categorical:
@@ -48,6 +50,7 @@ def find_categorical(backend: Backend, cuts: Cuts, has_sets: bool) -> Categorica
         backend.upload(np.r_[0, np.cumsum(sizes)]),
         int(sizes.sum()),
         backend.upload(np.arange(len(features), dtype=np.int32).repeat(sizes)),
+        -(-int(sizes.max(initial=0)) // PART_BINS),
     )
 
 
@@ -55,6 +58,7 @@ class Ordering(NamedTuple):
     categorical: Categorical
     n_columns: int
     spreads: Array  # float64 (slots, n_features, n_columns)
+    parts: Array  # float64 (slots, n_features, n_columns, n_parts, 2): a spread, and its categories
     keys: Array  # int64 (slots, n_bins)
 
 
@@ -72,6 +76,22 @@ def _describe(search: Search, ordering: Ordering, segment: int) -> tuple[int, in
     return slot, feature, searched_node(search, slot, feature) if is_listed(search, feature) else -1
 
 
+@portable
+def add_up_parts(index: int, search: Search, ordering: Ordering) -> None:
+    """How much one feature's categories differ in one column. Column 0 also counts them."""
+    slot, feature, node = _describe(search, ordering, index // ordering.n_columns)
+    if node < 0:
+        return
+    n_parts, spread, n_present = ordering.categorical.n_parts, 0.0, 0.0
+    for part in range(index * n_parts, (index + 1) * n_parts):
+        spread += ordering.parts[2 * part]
+        n_present += ordering.parts[2 * part + 1]
+    ordering.spreads[index] = spread
+    if index % ordering.n_columns == 0:
+        start, _stop = feature_places(search, slot, feature)
+        search.sizes[start] = int(n_present)
+
+
 @functools.cache
 def order_programs(weight_of: Any, pull_of: Any) -> OrderPrograms:
     """`pull_of(growth, node, statistics, histograms, cell, column)` is a key and its score."""
@@ -86,23 +106,20 @@ def order_programs(weight_of: Any, pull_of: Any) -> OrderPrograms:
         return weight_of(search.histograms, (first_cell + bin, -1, -1)) > 0
 
     @portable
-    def measure_spread(index: int, search: Search, ordering: Ordering) -> None:
-        """How much one feature's categories differ in one column. Column 0 also counts them."""
-        slot, feature, node = _describe(search, ordering, index // ordering.n_columns)
+    def measure_part(index: int, search: Search, ordering: Ordering) -> None:
+        row, part = index // ordering.categorical.n_parts, index % ordering.categorical.n_parts
+        slot, feature, node = _describe(search, ordering, row // ordering.n_columns)
         if node < 0:
             return
         start, stop = feature_places(search, slot, feature)
-        growth, histograms, column = search.growth, search.histograms, index % ordering.n_columns
-        first, spread, n_present = cell_of(histograms, slot, start), 0.0, 0
-        for bin in range(stop - start):
+        growth, histograms, column = search.growth, search.histograms, row % ordering.n_columns
+        first, spread, n_present = cell_of(histograms, slot, start), 0.0, 0.0
+        for bin in range(part * PART_BINS, min((part + 1) * PART_BINS, stop - start)):
             if is_present(search, feature, first, bin):
-                _pull, score = pull_of(
-                    growth, node, search.statistics, histograms, first + bin, column
-                )
-                spread, n_present = spread + score, n_present + 1
-        ordering.spreads[index] = spread
-        if column == 0:
-            search.sizes[start] = n_present
+                cell = first + bin
+                _pull, score = pull_of(growth, node, search.statistics, histograms, cell, column)
+                spread, n_present = spread + score, n_present + 1.0
+        ordering.parts[2 * index], ordering.parts[2 * index + 1] = spread, n_present
 
     @portable
     def write_key(index: int, search: Search, ordering: Ordering) -> None:
@@ -151,4 +168,4 @@ def order_programs(weight_of: Any, pull_of: Any) -> OrderPrograms:
                 search.sizes[start + bin] = (1 - 2 * end) * (rank + 1)
                 n_free -= 1
 
-    return OrderPrograms(measure_spread, write_key, list_categories)
+    return OrderPrograms(measure_part, write_key, list_categories)

@@ -12,7 +12,12 @@ from gpuboost.layout import Array
 from gpuboost.tree.finders.channels import layout, search
 from gpuboost.tree.finders.channels.binned import BinnedRows
 from gpuboost.tree.finders.channels.cache import settle_run
-from gpuboost.tree.finders.channels.categories import Categorical, Ordering, order_programs
+from gpuboost.tree.finders.channels.categories import (
+    Categorical,
+    Ordering,
+    add_up_parts,
+    order_programs,
+)
 from gpuboost.tree.finders.channels.layout import Histograms
 from gpuboost.tree.finders.channels.rows import Routed, row_programs
 from gpuboost.tree.finders.channels.search import Search, search_programs
@@ -64,10 +69,12 @@ class TreeSteps:
             listed=backend.empty(n_places if categorical.n_features else 0, np.int32),
             sizes=backend.empty(n_places if categorical.n_features else 0, np.int32),
         )
+        n_spreads = n_slots * categorical.n_features * scoring.n_columns
         self._ordering = Ordering(
             categorical,
             scoring.n_columns,
-            spreads=backend.empty(n_slots * categorical.n_features * scoring.n_columns, np.float64),
+            spreads=backend.empty(n_spreads, np.float64),
+            parts=backend.empty(2 * n_spreads * categorical.n_parts, np.float64),
             keys=backend.empty(n_slots * categorical.n_bins, np.int64),
         )
         targets = backend.empty(rows.n_rows, np.int32)
@@ -214,8 +221,10 @@ class TreeSteps:
         programs = order_programs(self._scoring.weight_of, self._scoring.pull_of)
         n_segments = n_slots * ordering.categorical.n_features
         keys = ordering.keys[: n_slots * ordering.categorical.n_bins]
-        count, cost = n_segments * ordering.n_columns, 5 * keys.size // n_segments
-        backend.for_each(programs.measure, count, own, ordering, cost=cost)
+        count, n_parts = n_segments * ordering.n_columns, ordering.categorical.n_parts
+        cost = 20 + 5 * keys.size // (n_segments * n_parts)
+        backend.for_each(programs.measure, count * n_parts, own, ordering, cost=cost)
+        backend.for_each(add_up_parts, count, own, ordering, cost=20 + n_parts)
         backend.for_each(programs.write_key, keys.size, own, ordering, cost=30 + ordering.n_columns)
         order = backend.reduce.argsort(keys)
         backend.for_each(programs.list, n_segments, own, ordering, order, cost=500)
