@@ -68,6 +68,8 @@ class Params:
     cat_smooth: float = _field(10.0, _NON_NEGATIVE)
     cat_penalty: float = _field(1.0, _NON_NEGATIVE)
     min_cat_rows: int | None = _field(None, read.integer(1))  # None: see data/census.py
+    use_category_order: bool = _field(False, read.flag)
+    calendar_parts: bool = _field(False, read.flag)
 
     # Dropout
     rate_drop: float = _field(0.0, _PROBABILITY)
