@@ -52,6 +52,7 @@ class Params:
     colsample_bytree: float = _field(1.0, _FRACTION)
     colsample_bylevel: float = _field(1.0, _FRACTION)
     colsample_bynode: float = _field(1.0, _FRACTION)
+    random_thresholds: int = _field(0, read.integer(0))  # 0: every threshold is tried
     tree_method: str = _field("hist", read.choice("hist", "approx", "exact"))
     grow_policy: str = _field("depthwise", read.choice("depthwise", "lossguide"))
     max_bin: int = _field(256, read.integer(2))
@@ -346,6 +347,11 @@ def _check_together(params: Params) -> None:
     if params.sketch_size and not is_vector:
         raise ValueError(
             "sketch_size needs multi_strategy='multi_output_tree'. Set that, or sketch_size=0."
+        )
+    if params.random_thresholds and params.tree_method == "exact":
+        raise ValueError(
+            "random_thresholds draws among the edges of bins, and tree_method='exact' has none. "
+            "Leave one of them out."
         )
     if params.booster == "adaboost" and params.num_parallel_tree > 1:
         raise ValueError("booster='adaboost' fits one tree a round. Leave num_parallel_tree out.")

@@ -125,14 +125,22 @@ __device__ __forceinline__ void subtract_run(
 }
 
 // A warp scores the thresholds after a run's first `length` bins, and a lane some neighbouring
-// ones. An empty bin would only tie with the one before it, so it is passed over. `carried` takes
-// the missing bin, and the sum so far, from run to run.
+// ones. An empty bin would only tie with the one before it, so it is passed over, unless it is
+// among the few that random_thresholds leaves. `carried` takes the missing bin, and the sum so far,
+// from run to run.
 __device__ __forceinline__ void score_run(
-    const Growth& growth, const Sums& sums, int node, int feature, int start, int length,
-    const Run& run, longlong2* carried) {
+    const Growth& growth, const Sums& sums, int node, int feature, int n_bins, int start,
+    int length, const Run& run, longlong2* carried) {
     const int own = (length + 31) >> 5, first = lane_id() * own, stop = min(first + own, length);
-    longlong2 left = {};
+    // Bits for the lane's bins: those to add up, and 16 higher, those to add but not to try.
     unsigned filled = 0;
+#pragma unroll 1
+    for (int at = first; at < stop && growth.state->random_thresholds > 0; ++at) {
+        const int bin = start + at;
+        const bool is_drawn = next_drawn(growth.state, node, feature, n_bins, bin) == bin;
+        filled |= (is_drawn ? 1 : 0x10000) << (at - first);
+    }
+    longlong2 left = {};
 #pragma unroll 1
     for (int at = first; at < stop; ++at) {
         const longlong2 sum = run[padded(at)];
@@ -149,9 +157,10 @@ __device__ __forceinline__ void score_run(
     double merit = no_bid().merit;
     int rank = 0;  // The bin, above whether missing values go left.
     const auto try_bins = [&](const State* state, const Totals* total, int sign) {
-        for (; filled != 0; filled &= filled - 1) {
+        for (; (filled & 0xffff) != 0; filled &= filled - 1) {
             const int at = first + __ffs(filled) - 1;
             left = left + run[padded(at)];
+            if (filled >> (at - first) & 0x10000) continue;
 #pragma unroll 1
             for (int way = start + at == 0; way < 1 + !is_empty(missing); ++way) {
                 const longlong2 sum = way ? left : left - missing;
@@ -208,7 +217,8 @@ extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 12) search_numbers(
         if (node < 0 || features.is_categorical[feature]) continue;
         // The last bin cannot go left.
         const int n_tried = may_split(growth, features, node, feature) ? min(rest - 1, length) : 0;
-        score_run(growth, sums, node, feature, start, n_tried, runs[side], carried[side]);
+        score_run(growth, sums, node, feature, start + rest, start, n_tried, runs[side],
+                  carried[side]);
     }
 }
 

@@ -25,7 +25,7 @@ _ADJUSTABLE = frozenset(
     """eta gamma max_depth max_leaves min_child_weight max_delta_step reg_lambda reg_alpha subsample
     sampling_method colsample_bytree colsample_bylevel colsample_bynode grow_policy max_bin seed
     max_cat_to_onehot max_cat_threshold cat_smooth cat_penalty sketch_size rate_drop skip_drop
-    one_drop sample_type normalize_type feature_selector top_k tolerance verbosity
+    one_drop sample_type normalize_type feature_selector top_k tolerance verbosity random_thresholds
     given""".split()  # noqa: SIM905
 )
 _READ_BY_LOSSES = frozenset({"reg_lambda", "max_delta_step", "seed"})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -42,13 +42,11 @@ class NewtonStep(Step):
         is_vector = params.multi_strategy == "multi_output_tree" and model.n_outputs > 1
         outputs = [EVERY_OUTPUT] if is_vector else range(model.n_outputs)
         self.outputs = [output for output in outputs for _ in range(params.num_parallel_tree)]
-        self._specs = [
-            TreeSpec(params, params.eta / params.num_parallel_tree, output, number)
+        specs = [
+            TreeSpec(params, params.eta / params.num_parallel_tree, output, number, state.mask)
             for number, output in enumerate(self.outputs)
         ]
-        self._batch = Batch(
-            backend, params, train.dataset, model.schema, train.targets, self._specs
-        )
+        self._batch = Batch(backend, params, train.dataset, model.schema, train.targets, specs)
 
         n_held, self._softmax = model.n_outputs, None
         is_large = train.margins.size > MOST_HELD_DERIVATIVES
@@ -85,13 +83,30 @@ class NewtonStep(Step):
 
     def add_round(self, round: int, score: Callable[[], None]) -> bool:
         """From the gradients to the metrics, a round is one replay unless it needs the host."""
-        eta = self.state.params.eta / self.state.params.num_parallel_tree
-        for spec in self._specs:
-            spec.eta = eta
-        self.grower.begin_round(round)
+        self._begin_round(round)
         self._replay.run(lambda: Step.add_round(self, round, score))
         self._uncollected_rounds += 1
         return True
+
+    @staticmethod
+    def add_round_to_each(steps: Sequence[NewtonStep], round: int, replay: Replay) -> None:
+        """A round for each of several models on one back end, side by side and as one replay."""
+
+        def add_one(step: NewtonStep) -> None:
+            step.differentiate(round)
+            step.add_learner(round)
+
+        for step in steps:
+            step._begin_round(round)
+        replay.run(lambda: steps[0].state.backend.queue.together(add_one, steps))
+        for step in steps:
+            step._uncollected_rounds += 1
+
+    def _begin_round(self, round: int) -> None:
+        eta = self.state.params.eta / self.state.params.num_parallel_tree
+        for spec in self._batch.specs:
+            spec.eta = eta
+        self.grower.begin_round(round)
 
     def differentiate(self, round: int) -> None:
         if self._softmax is None:

@@ -38,6 +38,7 @@ class State:
     problem: Problem | CustomProblem
     train: Rows
     held_out: list[Rows]  # The evaluation sets, except the training set itself.
+    mask: Array | None = None  # bool: the training rows that trees learn from. All get margins.
 
 
 class Step(ABC):

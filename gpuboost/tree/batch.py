@@ -18,6 +18,7 @@ SMALL_BYTES = 2**24  # Asking how much memory is free costs more than a job of t
 OWN_PARAMETERS = frozenset(PARAMETERS) | {
     *("eta", "seed", "max_depth", "max_leaves", "grow_policy", "max_cat_to_onehot"),
     *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+    "random_thresholds",
 }
 """Those in which a batch's trees may differ."""
 

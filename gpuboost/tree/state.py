@@ -98,6 +98,7 @@ def first_states(
     states["best_first"] = [spec.is_best_first for spec in specs]
     states["bounded"] = is_monotone | (states["max_delta_step"] > 0)
     states["onehot_below"] = [spec.params.max_cat_to_onehot for spec in specs]
+    states["random_thresholds"] = [spec.params.random_thresholds for spec in specs]
     states["key"] = [as_signed(spec.params.seed) for spec in specs]
     return states
 

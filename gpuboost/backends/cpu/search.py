@@ -20,7 +20,7 @@ from gpuboost.backends.cpu.runtime.jit import inline, kernel
 from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
 from gpuboost.backends.cpu.runtime.primitives import load, store, to_int
 from gpuboost.backends.cpu.runtime.signals import lock, unlock
-from gpuboost.backends.cpu.split import scan_categories, scan_numbers
+from gpuboost.backends.cpu.split import scan_categories, scan_drawn, scan_numbers
 from gpuboost.backends.cpu.summing import add_node
 from gpuboost.backends.stages import histogram
 from gpuboost.backends.stages.growing import Growth
@@ -152,6 +152,8 @@ def _search_feature(
         listed = sums.listed[candidate * growth.list_size :][: growth.list_size]
         keys, codes = scratch.keys, scratch.codes
         scan_categories(state, total, features, feature, g, h, keys, codes, best, listed)
+    elif state.random_thresholds:
+        scan_drawn(state, total, node, feature, growth.signs[feature], g, h, best)
     else:
         scan_numbers(state, total, feature, growth.signs[feature], g, h, scratch.keys, best)
 

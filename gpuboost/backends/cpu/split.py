@@ -50,6 +50,23 @@ def scan_numbers(
                 split.record_split(best, highest, 0.0, order, g[bin] - less_g, h[bin] - less_h, 0)
 
 
+@kernel
+def scan_drawn(
+    state: Any, total: Any, node: int, feature: int, sign: int, g: Array, h: Array, best: Any
+) -> None:
+    """`scan_numbers` for the few thresholds that `random_thresholds` leaves."""
+    first, step = split.drawn_thresholds(state, node, feature, len(g))
+    for default_left in range(2 if g[0] != 0 or h[0] != 0 else 1):
+        less_g, less_h = (0, 0) if default_left else (g[0], h[0])
+        for place in range(first - step * default_left, len(g) - 1, step):
+            bin = max(place, 0)
+            left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
+            merit = split.split_score(state, total, sign, left_g, left_h)
+            order = split.order_of(feature, bin, default_left)
+            if split.beats(merit, order, best):
+                split.record_split(best, merit, 0.0, order, left_g, left_h, 0)
+
+
 @inline
 def _lowest(keys: Array, codes: Array, sign: float, top_keys: Array, top: Array) -> None:
     """Fill `top` with the codes of the lowest signed keys, in order. Ties go to the lower code."""

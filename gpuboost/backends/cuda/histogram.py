@@ -102,6 +102,7 @@ def histogram_source() -> str:
         (split.order_of, 0, 0, 0),
         (split.record_split, one_split, 0.0, 0.0, 0, 0, 0, 0),
         (split.may_split, GROWTH, features, 0, 0),
+        (split.next_drawn, ONE_STATE, 0, 0, 0, 0),
         (split.category_key, ONE_STATE, ONE_TOTAL, 0, 0),
         (split.is_bulk, 0, 0),
         (split.owed_to_followers, ONE_STATE, ONE_TOTAL, 0.0, 0, 0, 0, 0),

@@ -47,6 +47,7 @@ STATE = np.dtype(
         ("best_first", _LONG),  # Whether a step splits the best leaf, or the next ones in order.
         ("bounded", _LONG),  # Whether monotone constraints or max_delta_step can clip a weight.
         ("onehot_below", _LONG),
+        ("random_thresholds", _LONG),
         ("key", _LONG),  # Seeds the tree's random choices.
         ("round", _LONG),
         ("first", _LONG),  # Where the tree's output starts in the gradients.

@@ -12,9 +12,11 @@ from typing import Any
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.layout import Array
 from gpuboost.portable import portable
-from gpuboost.portable.intrinsics import floor
+from gpuboost.portable.intrinsics import floor, shift_right_logical
+from gpuboost.portable.random import mix
 
 NO_SPLIT = -math.inf
+THRESHOLD_STREAM = 5  # Of a tree's key.
 
 
 @portable
@@ -106,6 +108,26 @@ def may_split(growth: Growth, features: Any, node: int, feature: int) -> bool:
     if node < 0 or growth.totals[node].h >> 1 < state.least_h:
         return False
     return features.allowed[(node - state.first_child) * features.allowed_stride + feature]
+
+
+@portable
+def drawn_thresholds(state: Any, node: int, feature: int, n_bins: int) -> tuple[int, int]:
+    """(first, step): a node tries the thresholds after bins first, first + step and so on.
+
+    That is every one, unless `random_thresholds` leaves fewer. The one after the missing bin, 0, is
+    always tried.
+    """
+    n_drawn = state.random_thresholds
+    step = 1 if n_drawn == 0 else max((n_bins - 3 + n_drawn) // n_drawn, 1)
+    bits = mix(mix(state.key, THRESHOLD_STREAM), (node << 32) | feature)
+    return 1 + (shift_right_logical(bits, 33) * step >> 31), step
+
+
+@portable
+def next_drawn(state: Any, node: int, feature: int, n_bins: int, bin: int) -> int:
+    """The first bin, from this one on, whose threshold is tried. It may be past the last."""
+    first, step = drawn_thresholds(state, node, feature, n_bins)
+    return 0 if bin == 0 else first + (bin + step - 1 - first) // step * step
 
 
 @portable

@@ -218,7 +218,9 @@ class Vector:
 
     def make_finder(self, features: FeatureSampler) -> Finder:
         scoring = Scoring(self._n_channels, _weight_of, _gain_of, _pull_of, self._n_columns)
-        return ChannelFinder(self._batch, features, scoring, is_mostly_absent(self._batch))
+        batch = self._batch
+        is_sparse = is_mostly_absent(batch.backend, batch.dataset, batch.schema)
+        return ChannelFinder(batch, features, scoring, is_sparse)
 
     def new_statistics(self, capacity: int) -> VectorSums:
         backend, n_rows, n_outputs = self._batch.backend, self._batch.n_rows, self.n_values

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import dense_value, sparse_value
 from gpuboost.backends.stages.presorted import (
     DROPPED,
@@ -23,7 +24,9 @@ from gpuboost.backends.stages.split import NO_SPLIT, record_split
 from gpuboost.backends.stages.thresholds import threshold_between
 from gpuboost.data import transfer
 from gpuboost.data.binning.cuts import sparse_cuts
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix
+from gpuboost.data.schema import Schema
 from gpuboost.layout import LEAF, MISSING_BIN, Array, SparseValues, Values
 from gpuboost.portable import portable
 from gpuboost.portable.arrays import fill
@@ -53,12 +56,18 @@ def wants_presorted(batch: Batch) -> bool:
                 "categorical. Use tree_method='hist', or encode it as numbers."
             )
         return True
-    return is_mostly_absent(batch)
+    # Drawn thresholds are the edges of bins, empty ones too, which sorted columns do not visit.
+    is_sparse = is_mostly_absent(backend, dataset, schema)
+    if is_sparse and any(spec.params.random_thresholds for spec in batch.specs):
+        raise ValueError(
+            f"random_thresholds does not apply to sparse data with fewer than 1 in "
+            f"{CELLS_PER_ENTRY} cells stored. Leave it out, or make the data dense."
+        )
+    return is_sparse
 
 
-def is_mostly_absent(batch: Batch) -> bool:
+def is_mostly_absent(backend: Backend, dataset: Dataset, schema: Schema) -> bool:
     """Whether the features are numbers, too sparse to be binned as if they were dense."""
-    backend, dataset, schema = batch.backend, batch.dataset, batch.schema
     if not dataset.is_sparse or schema.categorical:
         return False
     values = dataset.features(backend, schema)

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 from gpuboost.backends.stages.channels import RowSums
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.histogram import Features
-from gpuboost.backends.stages.split import is_bulk, may_split, subset_penalty
+from gpuboost.backends.stages.split import is_bulk, may_split, next_drawn, subset_penalty
 from gpuboost.layout import Array
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_max, atomic_min, bits_float, float_bits
@@ -171,6 +171,14 @@ def _side_of(search: Search, feature: int, cells: Side, default_left: int) -> Si
     return own, missing if has_missing else -1, other
 
 
+@portable
+def _threshold_bin(search: Search, node: int, bin: int) -> int:
+    """From a numeric feature's bin on, the first whose upper edge the node tries."""
+    feature, offsets = search.histograms.feature_of[bin], search.features.offsets
+    first, n_bins = offsets[feature], offsets[feature + 1] - offsets[feature]
+    return first + next_drawn(search.growth.state[0], node, feature, n_bins, bin - first)
+
+
 class SearchPrograms(NamedTuple):
     score: Callable[..., None]
     subtract_run_up_and_score: Callable[..., None]
@@ -200,6 +208,12 @@ def search_programs(weight_of: Any, gain_of: Any, tile_size: int) -> SearchProgr
         if not features.is_categorical[feature]:
             if place == start:
                 return -1, missing, -1, 0
+            if search.growth.state[0].random_thresholds > 0:
+                # A place stands for the thresholds up to the next, which may be many bins on.
+                end = features.offsets[feature + 1] - 1
+                if place + 1 < stop:
+                    _slot, end = owner_of(histograms, place + 1)
+                return own, missing, -1, 0 if _threshold_bin(search, node, bin) < end else -1
             before = weight_of(histograms, (own - 1 if place > start + 1 else -1, -1, -1))
             is_empty = weight_of(histograms, (own, -1, -1)) == before  # It would only tie.
             return own, missing, -1, -1 if is_last or is_empty else 0
@@ -320,6 +334,7 @@ def search_programs(weight_of: Any, gain_of: Any, tile_size: int) -> SearchProgr
         gain = gain_of(growth, node, search.statistics, histograms, side)
         split.merit = base + bits_float(search.keys[place] & ~1)
         split.score = base + bits_float(float_bits(gain) & ~1)
+        bin = bin if is_set else _threshold_bin(search, node, bin)
         split.feature, split.bin = feature, bin - features.offsets[feature]
         split.default_left, split.n_categories = default_left, 0
         split.threshold = 0.0 if is_set else features.lows[bin + 1]
