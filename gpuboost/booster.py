@@ -66,7 +66,7 @@ class Booster:
         model = self._model
         return (
             f"<Booster: {model.booster}, {model.objective.name}, {model.n_rounds} rounds, "
-            f"{model.schema.n_features} features>"
+            f"{model.schema.n_columns} features>"
         )
 
     # Prediction
@@ -355,7 +355,7 @@ class Booster:
 
     def num_features(self) -> int:
         """The number of features that the model reads."""
-        return self._model.schema.n_features
+        return self._model.schema.n_columns
 
     # Inspection
 

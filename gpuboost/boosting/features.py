@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpuboost.boosting import dates
 from gpuboost.data.census import Census, Levels, record_rare, sort_levels
 from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.table import listed, match_columns
@@ -31,10 +32,14 @@ def new_schema(backend: Backend, params: Params, dtrain: Dataset) -> Schema:
     """The schema of a new model, from the rows of every worker."""
     census = Census.merge(backend.comm.allgather(dtrain.census()))
     _report(census, range(census.n_columns))
+    if params.calendar_parts:
+        census = dates.with_text_dates(census)
     lists_all = dtrain.unseen_categories != "other"
     schema = census.schema(params.min_cat_rows, _needing_order(params, census), lists_all)
     for feature in schema.rare:
         _warn_if_distinct(census.name(feature), census.levels[feature], params)
+    if params.calendar_parts:
+        schema = schema.with_calendar(dates.choose_parts(backend, params, dtrain, census))
     return schema
 
 
@@ -74,7 +79,7 @@ def extend_features(backend: Backend, params: Params, dtrain: Dataset, model: Mo
         if types is not None:
             types[feature] = "float" if census.types is None else census.types[column]
     schema = replace(
-        Schema.of(old.n_features, old.feature_names, types, categories, old.coding),
+        Schema.of(old.n_columns, old.feature_names, types, categories, old.coding),
         rare=old.rare,
         ordered={f: code for f, code in old.ordered.items() if f not in filled},
         times=times,
@@ -95,11 +100,11 @@ def extend_features(backend: Backend, params: Params, dtrain: Dataset, model: Mo
             rare[feature] = record_rare(list(values), share, categories[feature], lists_all)
     model.schema = replace(
         schema,
-        categories=[categories.get(f) for f in range(old.n_features)] if categories else (),
+        categories=[categories.get(f) for f in range(old.n_columns)] if categories else (),
         has_other=bool(categories),
         pooled=frozenset(pooled),
         rare={feature: values for feature, values in rare.items() if values},
-    )
+    ).with_calendar(old.calendar)
     if isinstance(model.learner, Forest) and old.coding != "codes":
         trees = [_with_new_codes(tree, old, model.schema) for tree in model.learner.trees]
         model.learner = replace(model.learner, trees=trees)
@@ -113,8 +118,8 @@ def _report(census: Census, columns: Sequence[int]) -> None:
 
 
 def _needing_order(params: Params, census: Census) -> Sequence[int]:
-    """The columns that these parameters can use only as numbers."""
-    if params.tree_method == "exact" or params.booster == "gblinear":
+    """The columns that these parameters use as numbers, if they have an order."""
+    if params.use_category_order or params.tree_method == "exact" or params.booster == "gblinear":
         return list(census.levels)
     return np.flatnonzero(params.monotone(census.names, census.n_columns)).tolist()
 

@@ -32,7 +32,7 @@ class _Scoring:
         if self.classes is not None and len(self.classes) != max(2, model.n_outputs):
             raise ValueError(f"{args.model} lists classes that do not match its outputs")
         options = file_options(args, model.attributes)
-        unused = set(range(model.schema.n_features)).difference(model.used_features())
+        unused = set(range(model.schema.n_columns)).difference(model.used_features())
         unused |= model.schema.empty
         self.source = open_input(args.file, args, options, model.schema, stack, unused)
         self.source.kept(args.keep, 0, 0)  # A wrong name shows before anything is written.

@@ -61,7 +61,7 @@ def _model_facts(path: str) -> dict[str, Any]:
         "vector_trees": n_vector_trees or None,
         "best_round": None if model.best_iteration is None else model.best_iteration + 1,
         "best_score": model.best_score,
-        "n_features": model.schema.n_features,
+        "n_features": model.schema.n_columns,
         "features": model.schema.feature_names and list(model.schema.feature_names),
         "categorical": [model.schema.name(feature) for feature in model.schema.categorical],
     }

@@ -104,7 +104,7 @@ class TableInput:
         self._cells = Cells(sheet, [*numeric, *self._roles.values()])
         self._is_new, names = schema is None, [sheet.names[c] for c in self._columns.values()]
         self.schema = schema or Schema(len(names), names, knows_columns=True)
-        self._readings = [self._read(feature) for feature in range(self.schema.n_features)]
+        self._readings = [self._read(feature) for feature in range(self.schema.n_columns)]
         self.cells_per_row = len(self._readings)
         if self._is_new:
             self._describe()
@@ -117,7 +117,7 @@ class TableInput:
         levels |= {f: read.levels for f, read in fresh.items() if read.levels is not None}
         empty = {f for f in fresh if Survey(self._sheet, self._columns[f]).is_empty()}
         return dataclasses.replace(
-            Schema.of(schema.n_features, schema.feature_names, None, levels, schema.coding),
+            Schema.of(schema.n_columns, schema.feature_names, None, levels, schema.coding),
             rare=schema.rare,
             times={**schema.times, **{f: read.time for f, read in fresh.items() if read.time}},
             empty=schema.empty.difference(fresh) | empty,
@@ -151,9 +151,9 @@ class TableInput:
         """The column of each feature that is to be read."""
         sheet, free = self._sheet, self._free_columns()
         if schema.feature_names is None:
-            if len(free) != schema.n_features:
+            if len(free) != schema.n_columns:
                 raise ValueError(
-                    f"the model has {schema.n_features} features with no names, but {self.path} "
+                    f"the model has {schema.n_columns} features with no names, but {self.path} "
                     f"has {len(free)} columns; name those that are not features in --drop"
                 )
             return {f: column for f, column in enumerate(free) if f not in unused}
@@ -262,7 +262,7 @@ class LibsvmInput:
         for flag in ("target", "weight", "qid", "drop", "categorical", "keep", "missing", "paged"):
             if getattr(args, flag, None):
                 raise ValueError(f"--{flag} is for CSV, TSV and Parquet, but {path} is LibSVM")
-        self._file = read_libsvm(path, options.encoding, schema.n_features if schema else None)
+        self._file = read_libsvm(path, options.encoding, schema.n_columns if schema else None)
         entries = self._file.entries
         self.path, self.n_rows = path, entries.n_rows
         self.schema = schema or Schema(entries.n_columns)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.data.calendar import common_zone
 from gpuboost.data.schema import CATEGORICAL, Category, Schema, Unlisted, as_text
 
 MIN_ROWS = 3  # The default of min_cat_rows,
@@ -90,6 +91,7 @@ class Census:
     by_order: frozenset[int] = frozenset()  # Ordered categories that were given a numeric type.
     errors: dict[int, Exception] = field(default_factory=dict)  # Why it cannot be trained on.
     doubts: dict[int, str] = field(default_factory=dict)  # What training on it should warn of.
+    zones: dict[int, str] = field(default_factory=dict)  # The time zone of each column of dates.
     knows_times: bool = True
 
     def name(self, column: int) -> str:
@@ -163,6 +165,10 @@ class Census:
             frozenset.union(*(part.by_order for part in parts)),
             {column: error for part in parts for column, error in part.errors.items()},
             {column: doubt for part in parts for column, doubt in part.doubts.items()},
+            {
+                column: common_zone(part.zones[column] for part in parts if column in part.zones)
+                for column in {column for part in parts for column in part.zones}
+            },
         )
 
 

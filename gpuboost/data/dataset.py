@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -42,8 +42,12 @@ class Dataset(ABC):
     def census(self, also: frozenset[int] = frozenset()) -> Census:
         """What the columns hold. Levels are counted in the categorical ones, and in `also`."""
 
+    @abstractmethod
+    def calendar_extremes(self, zones: Mapping[int, str]) -> NDArray[Any]:
+        """(runs of rows, columns, 2, parts): `calendar.extremes` of these columns of dates."""
+
     def needing(self, used: Callable[[], Collection[int]], schema: Schema) -> Dataset:
-        """These rows, for a model that reads only the features in `used()`."""
+        """These rows, for a model that reads only the columns in `used()`."""
         return self
 
     @abstractmethod

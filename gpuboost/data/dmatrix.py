@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -315,6 +315,11 @@ class DMatrix(Dataset):
 
         return self._derived.get(None, "census", also, take)
 
+    def calendar_extremes(self, zones: Mapping[int, str]) -> NDArray[Any]:
+        return survey.calendar_extremes(self._table, zones, self._rows.weights(), self.missing)[
+            None
+        ]
+
     def needing(self, used: Callable[[], Collection[int]], schema: Schema) -> DMatrix:
         is_converted = self._derived.on_host.get("features", [None])[0] == schema
         if is_converted or not self._table.has_own_columns:
@@ -322,7 +327,7 @@ class DMatrix(Dataset):
         # First, since a small file may claim millions of features, which the set would list.
         match_columns(self._names, self.num_col(), schema, schema.empty)
         checked = schema.categorical if self.unseen_categories == "error" else ()
-        skipped = frozenset(range(schema.n_features)).difference(used(), checked)
+        skipped = frozenset(range(schema.n_columns)).difference(used(), checked)
         if not skipped:
             return self
 

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ FEATURE_TYPES = ("float", "int", "i", "q", CATEGORICAL)
 MAX_FEATURES = 2**31 - 1
 MAX_CATEGORIES = 2**24  # Every code is exact in float32.
 DATE, DURATION = "date", "duration"
+HOUR = "hour"
+PARTS = ("weekday", "month", "day_of_month", "day_of_year", HOUR)
 HOLDINGS = ("numbers", "text", "text and numbers")
 
 
@@ -30,6 +32,14 @@ class Unlisted:
 
     holds: str  # One of HOLDINGS.
     share: float  # Of the training rows that had a value.
+
+
+class DateParts(NamedTuple):
+    """The calendar parts that a column of dates gives."""
+
+    column: int
+    zone: str  # Whose wall clock they follow.
+    parts: tuple[str, ...]  # Some of PARTS.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +65,9 @@ class Schema:
 
     `pooled` features have so many rows of rare levels that "other" is learned like any level. Each
     fit finds them for its own rows, and no file keeps them.
+
+    The user's `n_columns` columns are the first features. The `calendar` parts of dates follow
+    them, as numbers that only the trees see. Names, types and categories are the columns' alone.
     """
 
     n_features: int
@@ -69,16 +82,18 @@ class Schema:
     empty: frozenset[int] = frozenset()
     knows_columns: bool = False
     pooled: frozenset[int] = frozenset()
+    calendar: tuple[DateParts, ...] = ()
 
     def __post_init__(self) -> None:
         if type(self.n_features) is not int or not 0 <= self.n_features <= MAX_FEATURES:
             raise ValueError(f"the number of features must be between 0 and {MAX_FEATURES}")
         if self.coding not in get_args(Coding):
             raise ValueError(f"a schema's coding must be one of {get_args(Coding)}")
+        n_columns = self.n_columns
         fields = {
-            "feature_names": check_names(self.feature_names, self.n_features),
-            "feature_types": check_types(self.feature_types, self.n_features),
-            "categories": _Categories(self.categories, self.n_features),
+            "feature_names": check_names(self.feature_names, n_columns),
+            "feature_types": check_types(self.feature_types, n_columns),
+            "categories": _Categories(self.categories, n_columns),
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
@@ -92,9 +107,33 @@ class Schema:
             raise ValueError(f"the coding {self.coding!r} needs the values of the categories")
 
     @cached_property
+    def parts(self) -> list[tuple[int, str]]:
+        """The column and the part of each feature after the columns."""
+        return [(date.column, part) for date in self.calendar for part in date.parts]
+
+    @cached_property
+    def n_columns(self) -> int:
+        return self.n_features - len(self.parts)
+
+    def columns_of(self, features: NDArray[Any]) -> NDArray[Any]:
+        """The column that each feature comes from."""
+        columns = features.copy()
+        is_part = features >= self.n_columns
+        owners = np.array([column for column, _ in self.parts], features.dtype)
+        columns[is_part] = owners[features[is_part] - self.n_columns]
+        return columns
+
+    def with_calendar(self, calendar: tuple[DateParts, ...]) -> Schema:
+        """The same columns with these parts, in place of any that they had."""
+        if calendar == self.calendar:
+            return self
+        n_parts = sum(len(date.parts) for date in calendar)
+        return replace(self, n_features=self.n_columns + n_parts, calendar=calendar)
+
+    @cached_property
     def categorical(self) -> dict[int, Sequence[Category]]:
         """The categories of the categorical features alone, by ascending feature."""
-        return _Categories(self.categories, self.n_features).by_feature
+        return _Categories(self.categories, self.n_columns).by_feature
 
     @cached_property
     def n_categories(self) -> NDArray[np.int64]:
@@ -142,7 +181,7 @@ class Schema:
         return isinstance(known[0], str) if known else None
 
     def part(self, features: range) -> Schema:
-        """The schema of a run of the features, for converting their columns."""
+        """The schema of a run of the columns, for converting them. It has no calendar parts."""
 
         def kept(entries: Mapping[int, Any]) -> dict[int, Any]:
             return {f - features.start: entries[f] for f in features if f in entries}
@@ -158,13 +197,16 @@ class Schema:
         )
 
     def name(self, feature: int) -> str:
-        """A feature's name, or f0, f1, ... if the features have none."""
+        """A feature's name, or f0, f1, ... if the features have none. A part is "month(date)"."""
+        if feature >= self.n_columns:
+            column, part = self.parts[feature - self.n_columns]
+            return f"{part}({self.name(column)})"
         return f"f{feature}" if self.feature_names is None else self.feature_names[feature]
 
     def _key(self) -> tuple[object, ...]:
         names, types = self.feature_names, self.feature_types
         categories = self.categorical, self.coding, self.has_other, self.rare, self.ordered
-        return self.n_features, names, types, categories, self.times, self.empty
+        return self.n_features, names, types, categories, self.times, self.empty, self.calendar
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Schema) and self._key() == other._key())

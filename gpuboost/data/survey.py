@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpuboost.data import calendar
 from gpuboost.data.census import Census, Levels
 from gpuboost.data.inputs import recoding
-from gpuboost.data.inputs.columns import Coded, counted_rows, is_empty, time_of
+from gpuboost.data.inputs.columns import Coded, counted_rows, is_empty, seconds_in, time_of
 from gpuboost.data.inputs.table import Request, Table, stored_missing
-from gpuboost.data.schema import CATEGORICAL
+from gpuboost.data.schema import CATEGORICAL, DATE
 
 
 def take_census(
@@ -56,8 +58,24 @@ def take_census(
     levels = {place: _without(table.levels(place, weights), missing) for place in wanted}
     n_rows = int(np.ones(table.n_rows, np.bool_)[counted].sum()) if empty else 0
     n_rows = max([n_rows, *(found.n_rows for found in levels.values())])
-    found = levels, times, frozenset(empty), frozenset(by_order), errors, doubts
+    zones = {
+        place: calendar.zone_of(table.column(place)) for place in times if times[place] == DATE
+    }
+    found = levels, times, frozenset(empty), frozenset(by_order), errors, doubts, zones
     return Census(table.n_columns, n_rows, names, tuple(types) or None, *found)
+
+
+def calendar_extremes(
+    table: Table, zones: Mapping[int, str], weights: Any, missing: float
+) -> NDArray[np.float64]:
+    """`calendar.extremes` of each of these columns of dates, among the rows of positive weight."""
+    counted = counted_rows(weights)
+    return np.array(
+        [
+            calendar.extremes(seconds_in(table.column(place), missing)[counted], zone)
+            for place, zone in zones.items()
+        ]
+    )
 
 
 def _without(levels: Levels, missing: float) -> Levels:
@@ -71,7 +89,7 @@ def check_times(table: Table, request: Request) -> None:
     """Warn of numbers given for a feature that held dates or durations, and of the reverse."""
     schema = request.schema
     may_hold_times = table.has_own_columns and schema.knows_columns
-    for feature in range(schema.n_features) if may_hold_times else schema.times:
+    for feature in range(schema.n_columns) if may_hold_times else schema.times:
         if feature in request.skipped or table.n_rows == 0:
             continue
         column = table.column(request.columns[feature])

@@ -20,7 +20,13 @@ from gpuboost.formats.node_table import (
     split_trees,
     starts_of,
 )
-from gpuboost.formats.schema_fields import read_schema, write_columns, write_schema
+from gpuboost.formats.schema_fields import (
+    read_calendar,
+    read_schema,
+    write_calendar,
+    write_columns,
+    write_schema,
+)
 from gpuboost.layout import EVERY_OUTPUT, LEAF, NODE
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
@@ -32,7 +38,8 @@ FORMAT = "gpuboost"
 # A model is written in the lowest version that can hold it.
 OTHER_VERSION = 2  # It added the "other" category.
 VECTOR_VERSION = 3  # It added vector trees.
-VERSION = VECTOR_VERSION
+CALENDAR_VERSION = 4  # It added the calendar parts of dates.
+VERSION = CALENDAR_VERSION
 
 _FLOAT_COLUMNS = ("threshold", "value", "gain", "cover")
 
@@ -43,6 +50,8 @@ def dumps(model: Model) -> bytes:
     version = OTHER_VERSION if model.schema.has_other else 1
     if isinstance(learner, Forest) and learner.n_vector_trees:
         version = VECTOR_VERSION
+    if model.schema.calendar:
+        version = CALENDAR_VERSION
     document = {
         "format": FORMAT,
         "version": version,
@@ -61,6 +70,8 @@ def dumps(model: Model) -> bytes:
         document["has_other"] = model.schema.has_other
     if model.schema.knows_columns:
         document["columns"] = write_columns(model.schema)
+    if model.schema.calendar:
+        document["calendar"] = write_calendar(model.schema)
     if model.has_offset:
         document["has_offset"] = True
     if isinstance(learner, Linear):
@@ -70,7 +81,7 @@ def dumps(model: Model) -> bytes:
             "weights": _numbers(learner.weights),
         }
     else:
-        document["forest"] = _write_forest(learner)
+        document["forest"] = _write_forest(learner, version)
     return json.dumps(document, separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
@@ -86,7 +97,7 @@ def _numbers(values: ArrayLike) -> list[Any]:
     return items
 
 
-def _write_forest(forest: Forest) -> dict[str, Any]:
+def _write_forest(forest: Forest, version: int) -> dict[str, Any]:
     nodes, sizes, categories = join_trees(forest.trees)
     nodes["value"][np.repeat(np.equal(forest.outputs, EVERY_OUTPUT), sizes)] = 0.0
     section = {
@@ -101,7 +112,7 @@ def _write_forest(forest: Forest) -> dict[str, Any]:
         "category_count": nodes["category_count"].tolist(),
         "categories": categories.tolist(),
     }
-    if forest.n_vector_trees:
+    if version >= VECTOR_VERSION:
         section["vectors"] = _numbers(join_vectors(forest.trees))
     return section
 
@@ -120,6 +131,10 @@ def read(document: Fields) -> Model:
     if version >= VECTOR_VERSION:
         has_other = document.typed("has_other", bool)
     schema = read_schema(document, has_other)
+    if version >= CALENDAR_VERSION:
+        schema = schema.with_calendar(read_calendar(document, schema))
+        if booster == "gblinear" and schema.calendar:
+            raise document.error("calendar", "must be empty in a linear model")
     objective = from_config(document.typed("objective", dict))
     n_outputs = objective.n_outputs
     history = document.object("history")

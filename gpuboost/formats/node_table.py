@@ -86,9 +86,10 @@ def attach_vectors(
 
 
 def join_vectors(trees: Sequence[Tree | VectorTree]) -> NDArray[np.float64]:
-    """The `vectors` that `attach_vectors` takes, of trees that include a vector tree."""
+    """The `vectors` that `attach_vectors` takes."""
     vector_trees = [tree for tree in trees if isinstance(tree, VectorTree)]
-    return np.concatenate([tree.values[tree.nodes["feature"] == LEAF] for tree in vector_trees])
+    leaves = [tree.values[tree.nodes["feature"] == LEAF] for tree in vector_trees]
+    return np.concatenate(leaves) if leaves else np.empty((0, 0))
 
 
 class NodeCheck(NamedTuple):

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpuboost.data.calendar import find_zone
 from gpuboost.data.schema import (
     DATE,
     DURATION,
     HOLDINGS,
     MAX_CATEGORIES,
+    PARTS,
     Category,
+    DateParts,
     Schema,
     Unlisted,
     check_categories,
@@ -24,7 +27,7 @@ _KEYS = {"n_features", "feature_names", "feature_types", "coding", "categories"}
 def write_schema(schema: Schema) -> dict[str, Any]:
     """The value of the key "schema"."""
     return {
-        "n_features": schema.n_features,
+        "n_features": schema.n_columns,
         "feature_names": None if schema.feature_names is None else list(schema.feature_names),
         "feature_types": None if schema.feature_types is None else list(schema.feature_types),
         "coding": schema.coding,
@@ -39,6 +42,14 @@ def write_columns(schema: Schema) -> dict[str, list[int]]:
         "durations": sorted(f for f, time in schema.times.items() if time == DURATION),
         "empty": sorted(schema.empty),
     }
+
+
+def write_calendar(schema: Schema) -> list[dict[str, Any]]:
+    """The value of the key "calendar"."""
+    return [
+        {"feature": column, "zone": zone, "parts": list(parts)}
+        for column, zone, parts in schema.calendar
+    ]
 
 
 def _write_categories(schema: Schema, feature: int) -> dict[str, Any]:
@@ -101,3 +112,32 @@ def read_schema(document: Fields, has_other: bool) -> Schema:
     )
     times = dict.fromkeys(dates, DATE) | dict.fromkeys(durations, DURATION)
     return replace(schema, times=times, empty=frozenset(empty), knows_columns=True)
+
+
+def read_calendar(document: Fields, schema: Schema) -> tuple[DateParts, ...]:
+    """The calendar parts of the file's columns, which `schema` describes."""
+    dates: list[DateParts] = []
+    for entry in document.objects("calendar"):
+        column, zone, parts = (
+            entry.integer("feature"),
+            entry.typed("zone", str),
+            entry.strings("parts"),
+        )
+        if (
+            schema.times.get(column) != DATE
+            or column in schema.categorical
+            or column in schema.empty
+        ):
+            raise entry.mismatch("feature", "a numeric feature that held dates", column)
+        if dates and column <= dates[-1].column:
+            raise document.error("calendar", "must list each feature once, in ascending order")
+        if not parts or parts != [part for part in PARTS if part in parts]:
+            raise entry.mismatch("parts", f"some of {', '.join(PARTS)}, in that order", parts)
+        if find_zone(zone) is None:
+            raise entry.mismatch(
+                "zone",
+                "a time zone that this machine knows (the package tzdata has them all)",
+                zone,
+            )
+        dates.append(DateParts(column, zone, tuple(parts)))
+    return tuple(dates)

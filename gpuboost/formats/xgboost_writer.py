@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.data.inputs.table import listed
 from gpuboost.data.schema import CATEGORICAL, Schema
 from gpuboost.formats import ubjson
 from gpuboost.formats import xgboost_categories as categories
@@ -38,7 +39,8 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
     an attribute.
     """
     objective = write_objective(model)
-    schema = model.schema
+    _refuse_calendar_parts(model)
+    schema = model.schema.with_calendar(())
     names = categories.exported_names(schema)
     attributes = dict(model.attributes)
     if schema.has_other:
@@ -97,6 +99,22 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
             )
     # XGBoost's parser does not expand \u escapes.
     return json.dumps(document, separators=(",", ":"), ensure_ascii=False, default=_listed).encode()
+
+
+def _refuse_calendar_parts(model: Model) -> None:
+    schema = model.schema
+    if not schema.calendar:
+        return
+    forest = model.forest("Calendar parts")[slice(*model.resolve_rounds(None))]
+    features = np.unique(join_trees(forest.trees).nodes["feature"])
+    if (parts := features[features >= schema.n_columns]).size:
+        columns = [schema.name(column) for column in np.unique(schema.columns_of(parts))]
+        raise _cannot_hold(
+            f"the calendar parts of {listed(columns)}: trees split on {schema.name(parts[0])}, "
+            "which XGBoost cannot work out from a date",
+            "Keep gpuboost's format, or add such parts as columns of your own and train again "
+            "with calendar_parts=False.",
+        )
 
 
 def _feature_names(schema: Schema) -> list[str]:

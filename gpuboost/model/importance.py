@@ -16,7 +16,7 @@ IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
 
 
 def importance(model: Model, importance_type: str) -> dict[str, Any]:
-    """The score of each feature that some split reads, by name.
+    """The score of each feature that some split reads, by name. A date's includes its parts'.
 
     A linear model gives every feature's coefficient, or a list of them if it has several outputs.
     """
@@ -27,7 +27,7 @@ def importance(model: Model, importance_type: str) -> dict[str, Any]:
 def feature_importances(model: Model, importance_type: str) -> NDArray[np.float64]:
     """Every feature's share of the scores' sizes. They sum to 1, unless all are 0."""
     features, scores = _scores(model, importance_type)
-    shares = np.zeros(model.schema.n_features)
+    shares = np.zeros(model.schema.n_columns)
     shares[features] = np.abs(scores) if scores.ndim == 1 else np.abs(scores).sum(axis=1)
     return shares / (shares.sum() or 1.0)
 
@@ -48,7 +48,8 @@ def _scores(model: Model, kind: str) -> tuple[NDArray[Any], NDArray[np.float64]]
         return np.arange(len(weights)), weights[:, 0] if model.n_outputs == 1 else weights
     nodes = join(model.learner.trees)[0].nodes
     splits = nodes[nodes["feature"] != LEAF]
-    features, owners, counts = np.unique(splits["feature"], return_inverse=True, return_counts=True)
+    columns = model.schema.columns_of(splits["feature"])
+    features, owners, counts = np.unique(columns, return_inverse=True, return_counts=True)
     if kind == "weight":
         return features, counts.astype(np.float64)
     totals = np.bincount(owners, splits[kind.removeprefix("total_")]).astype(np.float64)

@@ -50,7 +50,7 @@ class Model:
     def feature_names(self) -> list[str]:
         """The schema's names, or f0, f1, ... where it has none."""
         names = self.schema.feature_names
-        return [f"f{i}" for i in range(self.schema.n_features)] if names is None else list(names)
+        return [f"f{i}" for i in range(self.schema.n_columns)] if names is None else list(names)
 
     def forest(self, purpose: str) -> Forest:
         """The trees, or an error saying that `purpose` needs some."""
@@ -59,10 +59,13 @@ class Model:
         return self.learner
 
     def used_features(self) -> list[int]:
-        """The features whose values can change a prediction."""
+        """The columns whose values can change a prediction."""
         if isinstance(self.learner, Linear):
             return np.flatnonzero(self.learner.weights.any(axis=1)).tolist()
-        return self.learner.packed(self.schema.n_features, self.xgboost_rules).features
+        features = self.learner.packed(self.schema.n_features, self.xgboost_rules).features
+        if not self.schema.calendar:
+            return features
+        return np.unique(self.schema.columns_of(np.array(features, np.int64))).tolist()
 
     def resolve_rounds(self, iteration_range: Rounds | None) -> Rounds:
         """Check a user's `iteration_range`. An end of 0 means the best round, or else the last."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,24 +21,34 @@ SUM_BITS = 59  # A sum stays under four times the forest's largest margin, and t
 class Paths(NamedTuple):
     edges: NDArray[np.void]  # EDGE for each node
     features: NDArray[np.int32]  # For each column.
+    players: NDArray[np.int32]  # For each column: the feature that takes its credit.
     means: NDArray[np.float64]  # For each output: the trees' sum, averaged by cover.
     scale: float  # The power of two that turns a credit into an integer.
     n_passes: int
 
 
-def describe(forest: JoinedForest, trees: range, n_outputs: int) -> Paths:
+def describe(
+    forest: JoinedForest,
+    trees: range,
+    n_outputs: int,
+    players_of: Callable[[Array], Array] = np.asarray,
+) -> Paths:
     """The paths of those trees. The other trees' edges are left blank.
 
-    The edge of a vector leaf has the value 0.
+    The edge of a vector leaf has the value 0. Features with one player, as a date and its calendar
+    parts have, count as one feature on a path, so only the sum of their credits has a meaning.
     """
     nodes, headers = forest.nodes, forest.trees
     start, stop = np.append(headers["root"], len(nodes))[[trees.start, trees.stop]]
     read = nodes["feature"][start:stop]
     features = np.unique(read[read != LEAF])
+    players = players_of(features)
     columns = np.searchsorted(features, nodes["feature"])
     edges = np.zeros(len(nodes), EDGE)
     means, widths = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64)
-    _trace(nodes, columns, int(start), int(stop), edges, widths, means)
+    by_node = np.append(players, LEAF).astype(np.int64)[columns]  # A leaf's is not read.
+    _trace(nodes, by_node, int(start), int(stop), edges, widths, means)
+    edges["column"] = np.where(edges["level"] > 0, columns[nodes["parent"]], 0)
 
     headers = headers[trees.start : trees.stop]
     scalar = headers[headers["output"] != EVERY_OUTPUT]
@@ -50,6 +61,7 @@ def describe(forest: JoinedForest, trees: range, n_outputs: int) -> Paths:
     return Paths(
         edges=edges,
         features=features,
+        players=players,
         means=sums,
         scale=2.0 ** min(SUM_BITS - exponent, 1000),
         n_passes=-(-int(widths.max(initial=0)) // (2 * POINTS)),

@@ -2,6 +2,7 @@
 
 The last feature is the bias: the base margin plus the trees' mean. backends/stages/shap.py derives
 the method. A vector tree is tabulated once, and then explained as a scalar tree for each output.
+A date and its calendar parts are one player, so results have a place for each input column.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from gpuboost.model.paths import Paths, describe, quadrature
 from gpuboost.model.predict import base_margins
 from gpuboost.notices import warn
 from gpuboost.portable import portable
+from gpuboost.portable.intrinsics import atomic_add
 
 if TYPE_CHECKING:
     from gpuboost.data.dataset import Dataset
@@ -42,14 +44,14 @@ class Result(NamedTuple):
 def contributions(
     backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | None = None
 ) -> Array:
-    """Float64 (n_rows, n_outputs, n_features + 1). The last axis sums to the margin."""
+    """Float64 (n_rows, n_outputs, n_columns + 1). The last axis sums to the margin."""
     return _explain(backend, model, dataset, rounds, pairs=False)
 
 
 def interactions(
     backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | None = None
 ) -> Array:
-    """Symmetric float64 (n_rows, n_outputs, n_features + 1, n_features + 1).
+    """Symmetric float64 (n_rows, n_outputs, n_columns + 1, n_columns + 1).
 
     The last axis sums to the contributions.
     """
@@ -59,7 +61,7 @@ def interactions(
 def _explain(
     backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | None, pairs: bool
 ) -> Array:
-    n_rows, n_outputs, width = dataset.num_row(), model.n_outputs, model.schema.n_features + 1
+    n_rows, n_outputs, width = dataset.num_row(), model.n_outputs, model.schema.n_columns + 1
     shape = (n_rows, n_outputs, width, width) if pairs else (n_rows, n_outputs, width)
     backend.require_memory(
         8 * n_rows * n_outputs * width * (width if pairs else 1),
@@ -74,8 +76,8 @@ def _explain(
             backend.for_each(program, count, weights, values, result, first_row, cost=5)
     else:
         trees = model.learner.trees_of(rounds)
-        forest = model.learner.packed(width - 1, model.xgboost_rules).joined
-        paths = describe(forest, trees, n_outputs)
+        forest = model.learner.packed(model.schema.n_features, model.xgboost_rules).joined
+        paths = describe(forest, trees, n_outputs, model.schema.columns_of)
         means = paths.means
         if paths.n_passes:
             forest = forest._replace(trees=forest.trees[trees.start : trees.stop])
@@ -98,6 +100,9 @@ def _explain_trees(
     points = backend.upload(points.reshape(-1, POINTS))
     weights = backend.upload(weights.reshape(-1, POINTS) * paths.scale)
     features = backend.upload(paths.features)
+    distinct, places = np.unique(paths.players, return_inverse=True)
+    n_players = len(distinct)
+    players = backend.upload(distinct) if model.schema.calendar else features
     is_vector = host.trees["output"] == EVERY_OUTPUT
     vector_trees = _VectorTrees(backend, host, is_vector) if is_vector.any() else None
     forest = Pass(
@@ -128,9 +133,44 @@ def _explain_trees(
                     backend.shap.add_credits(one_pass, seen, sums, result.pairs)
                 if vector_trees is not None:
                     vector_trees.add_credits(one_pass, seen, sums, result.pairs)
-            credits = (sums, 1.0 / paths.scale, n_rows, features, n_columns)
-            count, cost = result.n_outputs * seen.size, 5 * n_cells // n_columns
+            if model.schema.calendar:
+                sums = _by_player(backend, sums, places, n_players, result.pairs)
+            credits = (sums, 1.0 / paths.scale, n_rows, players, n_players)
+            count, cost = result.n_outputs * n_players * n_rows, 5 * n_cells // n_columns
             backend.for_each(_write_credits, count, *credits, result, first_row + start, cost=cost)
+
+
+def _by_player(
+    backend: Backend, sums: Array, places: NDArray[np.int64], n_players: int, pairs: bool
+) -> Array:
+    """The sums with each column's cells added to those of its player, `places[column]`."""
+    n_outputs, n_cells, n_rows = sums.shape
+    targets, n_targets = places, n_players
+    if pairs:  # Two columns of one player do not interact.
+        is_kept = (places[:, None] != places) | np.eye(len(places), dtype=np.bool_)
+        targets, n_targets = (
+            np.where(is_kept, places[:, None] * n_players + places, -1),
+            n_players**2,
+        )
+    totals = backend.zeros((n_outputs, n_targets, n_rows), np.int64)
+    arguments = sums, n_cells, n_rows, backend.upload(targets.ravel()), n_targets, totals
+    backend.for_each(_add_cell, sums.size, *arguments, cost=5)
+    return totals
+
+
+@portable
+def _add_cell(
+    index: int,
+    sums: Array,
+    n_cells: int,
+    n_rows: int,
+    targets: Array,
+    n_targets: int,
+    totals: Array,
+) -> None:
+    output, target = index // n_rows // n_cells, targets[index // n_rows % n_cells]
+    if target >= 0:
+        atomic_add(totals, (output * n_targets + target) * n_rows + index % n_rows, sums[index])
 
 
 class _VectorTrees:

@@ -136,10 +136,10 @@ class Estimator(Settings):
         schema = self.get_booster()._model.schema
         shape: Any = getattr(X, "shape", ())
         by_name = hasattr(X, "columns") and schema.feature_names is not None
-        if len(shape) == 2 and shape[1] != schema.n_features and not by_name:
+        if len(shape) == 2 and shape[1] != schema.n_columns and not by_name:
             raise ValueError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting "
-                f"{schema.n_features} features as input."
+                f"{schema.n_columns} features as input."
             )
 
     def _predict(
@@ -230,7 +230,7 @@ class Estimator(Settings):
 
     @property
     def n_features_in_(self) -> int:
-        return self.get_booster()._model.schema.n_features
+        return self.get_booster()._model.schema.n_columns
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:

@@ -143,10 +143,15 @@ class FeatureSampler:
     def __init__(self, batch: Batch) -> None:
         backend, schema, weights = batch.backend, batch.schema, batch.dataset.feature_weights
         self._backend, self._n_features = backend, schema.n_features
-        groups = batch.params.interactions(schema.feature_names, schema.n_features)
-        bits = np.zeros((schema.n_features, -(-len(groups) // 64)), np.uint64)
+        groups = batch.params.interactions(schema.feature_names, schema.n_columns)
+        if groups:  # A date may always share a path with its own parts.
+            groups += [[date.column] for date in schema.calendar]
+        bits = np.zeros((schema.n_columns, -(-len(groups) // 64)), np.uint64)
         for number, group in enumerate(groups):
             bits[group, number // 64] |= np.uint64(1 << number % 64)
+        if schema.calendar:  # Parts have their column's groups and weight.
+            columns = schema.columns_of(np.arange(schema.n_features))
+            bits, weights = bits[columns], None if weights is None else weights[columns]
         self._groups = backend.upload(bits.view(np.int64))
         self._weights = backend.upload(np.array([] if weights is None else weights, np.float64))
         sizes = [self._sizes(spec) for spec in batch.specs]

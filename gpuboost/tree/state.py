@@ -49,14 +49,19 @@ class GrowingTree:
 
 def monotone_signs(batch: Batch) -> NDArray[np.int32]:
     schema = batch.schema
-    signs = batch.params.monotone(schema.feature_names, schema.n_features)
-    for feature in np.flatnonzero((signs != 0) & (schema.n_categories > 0))[:1]:
+    signs = batch.params.monotone(schema.feature_names, schema.n_columns)
+    for feature in np.flatnonzero((signs != 0) & (schema.n_categories[: len(signs)] > 0))[:1]:
         raise ValueError(
             f"monotone_constraints cannot apply to {schema.name(feature)!r}: it is categorical, so "
             "its values have no order. Give it 0, or make the column numeric or an ordered "
             "categorical."
         )
-    return signs
+    for name in (schema.name(date.column) for date in schema.calendar if signs[date.column]):
+        raise ValueError(
+            f"monotone_constraints cannot apply to {name!r}: the model has its calendar parts, "
+            "which rise and fall. Give it 0, or train a new model with this constraint."
+        )
+    return np.pad(signs, (0, len(schema.parts))) if schema.calendar else signs
 
 
 def list_size(batch: Batch) -> int:

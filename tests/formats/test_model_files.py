@@ -169,7 +169,7 @@ def find(document, key):
 @pytest.mark.parametrize(
     ("kind", "key", "index", "value", "message"),
     [
-        ("native", "version", None, 4, "newer gpuboost"),
+        ("native", "version", None, 5, "newer gpuboost"),
         ("native", "left", 1, 1, "node 1 of tree 0 .*cycle"),
         ("native", "left", 0, 99, "node 0 of tree 0 has a child out of range"),
         ("native", "feature", 0, 3, "feature"),

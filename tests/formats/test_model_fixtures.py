@@ -15,6 +15,7 @@ def test_every_recipe_has_a_file():
     assert set(RECIPES) <= {path.stem for path in FOLDER.rglob("*.json")}
 
 
+@pytest.mark.filterwarnings("ignore:Feature .c. held dates")  # The rows hold seconds.
 @pytest.mark.parametrize("name", NAMES)
 def test_stored_predictions(name):
     booster = gb.Booster({"device": "cpu"}, model_file=FOLDER / f"{name}.json")

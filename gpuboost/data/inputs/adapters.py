@@ -106,11 +106,11 @@ def as_row(data: Any, schema: Schema) -> Any:
     if pandas is None or not isinstance(data, pandas.Series):
         return data
     names = schema.feature_names or ()
-    is_row = schema.n_features > 1 or (len(names) == 1 and names[0] in map(str, data.index))
+    is_row = schema.n_columns > 1 or (len(names) == 1 and names[0] in map(str, data.index))
     if not is_row:
         return data
     if names and not set(names) & set(map(str, data.index)):
-        if len(data) != schema.n_features or not pandas.api.types.is_integer_dtype(data.index):
+        if len(data) != schema.n_columns or not pandas.api.types.is_integer_dtype(data.index):
             raise ValueError(
                 f"data is a Series, so it is read as one row, but its index lacks the model's "
                 f"features: {listed(names)}. Pass a data frame with those columns"

@@ -36,7 +36,7 @@ class ArrayTable(Table):
 
     def values(self, backend: Backend, request: Request) -> DenseValues:
         array = self._array
-        if request.recoded or not request.in_order:
+        if request.is_computed or not request.in_order:
             return assemble(self.column, len(array), request)
         missing = stored_missing(request.missing, array.dtype)
         array = as_floats(array)
@@ -55,7 +55,7 @@ class ArrayTable(Table):
 
     def is_converted_on_host(self, request: Request) -> bool:
         as_it_is = self._array.dtype in (np.float32, np.float64) and self._array.flags.forc
-        return bool(request.recoded) or not (as_it_is and request.in_order)
+        return request.is_computed or not (as_it_is and request.in_order)
 
     def select(self, columns: Sequence[int]) -> Table:
         return ArrayTable(self._array[:, columns])

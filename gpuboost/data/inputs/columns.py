@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data import times
+from gpuboost.data import calendar, times
 from gpuboost.data.census import Levels
 from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.table import Request, Table, stored_missing
@@ -177,8 +177,10 @@ def assemble(read: Callable[[int], Readout], n_rows: int, request: Request) -> D
             if isinstance(column, Exception):
                 raise column
             columns[feature] = column
-    categorical, n_features = request.schema.categorical, len(request.columns)
-    narrow = all(f in categorical or _fits_float32(column) for f, column in columns.items())
+    schema, n_features = request.schema, request.schema.n_features
+    narrow = not schema.calendar and all(
+        f in schema.categorical or _fits_float32(column) for f, column in columns.items()
+    )
     matrix = np.empty((n_features, n_rows), np.float32 if narrow else np.float64)
     matrix[list(request.skipped)] = np.nan
     for feature, column in columns.items():
@@ -187,14 +189,27 @@ def assemble(read: Callable[[int], Readout], n_rows: int, request: Request) -> D
             _write_coded(column, feature, request, out, is_plain=False)
         elif feature in request.recoded:
             coded = _encode(column, request.missing)
-            recoding.check_exact_ids(request.schema.name(feature), coded.levels, column.dtype)
+            recoding.check_exact_ids(schema.name(feature), coded.levels, column.dtype)
             _write_coded(coded, feature, request, out, is_plain=coded.time is None)
         else:
             numbers = _as_numbers(column)
             out[:] = numbers
             if not math.isnan(request.missing):
                 out[out == np.float64(stored_missing(request.missing, numbers.dtype))] = np.nan
+    stop = schema.n_columns
+    for place, zone, parts in schema.calendar:
+        stop += len(parts)
+        matrix[stop - len(parts) : stop] = calendar.parts_of(matrix[place], zone, parts)
     return DenseValues(matrix.reshape(-1), n_rows, n_features, 1, n_rows, math.nan)
+
+
+def seconds_in(column: Column, missing: float) -> NDArray[np.float64]:
+    """A column of dates, however they are spelled, with NaN for a cell that holds none."""
+    if isinstance(column, Coded):
+        seconds = np.array([*map(times.seconds_of_level, column.levels), np.nan])[column.codes]
+    else:
+        seconds = _as_numbers(column)
+    return np.where(_is_absent(seconds, missing), np.nan, seconds).astype(np.float64, copy=False)
 
 
 def as_floats(array: NDArray[Any]) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.census import Levels
 from gpuboost.data.device_rows import backend_of, borrow_floats, device_name, gather
+from gpuboost.data.inputs.device_calendar import write_parts
 from gpuboost.data.inputs.device_levels import DeviceColumn
 from gpuboost.data.inputs.table import Request, Table, check_shape, stored_missing
 from gpuboost.layout import Array, DenseValues
@@ -51,16 +52,17 @@ class DeviceTable(Table):
         )
         strides = source.row_stride, source.column_stride
         is_contiguous = strides in ((self.n_columns, 1), (1, self.n_rows))
-        if is_contiguous and request.in_order and not request.recoded:
+        if is_contiguous and request.in_order and not request.is_computed:
             return source
-        matrix = gather(backend, source, None, request.columns, source.data.dtype)
+        dates = [request.columns[column] for column, _ in request.schema.parts]
+        columns, dtype = [*request.columns, *dates], np.float64 if dates else source.data.dtype
+        matrix = gather(backend, source, None, columns, dtype)
+        write_parts(backend, request.schema, matrix)
         for feature in request.recoded if self.n_rows else ():
             self._column(backend, request.columns[feature]).recode(
                 feature, request, matrix[feature]
             )
-        return DenseValues(
-            matrix.reshape(-1), self.n_rows, len(request.columns), 1, self.n_rows, NAN
-        )
+        return DenseValues(matrix.reshape(-1), self.n_rows, len(columns), 1, self.n_rows, NAN)
 
     def take(self, rows: NDArray[np.int64]) -> Table:
         backend = backend_of(self._array)

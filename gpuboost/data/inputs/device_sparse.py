@@ -88,7 +88,7 @@ class DeviceSparseTable(Table):
         return self._dense(column, 1).levels(0, weights)
 
     def values(self, backend: Backend, request: Request) -> Values:
-        if request.recoded or not request.in_order:
+        if request.is_computed or not request.in_order:
             return self._dense(0, self.n_columns).values(backend, request)
         missing = stored_missing(request.missing, self._data.dtype)
         return self._borrow(backend)._replace(missing=missing)

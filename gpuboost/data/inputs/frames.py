@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.data.calendar import in_zone, zone_name
 from gpuboost.data.inputs.arrays import ArrayTable
 from gpuboost.data.inputs.cells import coded, read_array_column, table_of, unsupported, with_gaps
 from gpuboost.data.inputs.columns import Coded, Column, type_of
@@ -45,7 +46,7 @@ def _pandas_column(series: Any, name: str) -> Column:
         codes, levels = series.factorize()
         return coded(codes, levels.to_numpy(object).tolist())
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        return read_array_column(series.dt.tz_convert(None).to_numpy(), name)
+        return in_zone(series.dt.tz_convert(None).to_numpy(), zone_name(dtype.tz))
     if isinstance(dtype, pandas.PeriodDtype):
         return read_array_column(series.dt.to_timestamp().to_numpy(), name)
     if dtype.kind not in "biuf":
@@ -90,6 +91,8 @@ def _narwhals_column(series: Any, name: str) -> Column:
         return read_array_column(np.array(series.to_list(), object), name)
     elif dtype in (narwhals.Int64, narwhals.UInt64) and series.null_count():
         return with_gaps(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    elif zone := getattr(dtype, "time_zone", None):
+        return in_zone(series.to_numpy(), zone)
     return read_array_column(series.to_numpy(), name)
 
 

@@ -47,7 +47,7 @@ class SparseTable(Table):
         return column_levels(dense, weights)
 
     def values(self, backend: Backend, request: Request) -> Values:
-        if request.recoded:
+        if request.is_computed:
             dense = np.zeros((self.n_rows, self.n_columns), self._data.dtype, "F")
             dense[self._entry_rows(), self._indices] = self._data
             return ArrayTable(dense).values(backend, request)

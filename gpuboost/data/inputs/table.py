@@ -20,7 +20,7 @@ from gpuboost.layout import Values
 
 @dataclass(frozen=True)
 class Request:
-    """What a model wants from a table. Feature f is the table's column `columns[f]`."""
+    """What a model wants from a table. Its column f is the table's column `columns[f]`."""
 
     schema: Schema
     columns: Sequence[int]  # A range if the table is already in the model's order.
@@ -37,8 +37,13 @@ class Request:
         """The features for which plain numbers must be turned into codes."""
         return self.schema.categorical if self.schema.coding == "values" else {}
 
+    @property
+    def is_computed(self) -> bool:
+        """Whether some features are not a matrix's own numbers, but codes or calendar parts."""
+        return bool(self.recoded or self.schema.calendar)
+
     def part(self, features: range) -> Request:
-        """The request for a run of the features, from a table of their columns alone."""
+        """The request for a run of the model's columns, from a table of those alone."""
         skipped = frozenset(f - features.start for f in features if f in self.skipped)
         schema, columns = self.schema.part(features), range(len(features))
         return replace(self, schema=schema, columns=columns, skipped=skipped)
@@ -100,9 +105,9 @@ def match_columns(
     """
     wanted = schema.feature_names
     if names is None or wanted is None or names == wanted:
-        if n_columns != schema.n_features:
+        if n_columns != schema.n_columns:
             raise ValueError(
-                f"data has {n_columns} columns, but the model was trained on {schema.n_features}"
+                f"data has {n_columns} columns, but the model was trained on {schema.n_columns}"
                 + ("" if wanted is None else f": {listed(wanted)}")
             )
         return range(n_columns)

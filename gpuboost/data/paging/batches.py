@@ -70,8 +70,13 @@ class Batches:
 
     def sample(self, schema: Schema, step: int) -> DenseValues:
         """About one row in `step`, or fewer. Only the numeric features are meaningful."""
+        sample = self._sample
         columns = match_columns(self.census.names, self.census.n_columns, schema, schema.empty)
-        rows = self._sample.rows()[:: max(step // self._sample.step, 1), list(columns)]
+        if schema.calendar:  # The first pass saw no parts, and took ISO text for categories.
+            sample, columns = _Sample(), range(schema.n_features)
+            for _, values in self.scan(schema):
+                sample.add(values)
+        rows = sample.rows()[:: max(step // sample.step, 1), list(columns)]
         return DenseValues(rows.ravel(), len(rows), len(columns), len(columns), 1, np.nan)
 
     def recount(self, also: frozenset[int]) -> Census:
@@ -80,6 +85,10 @@ class Batches:
         for _, part, _ in self._parts():
             _add_census(censuses, part.census(also))
         return Census.merge(censuses)
+
+    def calendar_extremes(self, zones: Mapping[int, str]) -> NDArray[Any]:
+        """Those of each batch, from another pass."""
+        return np.concatenate([part.calendar_extremes(zones) for _, part, _ in self._parts()])
 
     def _survey(self) -> tuple[Census, RowInfo]:
         censuses: list[Census] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -117,6 +117,9 @@ class PagedDMatrix(Dataset):
     def census(self, also: frozenset[int] = frozenset()) -> Census:
         census = self._batches.census
         return census if also <= set(census.levels) else self._batches.recount(also)
+
+    def calendar_extremes(self, zones: Mapping[int, str]) -> NDArray[Any]:
+        return self._batches.calendar_extremes(zones)
 
     @property
     def feature_names(self) -> list[str] | None:
