@@ -55,6 +55,17 @@ def test_vector_trees_are_trained_and_applied(run):
     )
 
 
+def test_calendar_parts_are_trained_and_applied(run):
+    days = pd.date_range("2024-01-01", periods=200)
+    frame = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "sold": 2.5 * days.day_of_week})
+    frame.to_csv("days.csv", index=False)
+    train(run, "-p", "calendar_parts=true", "--output=d.json", file="days.csv", target="sold")
+    booster = gb.Booster(model_file="d.json")
+    assert "weekday(day)" in booster.get_dump()[0]
+    assert (table(run("predict", "d.json", "days.csv")).prediction == booster.predict(frame)).all()
+    assert list(table(run("explain", "d.json", "days.csv"))) == ["day", "(bias)"]
+
+
 def test_the_model_is_the_one_that_python_trains(run):
     assert "multiclass classification" in train(run, "-p", "max_depth=2").err
     features, classes = FRAME.drop(columns="species"), sorted(set(FRAME.species))

@@ -124,6 +124,17 @@ def test_the_same_bytes_on_any_number_of_workers(client, n_workers):
     assert "only at the end" in booster._model.schema.categories[4]
 
 
+def test_workers_agree_on_calendar_parts(client):
+    times = pd.date_range("2024-01-01", periods=N)
+    times = times.where(np.arange(N) < 850, times + pd.Timedelta(hours=9))  # On one worker alone.
+    table = FRAME.assign(text=times.strftime("%Y-%m-%d"), local=times.tz_localize("Asia/Tokyo"))
+    training = matrices(client, data=table, label=1.0 * (times.day_of_week > 4))
+    booster = assert_same_fit(client, PARAMS | {"calendar_parts": True}, training)
+    assert [len(date.parts) for date in booster._model.schema.calendar] == [4, 5]
+    found = gbd.predict(client, booster, spread(client, table), pred_contribs=True).compute()
+    np.testing.assert_array_equal(found, booster.predict(table, pred_contribs=True))
+
+
 @pytest.mark.parametrize(
     "params",
     [

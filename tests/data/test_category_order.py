@@ -53,6 +53,8 @@ def test_xgboost_predicts_the_same(category_names):
         assert json.loads(listed)["0"] == SIZES
     elif tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 1):  # It matches by value.
         table = FRAME.assign(size=FRAME["size"].cat.reorder_categories(sorted(SIZES)))
+    imported = gb.Booster({"device": "cpu"}, model_file=exported)
+    np.testing.assert_allclose(imported.predict(table), booster.predict(FRAME), atol=1e-6)
     data = xgboost.DMatrix(table, enable_categorical=True)
     found = xgboost.Booster(model_file=exported).predict(data)
     np.testing.assert_allclose(found, booster.predict(FRAME), atol=1e-6)
