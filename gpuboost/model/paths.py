@@ -46,9 +46,12 @@ def describe(
     columns = np.searchsorted(features, nodes["feature"])
     edges = np.zeros(len(nodes), EDGE)
     means, widths = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64)
-    by_node = np.append(players, LEAF).astype(np.int64)[columns]  # A leaf's is not read.
-    _trace(nodes, by_node, int(start), int(stop), edges, widths, means)
-    edges["column"] = np.where(edges["level"] > 0, columns[nodes["parent"]], 0)
+    if np.array_equal(players, features):
+        _trace(nodes, columns, int(start), int(stop), edges, widths, means)
+    else:  # Paths are traced by player, but each edge still reads its own feature.
+        by_node = players_of(nodes["feature"]).astype(np.int64)
+        _trace(nodes, by_node, int(start), int(stop), edges, widths, means)
+        edges["column"] = np.where(edges["level"] > 0, columns[nodes["parent"]], 0)
 
     headers = headers[trees.start : trees.stop]
     scalar = headers[headers["output"] != EVERY_OUTPUT]
