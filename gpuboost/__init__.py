@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gpuboost.plotting import plot_importance, plot_learning_curves, plot_tree
     from gpuboost.sklearn import (
         AdaBoostClassifier,
+        AutoClassifier,
+        AutoRegressor,
         GPUBoostClassifier,
         GPUBoostRanker,
         GPUBoostRegressor,
@@ -27,6 +29,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AdaBoostClassifier",
+    "AutoClassifier",
+    "AutoRegressor",
     "Booster",
     "DMatrix",
     "DataIter",
@@ -51,6 +55,8 @@ __all__ = [
 _SUBMODULES = ("callback", "dask", "math")
 _HOMES = {
     "AdaBoostClassifier": "sklearn",
+    "AutoClassifier": "sklearn",
+    "AutoRegressor": "sklearn",
     "Booster": "booster",
     "DMatrix": "data.dmatrix",
     "DataIter": "data.paging.iterators",

@@ -10,7 +10,9 @@ from gpuboost import notices
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.dmatrix import DMatrix
 from gpuboost.data.inputs.table import match_columns
+from gpuboost.data.offsets import Offset
 from gpuboost.layout import EVERY_OUTPUT
 from gpuboost.model import predict
 from gpuboost.model.model import Model, Rounds
@@ -56,6 +58,7 @@ def predict_rows(
 ) -> Any:
     """A NumPy array for data on the host, and a CuPy array for data on a GPU."""
     backend = backend_for(params, dataset)
+    dataset = dataset if kind == "leaf" else _with_own_offset(model, dataset)
     dataset = dataset.needing(model.used_features, model.schema)
     if kind != "leaf":
         _check_offset(backend, model, dataset)
@@ -94,7 +97,7 @@ def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]
     from gpuboost import metrics
 
     backend = backend_for(params, dataset)
-    dataset = dataset.needing(model.used_features, model.schema)
+    dataset = _with_own_offset(model, dataset).needing(model.used_features, model.schema)
     _check_offset(backend, model, dataset)
     names = params.eval_metric
     if not names and not params.disable_default_eval_metric:
@@ -102,6 +105,14 @@ def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]
     evaluator = metrics.Evaluator(backend, names, model.objective, dataset.targets(backend), params)
     evaluator.queue(predict.margins(backend, model, dataset, model.resolve_rounds(None)))
     return metrics.read([evaluator])[0]
+
+
+def _with_own_offset(model: Model, dataset: Dataset) -> Dataset:
+    """The rows with the offsets in the column that the model names, unless they have others."""
+    offset = Offset.stored(model.attributes, model.schema)
+    if offset is None or not isinstance(dataset, DMatrix) or "base_margin" in dataset._rows.fields:
+        return dataset
+    return offset.applied(dataset, model.schema)
 
 
 def _check_offset(backend: Backend, model: Model, dataset: Dataset) -> None:

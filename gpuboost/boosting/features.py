@@ -124,9 +124,15 @@ def _needing_order(params: Params, census: Census) -> Sequence[int]:
     return np.flatnonzero(params.monotone(census.names, census.n_columns)).tolist()
 
 
+def is_nearly_distinct(levels: Levels, min_rows: int | None) -> bool:
+    """Whether nearly all of a column's values are of levels too rare to learn, as in an id."""
+    in_rare_levels = levels.counts[levels.counts < levels.least_rows(min_rows)].sum()
+    return bool(in_rare_levels >= NEARLY_ALL * levels.counts.sum())
+
+
 def _warn_if_distinct(name: str, levels: Levels, params: Params) -> None:
-    least = levels.least_rows(params.min_cat_rows)
-    if levels.counts[levels.counts < least].sum() >= NEARLY_ALL * levels.counts.sum():
+    if is_nearly_distinct(levels, params.min_cat_rows):
+        least = levels.least_rows(params.min_cat_rows)
         warn(
             f"Nearly all values of feature {name!r} are distinct, as in an id or a name. A "
             f"category needs min_cat_rows={least} rows to be learned, so the column adds little or "

@@ -21,6 +21,7 @@ from gpuboost.params import Params, ParamsLike, canonical, parse_params
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
     from gpuboost.data.dataset import Dataset
+    from gpuboost.data.schema import Schema
 
 _REGRESSION_TREES = {"gbtree", "dart", "gbdt"}  # Any of these can carry on from another.
 
@@ -49,8 +50,12 @@ def begin(
     dtrain: Dataset,
     earlier: Model | None,
     is_custom: bool,
+    schema: Schema | None = None,
 ) -> tuple[Model, Problem | None]:
-    """The model to add rounds to, and its loss on the training rows unless `is_custom`."""
+    """The model to add rounds to, and its loss on the training rows unless `is_custom`.
+
+    A new model has `schema` if one is given, and otherwise that of the rows.
+    """
     if backend.comm.size == 1 and dtrain.num_row() == 0:
         raise ValueError("dtrain has no rows.")
     if is_custom and params.booster == "adaboost":
@@ -76,7 +81,7 @@ def begin(
         base_margin = objective.margin_of(0.5 if params.base_score is None else params.base_score)
     else:
         base_margin = problem.starting_margin()
-    schema = new_schema(backend, params, dtrain)
+    schema = schema or new_schema(backend, params, dtrain)
     model = Model(schema, objective, base_margin, params.booster, missing=dtrain.missing)
     model.has_offset = has_offset
     if params.booster == "gblinear":

@@ -78,6 +78,7 @@ class DMatrix(Dataset):
     _is_whole = True
     _knows_times = True
     _skipped: frozenset[int] = frozenset()
+    _keeps_bins = False  # On a GPU too, where they would otherwise go with their grower.
 
     def __new__(cls, data: Any = None, *others: Any, **arguments: Any) -> Any:
         # Whoever has a DataIter has loaded its module.
@@ -338,6 +339,12 @@ class DMatrix(Dataset):
 
         return self._derived.get(None, "narrowed", skipped, narrow)
 
+    def sharing_bins(self) -> DMatrix:
+        """These rows, for many growers: their bins stay on the back end while the result lives."""
+        shared = copy.copy(self)
+        shared._keeps_bins, shared._derived = True, _Derived()
+        return shared
+
     def targets(self, backend: Backend) -> Targets:
         return self._derived.get(backend, "targets", None, lambda: self._rows.targets(backend))
 
@@ -388,7 +395,8 @@ class DMatrix(Dataset):
                 values = as_dense(backend, values)
             return make_bins(backend, values, schema.n_categories, counted, max_bin)
 
-        if weights is not None or backend.comm.size > 1 or not backend.shares_host_memory:
+        is_kept = backend.shares_host_memory or self._keeps_bins
+        if weights is not None or backend.comm.size > 1 or not is_kept:
             return make()
         return self._derived.get(backend, "bins", (schema, max_bin), make)
 

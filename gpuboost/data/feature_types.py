@@ -29,13 +29,13 @@ def read_types(
     """
     n_columns, chosen = table.n_columns, {}
     if isinstance(feature_types, Mapping):
-        places = _places("feature_types", list(feature_types), names, n_columns)
+        places = find_columns("feature_types", list(feature_types), names, n_columns)
         chosen, feature_types = dict(zip(places, feature_types.values(), strict=True)), None
     elif isinstance(feature_types, Iterable) and not isinstance(feature_types, str):
         feature_types = list(feature_types)
         are_types = len(feature_types) == n_columns and set(feature_types) <= set(FEATURE_TYPES)
         if feature_types and not are_types and set(feature_types) <= set(names or ()):
-            places = _places("feature_types", feature_types, names, n_columns)
+            places = find_columns("feature_types", feature_types, names, n_columns)
             chosen, feature_types = dict.fromkeys(places, CATEGORICAL), None
     if categorical is not None:
         is_one = isinstance(categorical, str) or not isinstance(categorical, Iterable)
@@ -47,7 +47,7 @@ def read_types(
                 )
             chosen |= dict.fromkeys(np.flatnonzero(items).tolist(), CATEGORICAL)
         else:
-            places = _places("categorical_features", items, names, n_columns)
+            places = find_columns("categorical_features", items, names, n_columns)
             chosen |= dict.fromkeys(places, CATEGORICAL)
     types = check_types(feature_types, n_columns)
     if not chosen:
@@ -56,7 +56,7 @@ def read_types(
     return check_types([chosen.get(column, kind) for column, kind in enumerate(rest)], n_columns)
 
 
-def _places(
+def find_columns(
     argument: str, items: Sequence[Any], names: Sequence[str] | None, n_columns: int
 ) -> list[int]:
     """The position of each column, given by its name or its position."""

@@ -13,38 +13,25 @@ from sklearn.metrics import accuracy_score
 
 from gpuboost.booster import Booster
 from gpuboost.model.model import Rounds
-from gpuboost.objectives import from_config
+from gpuboost.objectives import Objective, from_config
 from gpuboost.sklearn import class_weights, labels
-from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts, on_host
+from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
 from gpuboost.sklearn.fit_arguments import with_advice
+from gpuboost.sklearn.fitted import Fitted, on_host
 from gpuboost.sklearn.settings import OWN_ARGUMENTS
 
 
-class Classifier(ClassifierMixin, Estimator):
+class FittedClassifier(ClassifierMixin, Fitted):
     """Trains on the codes of the sorted labels, and answers in the labels."""
 
-    _stratify = True
-    _own_arguments = (*OWN_ARGUMENTS, "class_weight")
     classes_: NDArray[Any]
 
-    @with_advice
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        sample_weight: Any = None,
-        base_margin: Any = None,
-        eval_set: Sequence[tuple[Any, Any]] | None = None,
-        verbose: bool | int | None = True,
-        xgb_model: Any = None,
-        sample_weight_eval_set: Sequence[Any] | None = None,
-        base_margin_eval_set: Sequence[Any] | None = None,
-        feature_weights: Any = None,
-    ) -> Self:
-        """Train on labels of any one type. `xgb_model` is continued, and keeps its classes."""
+    def _encode(
+        self, y: Any, sample_weight: Any, earlier: Booster | None = None
+    ) -> tuple[NDArray[Any], Any, Any]:
+        """The classes, each row's code, and its weight with `class_weight` in it."""
         self._require_target(y)
-        y, earlier = labels.read_labels(y), as_booster(xgb_model)
+        y = labels.read_labels(y)
         if earlier is None:
             classes = labels.find_classes(y, sample_weight)
         else:
@@ -55,20 +42,7 @@ class Classifier(ClassifierMixin, Estimator):
             counts = class_weights.count_classes(codes, sample_weight, len(classes))
             factors = class_weights.class_factors(class_weight, classes, counts)
             sample_weight = class_weights.weigh_rows(codes, sample_weight, factors)
-        data = self._training_matrix(
-            X, codes, feature_weights, weight=sample_weight, base_margin=base_margin
-        )
-        evals = []
-        for features, truth, weights, margins in eval_parts(
-            eval_set,
-            sample_weight_eval_set=sample_weight_eval_set,
-            base_margin_eval_set=base_margin_eval_set,
-        ):
-            codes = labels.encode(labels.read_labels(truth), classes, weights, "eval_set")
-            evals.append(self._matrix(features, codes, weight=weights, base_margin=margins))
-        self._fit(data, evals, verbose, earlier, classes, [labels.KeepClasses(classes)])
-        self.classes_ = labels.shown_classes(classes, self._booster._model)
-        return self
+        return classes, codes, sample_weight
 
     def _adopt(self, booster: Booster) -> None:
         name = booster._model.objective.name
@@ -95,6 +69,9 @@ class Classifier(ClassifierMixin, Estimator):
         """Probabilities with a column for each of `classes_`, or for each label of several."""
         booster = _with_probabilities(self.get_booster())
         scores = self._predict(booster, X, validate_features, base_margin, iteration_range)
+        return self._by_class(scores)
+
+    def _by_class(self, scores: Any) -> Any:
         if scores.ndim == 2 and self.n_classes_ == 1:
             scores = scores[:, 0]
         return scores if scores.ndim == 2 else labels.class_probabilities(scores, self.n_classes_)
@@ -127,6 +104,46 @@ class Classifier(ClassifierMixin, Estimator):
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
 
+class Classifier(FittedClassifier, Estimator):
+    """A classifier with XGBoost's arguments."""
+
+    _stratify = True
+    _own_arguments = (*OWN_ARGUMENTS, "class_weight")
+
+    @with_advice
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train on labels of any one type. `xgb_model` is continued, and keeps its classes."""
+        earlier = as_booster(xgb_model)
+        classes, codes, sample_weight = self._encode(y, sample_weight, earlier)
+        data = self._training_matrix(
+            X, codes, feature_weights, weight=sample_weight, base_margin=base_margin
+        )
+        evals = []
+        for features, truth, weights, margins in eval_parts(
+            eval_set,
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+        ):
+            codes = labels.encode(labels.read_labels(truth), classes, weights, "eval_set")
+            evals.append(self._matrix(features, codes, weight=weights, base_margin=margins))
+        self._fit(data, evals, verbose, earlier, classes, [labels.KeepClasses(classes)])
+        self.classes_ = labels.shown_classes(classes, self._booster._model)
+        return self
+
+
 class GPUBoostClassifier(Classifier):
     """Gradient-boosted classification, with `XGBClassifier`'s arguments.
 
@@ -144,10 +161,7 @@ class GPUBoostClassifier(Classifier):
     def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
         if params.get("booster") == "adaboost":
             return _with_classes(params, n_classes)
-        objective = params.get("objective", "binary:logistic")
-        if objective == "binary:logistic" and n_classes > 2:  # XGBoost's classifier switches too.
-            objective = "multi:softprob"
-        return _with_classes(params | {"objective": objective}, n_classes)
+        return classification_task(params, n_classes)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -202,6 +216,14 @@ class AdaBoostClassifier(Classifier):
         return np.array(self.get_booster()._model.history.get("vote", []))
 
 
+def classification_task(params: dict[str, Any], n_classes: int) -> dict[str, Any]:
+    """The parameters, with the objective and `num_class` that so many classes need."""
+    objective = params.get("objective", "binary:logistic")
+    if objective == "binary:logistic" and n_classes > 2:  # XGBoost's classifier switches too.
+        objective = "multi:softprob"
+    return _with_classes(params | {"objective": objective}, n_classes)
+
+
 def _with_classes(params: dict[str, Any], n_classes: int) -> dict[str, Any]:
     """`num_class` follows from the labels, whatever was given."""
     objective = params.get("objective", "multi:softprob" if n_classes > 2 else "")
@@ -215,13 +237,17 @@ def _with_classes(params: dict[str, Any], n_classes: int) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name != "num_class"}
 
 
+def predicts_log_odds(objective: Objective) -> bool:
+    """Whether a classifier's objective predicts its margin, and not a probability."""
+    return objective.kind.link == "identity" and not objective.name.startswith("reg:")
+
+
 def _with_probabilities(booster: Booster) -> Booster:
     """The booster, or a view of it that predicts probabilities where it would not."""
     model = booster._model
-    name, link = model.objective.name, model.objective.kind.link
-    if name == "multi:softmax":
+    if model.objective.name == "multi:softmax":
         name = "multi:softprob"
-    elif link == "identity" and not name.startswith("reg:"):  # The margin is a log-odds.
+    elif predicts_log_odds(model.objective):
         name = "binary:logistic"
     else:
         return booster

@@ -8,11 +8,26 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts, on_host
+from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
 from gpuboost.sklearn.fit_arguments import with_advice
+from gpuboost.sklearn.fitted import Fitted, on_host
 
 
-class GPUBoostRegressor(RegressorMixin, Estimator):
+class FittedRegressor(RegressorMixin, Fitted):
+    """Predicts one target or several."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², by scikit-learn, for which device arrays are copied to the host."""
+        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
+        return float(r2_score(y, predicted, sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class GPUBoostRegressor(FittedRegressor, Estimator):
     """Gradient-boosted regression, with `XGBRegressor`'s arguments.
 
     An argument left at None takes the default of `train`, and `n_estimators` is then 100. Any other
@@ -48,13 +63,3 @@ class GPUBoostRegressor(RegressorMixin, Estimator):
             )
         ]
         return self._fit(data, evals, verbose, as_booster(xgb_model))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², by scikit-learn, for which device arrays are copied to the host."""
-        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
-        return float(r2_score(y, predicted, sample_weight=weights))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
