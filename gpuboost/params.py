@@ -17,6 +17,7 @@ from gpuboost.other_libraries import PARAMETERS, parameter_advice
 ParamsLike: TypeAlias = "Params | Mapping[str, Any] | Iterable[tuple[str, Any]] | None"
 
 BOOSTERS = ("gbtree", "dart", "gblinear", "gbdt", "adaboost")
+MOST_SYMMETRIC_DEPTH = 11  # The last level's 1,024 leaves are the most that one step can split.
 
 _FRACTION = read.number(0, 1, low_excluded=True)
 _PROBABILITY = read.number(0, 1)
@@ -54,7 +55,7 @@ class Params:
     colsample_bynode: float = _field(1.0, _FRACTION)
     random_thresholds: int = _field(0, read.integer(0))  # 0: every threshold is tried
     tree_method: str = _field("hist", read.choice("hist", "approx", "exact"))
-    grow_policy: str = _field("depthwise", read.choice("depthwise", "lossguide"))
+    grow_policy: str = _field("depthwise", read.choice("depthwise", "lossguide", "symmetric"))
     max_bin: int = _field(256, read.integer(2))
     num_parallel_tree: int = _field(1, read.integer(1))
     multi_strategy: str = _field(
@@ -353,7 +354,24 @@ def _check_together(params: Params) -> None:
             "random_thresholds draws among the edges of bins, and tree_method='exact' has none. "
             "Leave one of them out."
         )
+    if params.grow_policy == "symmetric":
+        _check_symmetric(params)
     if params.booster == "adaboost" and params.num_parallel_tree > 1:
         raise ValueError("booster='adaboost' fits one tree a round. Leave num_parallel_tree out.")
     if params.booster == "adaboost" and params.eta == 0:
         raise ValueError("booster='adaboost' needs eta above 0, since eta scales each vote.")
+
+
+def _check_symmetric(params: Params) -> None:
+    if not 1 <= params.max_depth <= MOST_SYMMETRIC_DEPTH:
+        raise ValueError(
+            f"grow_policy='symmetric' needs max_depth from 1 to {MOST_SYMMETRIC_DEPTH}, not "
+            f"{params.max_depth}."
+        )
+    conflicts = {
+        "max_leaves": params.max_leaves > 0,
+        "tree_method='exact'": params.tree_method == "exact",
+        "multi_strategy='multi_output_tree'": params.multi_strategy == "multi_output_tree",
+    }
+    for name in (name for name, is_set in conflicts.items() if is_set):
+        raise ValueError(f"grow_policy='symmetric' cannot be used with {name}. Leave one out.")

@@ -8,6 +8,7 @@ template <class Split>
 __device__ __forceinline__ void choose(const Growth& growth, Split split) {
     const State& state = *growth.state;
     long long first = state.head, stop = min(first + state.step_width, state.n_nodes), head = stop;
+    if (state.symmetric) first = 0, stop = head = state.n_nodes;
     if (state.best_first) {
         Bid best = {0.0, -1};
         for (long long node = threadIdx.x; node < state.n_nodes; node += THREADS) {

@@ -163,6 +163,7 @@ class AdaBoostStep(Step):
             "max_delta_step": params.max_delta_step,
             "monotone_constraints": params.monotone(schema.feature_names, schema.n_features).any(),
             "sampling_method='gradient_based'": params.sampling_method != "uniform",
+            "grow_policy='symmetric'": spec.is_symmetric,
         }
         lacking = [name for name, is_set in options.items() if is_set]
         if self._n_classes == 2 and (

@@ -47,6 +47,10 @@ class TreeSpec:
         return self.params.grow_policy == "lossguide" and self.params.max_leaves > 0
 
     @property
+    def is_symmetric(self) -> bool:
+        return self.params.grow_policy == "symmetric"
+
+    @property
     def takes_every_row(self) -> bool:
         return self.params.subsample == 1 and self.mask is None
 
@@ -95,12 +99,18 @@ class Batch:
         """On one level, of nodes that are searched."""
         return int(2 ** min(max(spec.depth_limit - 2, 0), 30))
 
+    def widest_level(self) -> int:
+        """The most leaves that a symmetric tree could offer a split to, or 0 if there is none."""
+        specs = (spec for spec in self.specs if spec.is_symmetric)
+        return max((min(self.most_leaves(s), 2 ** (s.depth_limit - 1)) for s in specs), default=0)
+
     def most_kept(self) -> int:
-        """The histograms that any of the trees could use for subtraction at one time."""
-        return max(
+        """The histograms that any of the trees could use at one time."""
+        for_subtraction = max(
             min(self.most_leaves(spec), NO_LIMIT if spec.is_best_first else self.most_parents(spec))
             for spec in self.specs
         )
+        return max(for_subtraction, self.widest_level())
 
     def most_steps(self, spec: TreeSpec, step_width: int) -> int:
         """Or NO_LIMIT."""

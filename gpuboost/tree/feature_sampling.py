@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.stages.growing import Growth
-from gpuboost.layout import Array
+from gpuboost.layout import LEAF, Array
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import log
 from gpuboost.portable.intrinsics import leading_zeros, shift_right_logical
@@ -85,6 +85,8 @@ def _child_node(index: int, rules: _Rules, growth: Growth) -> tuple[int, int]:
     """The node, or -1 if there is none, and the feature."""
     state, child = growth.state[0], index // rules.n_features
     node = state.first_child + child if child < 2 * state.n_pairs else -1
+    if state.symmetric != 0:
+        node = child if child < state.n_nodes and growth.nodes[child].feature == LEAF else -1
     return node, index - child * rules.n_features
 
 
@@ -125,7 +127,8 @@ def _allow(index: int, rules: _Rules, growth: Growth, ranks: Array, allowed: Arr
     if node >= 0:
         rank, n = ranks[index], rules.n_for_level
         if rank < n and rules.n_for_node < n:
-            key = mix(mix(growth.state[0].key, NODE_STREAM), node)
+            drawer = growth.totals[node].depth if growth.state[0].symmetric != 0 else node
+            key = mix(mix(growth.state[0].key, NODE_STREAM), drawer)
             if rules.weighted:
                 rank = _weighted_rank(rules, key, feature, ranks, index - feature, n)
             else:
@@ -137,7 +140,8 @@ def _allow(index: int, rules: _Rules, growth: Growth, ranks: Array, allowed: Arr
 class FeatureSampler:
     """Fills each lane's `allowed[child * stride + feature]`, for the children of a step.
 
-    The stride is 0 where all of a tree's nodes are alike.
+    The stride is 0 where all of a tree's nodes are alike. A symmetric tree has a row for each node
+    instead, and all its leaves get the same sample.
     """
 
     def __init__(self, batch: Batch) -> None:

@@ -101,6 +101,7 @@ def first_states(
     states["capacity"] = [min(capacity, 2 * batch.most_leaves(spec) - 1) for spec in specs]
     states["step_width"] = step_width
     states["best_first"] = [spec.is_best_first for spec in specs]
+    states["symmetric"] = [spec.is_symmetric for spec in specs]
     states["bounded"] = is_monotone | (states["max_delta_step"] > 0)
     states["onehot_below"] = [spec.params.max_cat_to_onehot for spec in specs]
     states["random_thresholds"] = [spec.params.random_thresholds for spec in specs]

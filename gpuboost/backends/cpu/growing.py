@@ -24,6 +24,8 @@ def _choose(task: Task, words: Any) -> None:
     growth, arguments = unpack(words)
     state = growth.state[0]
     first, stop = state.head, min(state.head + state.step_width, state.n_nodes)
+    if state.symmetric:
+        first, stop = 0, state.n_nodes
     head = stop
     if state.best_first:
         highest, first, stop, head = 0.0, 0, 0, state.n_nodes

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.cpu import partition, search
 from gpuboost.backends.cpu.groups import WIDTH, copy_by_row, make_groups
@@ -74,6 +75,14 @@ class _Shared:
             rights=np.empty((n_threads, n_rows // n_shards + 1), np.int64),
         )
 
+    def running_starts(self) -> NDArray[np.int64]:
+        """A group has all its features' g, and then their h."""
+        groups, starts = self.groups, np.empty((self.work.cuts.n_features, 2), np.int64)
+        edges, sizes = groups.offsets[groups.starts], np.diff(groups.starts)
+        for column, edge in enumerate((edges[:-1], edges[1:])):
+            starts[groups.order, column] = groups.offsets[:-1] + np.repeat(edge, sizes)
+        return starts
+
     def load(self, page: Page) -> None:
         copy_by_row(self.backend, self.groups, page)
 
@@ -98,8 +107,9 @@ class _Tree:
             self.leaves,
         )
         self.summed = np.zeros((shared.work.n_summed, 2 * shared.n_bins), np.int64)
+        self.slots = np.empty(work.cache.n_slots * 2 * shared.n_bins, np.int64)
         self._sums = sums = search.Sums(
-            slots=np.empty(work.cache.n_slots * 2 * shared.n_bins, np.int64),
+            slots=self.slots,
             summed=self.summed,
             always_ahead=resident is None or shared.backend.comm.size > 1,
             is_summed_ahead=np.zeros(step_width, np.bool_),

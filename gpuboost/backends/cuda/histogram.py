@@ -158,6 +158,9 @@ class _Shared:
         whole = per_multiprocessor * self.runtime.multiprocessors
         return min(-(-WAVES * whole // self.work.n_trees), whole)
 
+    def running_starts(self) -> None:
+        return None
+
     def load(self, page: Page) -> None:
         grid = -(-(page.n_rows << self.lane_bits) // THREADS), min(self.n_groups, 1024)
         n_narrow = len(self.work.cuts.narrow)
@@ -190,8 +193,9 @@ class _Tree:
             runtime.empty(2 * step_width + 1, PLAN),
         )
         self.summed = runtime.zeros((n_summed, 2 * n_bins), np.int64)
+        self.slots = runtime.empty((n_slots, 2 * n_bins), np.int64)
         self._sums = Sums(
-            runtime.empty((n_slots, 2 * n_bins), np.int64),
+            self.slots,
             self.summed,
             n_bins,
             runtime.zeros((n_summed, shared.n_groups), bool),

@@ -45,6 +45,7 @@ STATE = np.dtype(
         ("capacity", _LONG),  # The most nodes.
         ("step_width", _LONG),  # The most pairs in a step.
         ("best_first", _LONG),  # Whether a step splits the best leaf, or the next ones in order.
+        ("symmetric", _LONG),  # Whether a step offers one split to all the leaves.
         ("bounded", _LONG),  # Whether monotone constraints or max_delta_step can clip a weight.
         ("onehot_below", _LONG),
         ("random_thresholds", _LONG),
@@ -135,5 +136,6 @@ class Growing(Protocol):
     def choose(self, growth: Growth, split: Callable[..., None], *arguments: Any) -> None:
         """Take a step: split the next leaves in order that are worth it, or the best one.
 
-        The portable `split(growth, node, pair, *arguments)` makes each pair.
+        The portable `split(growth, node, pair, *arguments)` makes each pair. In a symmetric tree,
+        every leaf is next.
         """

@@ -4,11 +4,15 @@ Of each pair, only the smaller child's histogram is summed from its rows. The la
 parent's minus that. So a node's histogram is kept in a slot of the cache until the node is split.
 In a PAIR, `source` is the parent's slot, or -1 if it had none and both children are summed. If the
 children are `kept`, the larger takes over `source`, and the smaller gets `spare`, or -1.
+A symmetric tree's are kept on the last level too, since its splits are found from the cache.
 """
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.quantize import Gradients
@@ -37,10 +41,10 @@ class Cache(NamedTuple):
 @portable
 def assign_slots(growth: Growth, number: int, cache: Cache) -> None:
     """For this step's pair `number`. The tree's k-th pair brings slot k, if there is one."""
-    pair = growth.pairs[number]
+    state, pair = growth.state[0], growth.pairs[number]
     pair.source = cache.slot_of[pair.parent] if pair.parent >= 0 else -1
     pair.spare = (pair.smaller + 1) >> 1 if (pair.smaller + 1) >> 1 < cache.n_slots else -1
-    pair.kept = growth.totals[pair.smaller].depth + 1 < growth.state[0].max_depth
+    pair.kept = growth.totals[pair.smaller].depth + 1 - state.symmetric < state.max_depth
     note_slots(pair, cache)
 
 
@@ -103,6 +107,9 @@ class TreeHistograms(Protocol):
     summed: Array
     """int64 (n_summed, 2 * n_bins): Pair p has row p, and may have step_width + p."""
 
+    slots: Array
+    """int64 (n_slots, 2 * n_bins): the cache, laid out as `running_starts` says."""
+
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
         """Move a page's rows to the root or their children. `accumulate` needs `listing`."""
 
@@ -117,6 +124,12 @@ class TreeHistograms(Protocol):
 
 
 class SharedHistograms(Protocol):
+    def running_starts(self) -> NDArray[np.int64] | None:
+        """(n_features, 2): where each feature's g and h start in a slot, if they are running sums.
+
+        Categorical features' never are. None means that a slot holds each bin's (g, h), in order.
+        """
+
     def load(self, page: Page) -> None:
         """Lay a page's bins out by row, as `accumulate` reads them."""
 

@@ -40,6 +40,14 @@ def priority(growth: Growth, node: int) -> float:
 
 
 @portable
+def least_gain(growth: Growth, node: int) -> float:
+    """What `priority` asks of a split's score less the node's."""
+    state = growth.state[0]
+    gamma = state.gamma / state.h_scale * state.g_scale * state.g_scale
+    return max(abs(growth.totals[node].score) * LEAST_GAIN, gamma)
+
+
+@portable
 def split_node(growth: Growth, node: int, number: int) -> None:
     """Give a node its best split, and the children of this step's pair `number`."""
     split, branch = growth.splits[node], growth.nodes[node]

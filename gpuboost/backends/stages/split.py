@@ -103,9 +103,9 @@ def record_split(
 
 @portable
 def may_split(growth: Growth, features: Any, node: int, feature: int) -> bool:
-    """`features` is any record with `allowed` and `allowed_stride`."""
+    """By a split of the node's own. `features` is any record with `allowed` and its stride."""
     state = growth.state[0]
-    if node < 0 or growth.totals[node].h >> 1 < state.least_h:
+    if node < 0 or state.symmetric != 0 or growth.totals[node].h >> 1 < state.least_h:
         return False
     return features.allowed[(node - state.first_child) * features.allowed_stride + feature]
 

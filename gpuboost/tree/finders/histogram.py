@@ -14,6 +14,7 @@ from gpuboost.tree.batch import Batch
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Visit
 from gpuboost.tree.finders.features import describe_features
+from gpuboost.tree.finders.symmetric import LevelSearch
 from gpuboost.tree.state import GrowingTree
 
 # For a tree's histograms of one step, and again for its cache. It changes no result.
@@ -36,7 +37,8 @@ class HistogramFinder:
         self.most_trees = batch.backend.growing.most_trees if bins.resident else len(batch.specs)
         histogram_bytes = 16 * max(int(bins.cuts.offsets[-1]), 1)
         self._fit_histograms(room=max(HISTOGRAM_BYTES // histogram_bytes, 2))
-        n_histograms = self._n_slots + self._n_summed
+        # A symmetric tree's search may need a copy of the cache.
+        n_histograms = self._n_slots * (2 if batch.widest_level() else 1) + self._n_summed
         self.bytes_per_tree = ROW_BYTES * batch.n_rows + histogram_bytes * n_histograms
         self.shared_bytes = bins.page_rows * (len(bins.cuts.narrow) + 31)  # The bins by row
 
@@ -50,6 +52,11 @@ class HistogramFinder:
             self.step_width = min(self.step_width, room // per_pair)
         # Only pairs that are searched are summed, and those come first in a step.
         self._n_summed = min(self.step_width, n_parents) if per_pair == 1 else 2 * self.step_width
+        if batch.widest_level() > min(self._n_slots, self.step_width):
+            raise ValueError(
+                f"grow_policy='symmetric' needs the histograms of {batch.widest_level():,} leaves "
+                f"at once, and {HISTOGRAM_BYTES >> 20} MB hold {room:,}. Lower max_depth or max_bin."
+            )
 
     def attach(self, trees: Sequence[GrowingTree]) -> None:
         for tree in trees:
@@ -63,7 +70,7 @@ class HistogramFinder:
         self._use(bins, [tree])
 
     def _use(self, bins: Bins, trees: Sequence[GrowingTree]) -> None:
-        self._bins, self._histograms = bins, []
+        self._bins, self._histograms, self._levels = bins, [], []
         resident = next(bins.pages()) if bins.resident else None
         work = SharedWork(bins.cuts, resident, bins.page_rows, self._n_summed, len(trees))
         self._shared = self._backend.histogram.share(work)
@@ -72,11 +79,13 @@ class HistogramFinder:
         features = describe_features(self._batch, bins.cuts, self._sampler)
         for tree in trees:
             own = features._replace(allowed=self._sampler.allowed[tree.lane])
-            histograms = self._shared.for_tree(
-                TreeWork(tree.growth, tree.statistics, own, tree.cache)
-            )
+            tree_work = TreeWork(tree.growth, tree.statistics, own, tree.cache)
+            histograms = self._shared.for_tree(tree_work)
             self._histograms.append(histograms)
             tree.leaves = histograms.leaves
+            if self._batch.widest_level():
+                cache = histograms.slots, self._shared.running_starts()
+                self._levels.append(LevelSearch(self._backend, bins.cuts, tree_work, *cache))
 
     def visit(self, trees: Sequence[GrowingTree], visit: Visit) -> None:
         together = self._backend.queue.together
@@ -105,6 +114,8 @@ class HistogramFinder:
     def _search(self, visit: Visit, tree: GrowingTree) -> None:
         self._sampler.draw_for_step(tree)
         self._histograms[tree.lane].search(min(self._n_summed, visit.most_pairs))
+        if tree.spec.is_symmetric:
+            self._levels[tree.lane].search(visit.most_pairs)
 
     def finish(self, tree: GrowingTree) -> None:
         self._histograms[tree.lane].finish()

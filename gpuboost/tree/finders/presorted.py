@@ -58,10 +58,14 @@ def wants_presorted(batch: Batch) -> bool:
         return True
     # Drawn thresholds are the edges of bins, empty ones too, which sorted columns do not visit.
     is_sparse = is_mostly_absent(backend, dataset, schema)
-    if is_sparse and any(spec.params.random_thresholds for spec in batch.specs):
+    needs_bins = {
+        "random_thresholds": any(spec.params.random_thresholds for spec in batch.specs),
+        "grow_policy='symmetric'": any(spec.is_symmetric for spec in batch.specs),
+    }
+    for name in (name for name, is_set in needs_bins.items() if is_set and is_sparse):
         raise ValueError(
-            f"random_thresholds does not apply to sparse data with fewer than 1 in "
-            f"{CELLS_PER_ENTRY} cells stored. Leave it out, or make the data dense."
+            f"{name} does not apply to sparse data with fewer than 1 in {CELLS_PER_ENTRY} cells "
+            "stored. Leave it out, or make the data dense."
         )
     return is_sparse
 
