@@ -6,6 +6,8 @@
         split the next leaves that are worth it, or the best one      criterion
         send the rows to the children, and find their best splits     finder
 
+In a symmetric tree, the finder gives all the leaves one split, the best for them together.
+
 The code is written for one tree. A batch's trees take it in groups that fit memory, side by side.
 """
 

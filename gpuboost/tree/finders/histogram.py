@@ -55,7 +55,8 @@ class HistogramFinder:
         if batch.widest_level() > min(self._n_slots, self.step_width):
             raise ValueError(
                 f"grow_policy='symmetric' needs the histograms of {batch.widest_level():,} leaves "
-                f"at once, and {HISTOGRAM_BYTES >> 20} MB hold {room:,}. Lower max_depth or max_bin."
+                f"at once, and {HISTOGRAM_BYTES >> 20} MB hold {room:,}. Lower max_depth or "
+                "max_bin."
             )
 
     def attach(self, trees: Sequence[GrowingTree]) -> None:

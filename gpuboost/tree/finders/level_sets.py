@@ -91,23 +91,40 @@ def weigh_categories(index: int, level: Level, sets: Sets) -> None:
 
 
 @portable
+def _count_rivals(keys: Array, at: int, n_codes: int, code: int, enough: int) -> tuple[int, int]:
+    """The categories that come before one from each end, until both counts are `enough`.
+
+    Ties go to the lower code. Near codes are compared first, in case the keys rise with the codes.
+    """
+    key, n_runs = keys[at + code], (n_codes + RIVALS - 1) // RIVALS
+    n_below, n_above, turn = 0, 0, 0
+    while turn < n_runs and min(n_below, n_above) < enough:
+        away = (turn + 1) >> 1 if turn & 1 != 0 else n_runs - (turn >> 1)
+        first = (code // RIVALS + away) % n_runs * RIVALS
+        for rival in range(first, min(first + RIVALS, n_codes)):
+            ties = int(keys[at + rival] == key) & int(rival < code)
+            n_below += int(keys[at + rival] < key) + ties
+            n_above += int(keys[at + rival] > key) + ties
+        turn += 1
+    return n_below, n_above
+
+
+@portable
 def rank_categories(index: int, level: Level, sets: Sets) -> None:
-    """Count each category's rivals, until it leads from neither end. Ties go to the lower code."""
     feature, start, stop = tile_of(level, sets.first_tile + index)
     at, n_codes = level.features.offsets[feature], _other_code(level, feature) + 1
-    keys, most_listed = sets.keys, level.growth.list_size - 1
+    most_listed = level.growth.list_size - 1
+    low, high = math.inf, -math.inf  # Keys between these lead from neither end.
     for code in range(start, start if _is_one_hot(level, feature) else stop):
-        key, n_below, n_above, first = keys[at + code], 0, 0, 0
-        while key == key and first < n_codes and min(n_below, n_above) < most_listed:
-            for rival in range(first, min(first + RIVALS, n_codes)):
-                ties = int(keys[at + rival] == key) & int(rival < code)
-                n_below += int(keys[at + rival] < key) + ties
-                n_above += int(keys[at + rival] > key) + ties
-            first += RIVALS
-        if key == key and n_below < most_listed:
-            sets.ranked[at + n_below] = code
-        if key == key and n_above < most_listed:
-            sets.ranked[level.n_bins + at + n_above] = code
+        key = sets.keys[at + code]
+        if key <= low or key >= high:
+            n_below, n_above = _count_rivals(sets.keys, at, n_codes, code, most_listed)
+            if n_below < most_listed:
+                sets.ranked[at + n_below] = code
+            if n_above < most_listed:
+                sets.ranked[level.n_bins + at + n_above] = code
+            if min(n_below, n_above) >= most_listed:
+                low, high = min(low, key), max(high, key)
 
 
 @portable
