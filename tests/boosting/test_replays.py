@@ -111,6 +111,7 @@ REPLAYED = {
     "by level": CLASSES | {"colsample_bytree": 0.9, "colsample_bylevel": 0.6},
     "constraints": {"monotone_constraints": [1, -1], "interaction_constraints": [[0, 1], [2, 5]]},
     "best first": CLASSES | {"grow_policy": "lossguide", "max_leaves": 6, "max_depth": 0},
+    "symmetric": CLASSES | {"grow_policy": "symmetric", "random_thresholds": 4},
     "gbdt": CLASSES | {"booster": "gbdt"},
     "ranking": {"objective": "rank:ndcg"},
     "unbiased": {"objective": "rank:map", "lambdarank_unbiased": True},

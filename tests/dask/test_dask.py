@@ -154,6 +154,11 @@ def test_other_learners(client, params):
     assert_same_fit(client, PARAMS | params, matrices(client, data=X, label=labels))
 
 
+def test_symmetric_trees(client):
+    params = PARAMS | {"grow_policy": "symmetric", "max_depth": 5, "random_thresholds": 8}
+    assert_same_fit(client, params, matrices(client, data=X, label=Y))
+
+
 @pytest.mark.parametrize("pairs", ["topk", "mean"])
 def test_a_query_that_straddles_partitions_stays_whole(client, pairs):
     training = matrices(client, data=X, label=Y, qid=np.arange(N) // 37)

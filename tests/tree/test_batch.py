@@ -207,6 +207,15 @@ def test_unlike_specs_on_cuda(cuda, criterion):
     assert result("cuda") == result("cpu")
 
 
+@pytest.mark.parametrize("form", ["dense", "pages"])
+def test_symmetric_trees_grow_beside_others(device, form):
+    specs = unlike_specs("newton", "hist")
+    for number in (0, 2, 6):
+        specs[number].params = replace(specs[number].params, grow_policy="symmetric")
+    result = functools.partial(grown, "newton", form, specs[1].params, n_rounds=2)
+    assert result(specs, device) == [result([spec])[0] for spec in specs]
+
+
 @pytest.mark.parametrize(("criterion", "form", "method"), FINDERS)
 def test_a_mask_is_weights_of_zero(criterion, form, method):
     """Whatever the derivatives of the other rows are."""
