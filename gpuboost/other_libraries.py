@@ -143,7 +143,12 @@ PARAMETERS = _table(
         "reg_lambda and max_delta_step restrain the leaves.",
     ),
     (
-        "extra_trees extra_tree random_strength langevin posterior_sampling diffusion_temperature",
+        "extra_trees extra_tree random_strength",
+        "random_thresholds",
+        "It is how many thresholds a node tries in each feature: the fewer, the more random.",
+    ),
+    (
+        "langevin posterior_sampling diffusion_temperature",
         None,
         "For more randomness, lower subsample or colsample_bynode.",
     ),
@@ -426,7 +431,7 @@ VALUES = {
         ("goss mvs", "gradient_based", "It needs subsample below 1."),
         ("bagging bernoulli", "uniform", ""),
     ),
-    "grow_policy": _table(("symmetrictree", None, "The nearest is 'depthwise'.")),
+    "grow_policy": _table(("symmetrictree", "symmetric", "")),
     "max_depth": _table(("-1", "max_depth=0", "Here 0 is no limit.")),
     "max_leaves": _table(("-1", "max_leaves=0", "Here 0 is no limit.")),
     "verbosity": _table(("-1", "verbosity=0", "Here 0 is quiet.")),

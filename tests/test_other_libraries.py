@@ -58,6 +58,8 @@ def advised(*names):
         ({"booster": "rf"}, "num_parallel_tree", ""),
         ({"max_depth": -1}, "max_depth=0", "no limit"),
         ({"grow_policy": "Lossguide"}, "lossguide", ""),
+        ({"grow_policy": "SymmetricTree"}, "symmetric", ""),
+        ({"random_strength": 1}, "random_thresholds", "fewer"),
         ({"loss_function": "Logloss"}, "objective", "'binary:logistic'"),
         ({"metric": "l1"}, "eval_metric", "'mae'"),
         ({"objective": "binary"}, "binary:logistic", ""),
@@ -78,7 +80,7 @@ def test_the_equivalent_follows_did_you_mean(params, right, note):
 
 @pytest.mark.parametrize(
     "params",
-    [{"bagging_freq": 1}, {"random_strength": 1}, {"objective": "mape"}, {"eval_metric": "F1"}],
+    [{"bagging_freq": 1}, {"langevin": True}, {"objective": "mape"}, {"eval_metric": "F1"}],
 )
 def test_no_guess_where_there_is_no_equivalent(params):
     assert "There is no equivalent" in advice_for(params)
