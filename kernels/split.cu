@@ -132,13 +132,13 @@ __device__ __forceinline__ void score_run(
     const Growth& growth, const Sums& sums, int node, int feature, int n_bins, int start,
     int length, const Run& run, longlong2* carried) {
     const int own = (length + 31) >> 5, first = lane_id() * own, stop = min(first + own, length);
-    // Bits for the lane's bins: those to add up, and 16 higher, those to add but not to try.
+    // Bits for the lane's bins: those to add up, and 16 higher, those of them not to try.
     unsigned filled = 0;
 #pragma unroll 1
     for (int at = first; at < stop && growth.state->random_thresholds > 0; ++at) {
         const int bin = start + at;
         const bool is_drawn = next_drawn(growth.state, node, feature, n_bins, bin) == bin;
-        filled |= (is_drawn ? 1 : 0x10000) << (at - first);
+        filled |= (is_drawn ? 1 : 0x10001) << (at - first);
     }
     longlong2 left = {};
 #pragma unroll 1
@@ -157,10 +157,12 @@ __device__ __forceinline__ void score_run(
     double merit = no_bid().merit;
     int rank = 0;  // The bin, above whether missing values go left.
     const auto try_bins = [&](const State* state, const Totals* total, int sign) {
-        for (; (filled & 0xffff) != 0; filled &= filled - 1) {
-            const int at = first + __ffs(filled) - 1;
+        while (filled != 0) {
+            const int bit = __ffs(filled) - 1, at = first + bit;
+            const bool is_passed_over = filled >> bit & 0x10000;
+            filled &= ~(0x10001u << bit);
             left = left + run[padded(at)];
-            if (filled >> (at - first) & 0x10000) continue;
+            if (is_passed_over) continue;
 #pragma unroll 1
             for (int way = start + at == 0; way < 1 + !is_empty(missing); ++way) {
                 const longlong2 sum = way ? left : left - missing;

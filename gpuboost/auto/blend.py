@@ -10,7 +10,7 @@ from gpuboost.layout import Array
 
 N_VOTES = 10
 # Standard errors of `Validation.evidence`: a model counts from the first, in full from the second.
-SOME_EVIDENCE, FULL_EVIDENCE = 2.0, 3.5
+SOME_EVIDENCE, FULL_EVIDENCE = 3.0, 5.0
 
 
 class Blend(NamedTuple):

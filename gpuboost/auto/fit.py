@@ -123,7 +123,7 @@ class AutoFit:
             _check_offset(self._offset, blank)
             blank.attributes |= self._offset.attributes
         counted = _counted(data)
-        plan = plans.choose_plan(self._effort, self._size(blank, data, counted))
+        plan = plans.choose_plan(self._effort, self._shape(blank, data, counted))
         if self._moments is None:
             labels = data.get_label().reshape(data.num_row(), -1)[:, 0]
             dealt = folds.deal(
@@ -135,12 +135,14 @@ class AutoFit:
             )
         return Search(backend, params, data, blank, plan, dealt, self._functions, progress)
 
-    def _size(self, blank: Model, data: DMatrix, counted: NDArray[np.bool_]) -> plans.Size:
+    def _shape(self, blank: Model, data: DMatrix, counted: NDArray[np.bool_]) -> plans.Shape:
         schema = blank.schema
-        return plans.Size(
+        return plans.Shape(
             int(counted.sum()),
             schema.n_features,
+            int(schema.n_categories.sum()),
             blank.n_outputs,
+            is_classification=blank.objective.default_metric in ("logloss", "mlogloss"),
             is_sparse=is_mostly_absent(self._backend, data, schema),
             is_monotone=bool(self._params.monotone(schema.feature_names, schema.n_columns).any()),
         )
@@ -186,7 +188,7 @@ class AutoFit:
         def learn(data: DMatrix) -> tuple[Model, NDArray[np.float64]]:
             data, counted = data.sharing_bins(), np.ones(len(rows), np.bool_)
             blank, _ = begin(backend, params, data, None, False, model.schema)
-            plan = plans.plan_for_spread(self._size(blank, data, counted))
+            plan = plans.plan_for_spread(self._shape(blank, data, counted))
             dealt = folds.deal(
                 plan.n_parts, plan.n_folds, params.seed, data.get_label(), counted, groups
             )

@@ -187,9 +187,8 @@ class Search:
         self.task.backend.copy_into(self.validation.margins, margins)
         metrics, start = self.validation.metrics(), self._start
         chosen = [pair for pair in zip(useful, weights, strict=True) if pair[1] > 0]
-        n_refits = max(self.plan.n_refits, self.folds.by_time) if may_refit else 0
-        if n_refits:
-            refits = self._refit([own for own, _ in chosen], n_refits)
+        if may_refit:
+            refits = self._refit([own for own, _ in chosen], self.plan.n_refits)
             parts = [
                 Part(own.params, weight, forests)
                 for (own, weight), forests in zip(chosen, refits, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,6 +28,14 @@ class Score(NamedTuple):
 
     watched: float  # The last of `eval_metric`, negated if it is one to maximise.
     loss: float  # The objective's own metric.
+
+
+class _Output(NamedTuple):
+    """One output's margins, and the gradients at the constant's."""
+
+    g: Array
+    constant: Array
+    model: Array
 
 
 class Validation:
@@ -96,11 +105,14 @@ class Validation:
         problem = self._objective.bind(backend, targets)
         problem.gradients(constant, g, h)
         agreement = variance = 0.0
-        for output in range(len(constant)):
-            rows = problem.weighted, problem.weights, g[output], constant[output], model[output]
+        outputs = [_Output(g[output], constant[output], model[output]) for output in range(len(g))]
+        # A row's outputs are not independent, so every pair of them adds to the variance.
+        for first, second in itertools.combinations_with_replacement(outputs, 2):
+            rows = problem.weighted, problem.weights, first, second
             sums = backend.reduce.sum(_evidence_terms, targets.n_rows, *rows, width=4)
-            products, g_squares, moves, weight = backend.reduce.totals(sums).tolist()
-            agreement, variance = agreement - products, variance + g_squares / weight * moves
+            products, gradients, moves, weight = backend.reduce.totals(sums).tolist()
+            agreement -= products if first is second else 0.0
+            variance += (1 if first is second else 2) * gradients / weight * moves
         return agreement / math.sqrt(variance) if variance > 0 else 0.0
 
 
@@ -126,10 +138,12 @@ def _mix(index: int, first: Array, second: Array, share: float, out: Array) -> N
 
 @portable
 def _evidence_terms(
-    row: int, weighted: bool, weights: Array, g: Array, constant: Array, model: Array
+    row: int, weighted: bool, weights: Array, first: _Output, second: _Output
 ) -> tuple[float, float, float, float]:
-    """The gradient includes the row's weight."""
-    weight, move = weights[row] if weighted else 1.0, model[row] - constant[row]
+    """The gradients include the row's weight."""
+    weight = weights[row] if weighted else 1.0
     if not weight > 0.0:
         return 0.0, 0.0, 0.0, 0.0
-    return g[row] * move, g[row] * (g[row] / weight), weight * move * weight * move, weight
+    move = first.model[row] - first.constant[row]
+    moves = weight * move * weight * (second.model[row] - second.constant[row])
+    return first.g[row] * move, first.g[row] * (second.g[row] / weight), moves, weight

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.boosting.features import extend_features, new_schema
 from gpuboost.boosting.live import copy_model
+from gpuboost.data.offsets import Offset
 from gpuboost.layout import EVERY_OUTPUT, LEAF
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear
@@ -100,6 +101,11 @@ def _continued(earlier: Model, params: Params, objective: Objective, dtrain: Dat
         raise ValueError(
             f"xgb_model has {earlier.n_outputs} output(s), but the parameters and labels ask for "
             f"{objective.n_outputs}."
+        )
+    if offset := Offset.stored(earlier.attributes, earlier.schema):
+        raise ValueError(
+            f"xgb_model takes its {offset.kind} from {earlier.schema.name(offset.column)!r}, which "
+            "an ordinary fit would read as a feature. Run the automatic fit again."
         )
     model = copy_model(earlier)
     model.objective, model.booster = objective, params.booster

@@ -14,6 +14,7 @@ import gpuboost as gb
 from gpuboost.cli.inputs import batch_bounds, file_options, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import class_labels
+from gpuboost.data.offsets import Offset
 from gpuboost.files import write_atomically
 from gpuboost.model.dump import joined, tree_table
 
@@ -34,7 +35,11 @@ class _Scoring:
         options = file_options(args, model.attributes)
         unused = set(range(model.schema.n_columns)).difference(model.used_features())
         unused |= model.schema.empty
+        if offset := Offset.stored(model.attributes, model.schema):
+            unused.remove(offset.column)
         self.source = open_input(args.file, args, options, model.schema, stack, unused)
+        if offset and model.schema.feature_names:
+            self.source.feature_name(model.schema.name(offset.column), f"the model's {offset.kind}")
         self.source.kept(args.keep, 0, 0)  # A wrong name shows before anything is written.
 
     def batches(self, width: int, **how: Any) -> Iterator[tuple[list[list[Any]], NDArray[Any]]]:

@@ -120,6 +120,13 @@ def _build() -> argparse.ArgumentParser:
     add("--validation", metavar="FILE", help="a second file to score each round")
     add("--resume", metavar="MODEL", help="add rounds to this model")
     add("--paged", action="store_true", help="train from disk, for a file larger than memory")
+    add = train.add_argument_group("the automatic fit").add_argument
+    add("--auto", action="store_true", help="choose the trees and rounds by cross-validation")
+    add("--effort", choices=("fast", "default", "best"), help="trades time for loss")
+    add("--groups", metavar="COLUMN", help="keep each group's rows in one fold")
+    add("--time", metavar="COLUMN", help="validate only on later rows")
+    add("--offset", metavar="COLUMN", help="add it to the margin, in every prediction too")
+    add("--exposure", metavar="COLUMN", help="multiply every prediction by it")
 
     cv = command("cv", "Cross-validate, and write each round's scores.")
     _add_learning(cv)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import sys
+import textwrap
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gpuboost as gb
+from gpuboost.auto.fit import AutoFit, read_params
 from gpuboost.backends import select_backend
 from gpuboost.cli.examples import Examples
 from gpuboost.cli.inputs import file_options, open_input
@@ -29,6 +32,14 @@ _OWN_FLAGS = {
     "categorical_features": "--categorical",
     "missing": "--missing",
     "xgb_model": "--resume",
+    "effort": "--auto --effort",
+}
+_AUTO_COLUMNS = ("groups", "time", "offset", "exposure")
+_NOT_WITH_AUTO = {
+    "it chooses the rounds itself": ("rounds", "early_stopping", "log_every", "resume"),
+    "it holds rows out itself; see --groups and --time": ("validation", "validation_fraction"),
+    "it needs the rows in memory": ("paged",),
+    "it does not rank; see --groups": ("qid",),
 }
 
 
@@ -45,7 +56,7 @@ class _Job:
         self.seed, self.device = checked.seed, select_backend(checked.device, checked.nthread).name
         self.options = file_options(args, model.attributes if model else None)
         source = open_input(args.file, args, self.options, model.schema if model else None, stack)
-        self._source = source
+        self.source = source
         if model is None:
             asked = asked_task(args.task, given, source.has_queries)
             target = source.target(asked)
@@ -60,7 +71,7 @@ class _Job:
         self._attributes = {name: json.dumps(v) for name, v in remembered.items() if v}
 
     def validation_file(self, path: str) -> Any:
-        options, schema = file_options(self._args, self._attributes), self._source.learned_schema()
+        options, schema = file_options(self._args, self._attributes), self.source.learned_schema()
         source = open_input(path, self._args, options, schema, self._stack, schema.empty)
         target = source.target("classification" if self.task.classes else "regression")
         examples = Examples(source, target, self.task)
@@ -71,8 +82,40 @@ class _Job:
         booster.set_attr(**self._attributes)
         booster.save_model(path)
 
+    @contextlib.contextmanager
+    def saving_if_interrupted(self, message: str) -> Iterator[None]:
+        """`message` has a place for the file's name."""
+        try:
+            yield
+        except KeyboardInterrupt as interrupt:
+            finished = getattr(interrupt, "booster", None)
+            if finished is not None and finished.num_boosted_rounds():
+                path = Path(self._args.output).with_suffix(".interrupted.json")
+                self.save(finished, path)
+                note(message.format(path))
+            raise
+
+    def facts(self, booster: Any, n_rows: int) -> dict[str, Any]:
+        """What train says of any model that it has saved."""
+        return {
+            "model": self._args.output,
+            "task": self.task.name,
+            "classes": self.task.classes,
+            "objective": booster._model.objective.name,
+            "device": self.device,
+            "rows": n_rows,
+            "features": booster.num_features(),
+            "rounds": booster.num_boosted_rounds(),
+        }
+
 
 def train(args: Namespace, stack: contextlib.ExitStack) -> None:
+    if args.auto:
+        _train_automatically(args, stack)
+        return
+    for flag in ("effort", *_AUTO_COLUMNS):
+        if getattr(args, flag):
+            raise ValueError(f"--{flag} needs --auto")
     validates = bool(args.validation or args.validation_fraction)
     if args.early_stopping and not validates:
         raise ValueError("--early-stopping needs --validation-fraction or --validation")
@@ -88,39 +131,26 @@ def train(args: Namespace, stack: contextlib.ExitStack) -> None:
     elif args.validation:
         evals = [(job.validation_file(args.validation), "validation")]
     history: dict[str, Any] = {}
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            booster = gb.train(
-                job.params,
-                job.examples.dataset(rows, job.options),
-                args.rounds or (ROUNDS_WITH_EARLY_STOPPING if patience else ROUNDS),
-                evals=evals,
-                early_stopping_rounds=patience or None,
-                evals_result=history,
-                verbose_eval=args.log_every or False,
-                xgb_model=start,
-            )
-    except KeyboardInterrupt as interrupt:
-        finished = getattr(interrupt, "booster", None)
-        if finished is not None and finished.num_boosted_rounds():
-            path = Path(args.output).with_suffix(".interrupted.json")
-            job.save(finished, path)
-            note(f"The finished rounds are in {path}; --resume continues from it.")
-        raise
+    with (
+        job.saving_if_interrupted("The finished rounds are in {}; --resume continues from it."),
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        booster = gb.train(
+            job.params,
+            job.examples.dataset(rows, job.options),
+            args.rounds or (ROUNDS_WITH_EARLY_STOPPING if patience else ROUNDS),
+            evals=evals,
+            early_stopping_rounds=patience or None,
+            evals_result=history,
+            verbose_eval=args.log_every or False,
+            xgb_model=start,
+        )
     job.save(booster, args.output)
 
     trained, best = booster.num_boosted_rounds(), booster._model.best_iteration
     used = trained if best is None else best + 1
     scores = history.get("validation", {})
-    result = {
-        "model": args.output,
-        "task": job.task.name,
-        "classes": job.task.classes,
-        "objective": booster._model.objective.name,
-        "device": job.device,
-        "rows": len(rows),
-        "features": booster.num_features(),
-        "rounds": trained,
+    result = job.facts(booster, len(rows)) | {
         "best_round": used,
         "validation_rows": evals[0][0].num_row() if evals else 0,
         "validation": {name: values[used - trained - 1] for name, values in scores.items()},
@@ -134,6 +164,37 @@ def _describe(result: dict[str, Any]) -> str:
         lines.append("Held out {validation_rows:,} rows. At round {best_round}:")
     text = "\n".join(lines).format(**result)
     return text + "".join(f"\n  {name}: {value:.6g}" for name, value in scores.items())
+
+
+def _train_automatically(args: Namespace, stack: contextlib.ExitStack) -> None:
+    for reason, flags in _NOT_WITH_AUTO.items():
+        for flag in flags:
+            if getattr(args, flag):
+                raise ValueError(f"--auto takes no --{flag.replace('_', '-')}, since {reason}")
+    read_params(_given_params(args))  # Mistakes show before a large file is read.
+    job = _Job(args, stack)
+    columns = {
+        flag: job.source.feature_name(name, f"--{flag}")
+        for flag in _AUTO_COLUMNS
+        if (name := getattr(args, flag))
+    }
+    data = job.examples.dataset(job.examples.rows, job.options)
+    is_regression = job.task.name == "regression"
+    fit = AutoFit(
+        job.params, data, args.effort or "default", is_regression=is_regression, **columns
+    )
+    with job.saving_if_interrupted("The best model so far is in {}."):
+        outcome = fit.run()
+    job.save(outcome.booster, args.output)
+
+    result = job.facts(outcome.booster, data.num_row()) | {
+        "validation": outcome.scores,
+        "constant": outcome.constant_scores,
+        "ignored": outcome.ignored,
+        "summary": outcome.summary,
+    }
+    title = "Saved {model}: {objective} on {rows:,} rows ({device}).".format(**result)
+    print(as_json(result) if args.json else f"{title}\n{textwrap.indent(outcome.summary, '  ')}")
 
 
 def cross_validate(args: Namespace, stack: contextlib.ExitStack) -> None:

@@ -134,6 +134,13 @@ class TableInput:
             DATE_FORMATS: {**options.date_formats, **formats},
         }
 
+    def feature_name(self, name: str, purpose: str) -> str:
+        """The header of a column that has a second role, as it is among the features."""
+        column = self._sheet.find(name, purpose)
+        if column not in self._columns.values():
+            raise ValueError(f"{name!r} ({purpose}) cannot also be dropped or have another role")
+        return self._sheet.names[column]
+
     def _free_columns(self) -> list[int]:
         dropped = [self._sheet.find(name, "--drop") for name in self._args.drop]
         taken = {*self._roles.values(), *dropped}
@@ -276,6 +283,9 @@ class LibsvmInput:
 
     def remembered(self) -> dict[str, Any]:
         return {}
+
+    def feature_name(self, name: str, purpose: str) -> str:
+        raise ValueError(f"{purpose} is for CSV, TSV and Parquet, but {self.path} is LibSVM")
 
     def features(self, start: int, stop: int) -> Table:
         entries = self._file.entries
