@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if importlib.util.find_spec(known[name].module):
             entrants[name] = known[name]
         else:
-            report.text(f'{name} is not installed: pip install {known[name].module}')
+            report.text(f"{name} is not installed: pip install {known[name].module}")
     runs: dict[str, list[Run]] = {name: [] for name in entrants}
     for table, data in _tables(args.set, args.only or tables, args.data, report):
         for name, entrant in entrants.items():

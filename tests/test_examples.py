@@ -27,5 +27,7 @@ def test_the_demo_prints_a_held_out_score(tmp_path, capsys):
     pytest.importorskip("duckdb")
     words = [EXAMPLES / "penguins.csv", "--config", EXAMPLES / "penguins.toml"]
     assert main(["train", *map(str, words), "--output", str(tmp_path / "model.json")]) == 0
-    error_rate, log_loss = last_numbers(capsys.readouterr().out)[-2:]
-    assert error_rate < 0.1 and log_loss < 0.3
+    scores = re.search(
+        r"mlogloss (\S+) by 5-fold .* constant scores (\S+)\.", capsys.readouterr().out
+    )
+    assert float(scores[1]) < 0.15 and float(scores[2]) > 1

@@ -15,6 +15,7 @@ Recipe: TypeAlias = dict[str, Any]
 FEWEST_HELD_ROWS = 3000  # Of a table that is too much work for all its folds.
 LARGE_ROWS, LARGE_SPEED = 100_000, 2.0  # So many rows bear longer steps.
 MANY_CLASSES = 8  # From here, one tree for all is both quicker and better than one for each.
+WIDE_FEATURES = 200  # Drawing from more at every node takes longer than the search.
 MOST_BINS = 50_000  # Of numeric features, while 32 each allow it. A search takes time for each.
 MOST_SYMMETRIC_BINS = 200_000  # A symmetric level keeps and searches every leaf's histogram.
 # A rare class has a small hessian, so the Newton step for a leaf full of it is far too long.
@@ -131,6 +132,8 @@ def _adapted(recipe: Recipe, shape: Shape) -> Recipe:
     recipe = recipe | {"max_bin": max_bin}
     if shape.is_classification:
         recipe["max_delta_step"] = LONGEST_LOG_ODDS_STEP
+    if shape.n_features > WIDE_FEATURES and "colsample_bynode" in recipe:
+        recipe["colsample_bytree"] = recipe.pop("colsample_bynode")
     if shape.is_sparse:
         recipe["random_thresholds"] = 0
     has_many_bins = max_bin * shape.n_features + shape.n_categories > MOST_SYMMETRIC_BINS

@@ -173,7 +173,7 @@ def _train_automatically(args: Namespace, stack: contextlib.ExitStack) -> None:
                 raise ValueError(f"--auto takes no --{flag.replace('_', '-')}, since {reason}")
     read_params(_given_params(args))  # Mistakes show before a large file is read.
     job = _Job(args, stack)
-    columns = {
+    columns: dict[str, Any] = {
         flag: job.source.feature_name(name, f"--{flag}")
         for flag in _AUTO_COLUMNS
         if (name := getattr(args, flag))

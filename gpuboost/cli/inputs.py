@@ -185,7 +185,7 @@ class TableInput:
         schema, cells, name = self.schema, self._cells, self.schema.name(feature)
         if (column := self._columns.get(feature)) is None:
             return NOTHING
-        if self._is_new or feature in schema.empty:
+        if self._is_new or (self._resumes and feature in schema.empty):
             if column in self._forced:
                 return cells.categories(column)
             return cells.infer(column, f"; or pass --categorical={quoted(name)}, or --drop it")

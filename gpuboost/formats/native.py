@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuboost.data.offsets import Offset
 from gpuboost.data.schema import Schema
 from gpuboost.formats.fields import Fields, ModelFileError
 from gpuboost.formats.node_table import (
@@ -38,8 +39,8 @@ FORMAT = "gpuboost"
 # A model is written in the lowest version that can hold it.
 OTHER_VERSION = 2  # It added the "other" category.
 VECTOR_VERSION = 3  # It added vector trees.
-CALENDAR_VERSION = 4  # It added the calendar parts of dates.
-VERSION = CALENDAR_VERSION
+COLUMN_RULES_VERSION = 4  # It added the calendar parts of dates, and offsets from a column.
+VERSION = COLUMN_RULES_VERSION
 
 _FLOAT_COLUMNS = ("threshold", "value", "gain", "cover")
 
@@ -50,8 +51,8 @@ def dumps(model: Model) -> bytes:
     version = OTHER_VERSION if model.schema.has_other else 1
     if isinstance(learner, Forest) and learner.n_vector_trees:
         version = VECTOR_VERSION
-    if model.schema.calendar:
-        version = CALENDAR_VERSION
+    if model.schema.calendar or Offset.stored(model.attributes, model.schema):
+        version = COLUMN_RULES_VERSION
     document = {
         "format": FORMAT,
         "version": version,
@@ -70,7 +71,7 @@ def dumps(model: Model) -> bytes:
         document["has_other"] = model.schema.has_other
     if model.schema.knows_columns:
         document["columns"] = write_columns(model.schema)
-    if model.schema.calendar:
+    if version >= COLUMN_RULES_VERSION:
         document["calendar"] = write_calendar(model.schema)
     if model.has_offset:
         document["has_offset"] = True
@@ -131,7 +132,7 @@ def read(document: Fields) -> Model:
     if version >= VECTOR_VERSION:
         has_other = document.typed("has_other", bool)
     schema = read_schema(document, has_other)
-    if version >= CALENDAR_VERSION:
+    if version >= COLUMN_RULES_VERSION:
         schema = schema.with_calendar(read_calendar(document, schema))
         if booster == "gblinear" and schema.calendar:
             raise document.error("calendar", "must be empty in a linear model")

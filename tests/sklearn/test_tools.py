@@ -31,7 +31,10 @@ ROUNDED = dict.fromkeys(
     ],
     "Gradients are rounded after weighting, so a weight of 2 is a repeated row to 1e-5, not 1e-7.",
 )
+FOLDED = dict.fromkeys(ROUNDED, "A row's copies fall in several folds, and a weighted row in one.")
 EXPECTED_FAILURES = {
+    "AutoClassifier": FOLDED,
+    "AutoRegressor": FOLDED,
     "GPUBoostClassifier": ROUNDED,
     "GPUBoostRegressor": ROUNDED,
     "AdaBoostClassifier": {},
@@ -53,7 +56,8 @@ EXPECTED_FAILURES = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", EXPECTED_FAILURES)
 def test_check_estimator(kind):
-    estimator = getattr(gb, kind)(n_estimators=5, device="cpu")
+    short = {"effort": "fast"} if kind.startswith("Auto") else {"n_estimators": 5}
+    estimator = getattr(gb, kind)(device="cpu", **short)
     results = check_estimator(
         estimator, expected_failed_checks=EXPECTED_FAILURES[kind], on_fail=None
     )
