@@ -57,8 +57,8 @@ def describe(
     if trust < 0.995:
         reason = "the trees' gain may be chance" if trust else "no tree did clearly better"
         lines.append(f"{1 - trust:5.0%}  the constant, since {reason}")
-    if dropped := sum(candidate.is_dropped for candidate in search.candidates):
-        lines.append(f"Stopped early as hopeless: {dropped} of {len(search.candidates)} kinds.")
+    if left_out := len(search.candidates) - len(result.parts):
+        lines.append(f"Tried and left out: {left_out} of {len(search.candidates)} kinds of tree.")
     if dates := [schema.name(date.column) for date in schema.calendar]:
         lines.append(f"Dates with calendar parts: {listed(dates)}.")
     for reason, names in ignored.items():
@@ -87,7 +87,7 @@ def ignored_columns(search: Search, model: Model, roles: Mapping[int, str]) -> d
 
 def _method(search: Search) -> str:
     folds, n_held = search.folds, len(search.validation.rows)
-    groups = ", with groups kept whole" if folds.by_group else ""
+    groups = "" if folds.groups is None else ", with groups kept whole"
     if folds.by_time:
         return f"on the latest {n_held:,} rows, each predicted from earlier ones{groups}"
     if n_held < len(folds.held):

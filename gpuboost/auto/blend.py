@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpuboost.auto.evidence import trust_in
 from gpuboost.auto.validation import Validation
 from gpuboost.layout import Array
 
 N_VOTES = 10
-# Standard errors of `Validation.evidence`: a model counts from the first, in full from the second.
-SOME_EVIDENCE, FULL_EVIDENCE = 3.0, 5.0
 
 
 class Blend(NamedTuple):
@@ -38,7 +37,6 @@ def blend(validation: Validation, constant: Array, candidates: Sequence[Array]) 
         validation.mix(mean, candidates[chosen], 1 / turn)
         mean = validation.copy()
 
-    evidence = validation.evidence(constant, mean)
-    trust = min(max((evidence - SOME_EVIDENCE) / (FULL_EVIDENCE - SOME_EVIDENCE), 0.0), 1.0)
+    trust = trust_in(validation, constant, mean)
     validation.mix(constant, mean, trust)
     return Blend([trust * count / n_votes for count in votes], validation.copy())

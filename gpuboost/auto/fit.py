@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 ACCEPTED = frozenset(
     """objective num_class eval_metric device nthread seed verbosity monotone_constraints
     interaction_constraints calendar_parts use_category_order quantile_alpha expectile_alpha
-    huber_slope huber_alpha tweedie_variance_power""".split()  # noqa: SIM905
+    huber_slope tweedie_variance_power""".split()  # noqa: SIM905
 )
 MOST_CALIBRATION_ROWS = 30_000
 

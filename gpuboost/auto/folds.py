@@ -19,7 +19,7 @@ class Folds(NamedTuple):
 
     held: NDArray[np.int32]  # The fold that predicts each row, or -1 for none.
     learns: list[NDArray[np.bool_]]  # For each fold, the rows that its model learns from.
-    by_group: bool = False
+    groups: NDArray[np.int64] | None = None
     by_time: bool = False
 
 
@@ -51,7 +51,7 @@ def deal(
     held = np.zeros(len(counted), np.int32)
     held[counted] = n_parts - 1 - parts[units]
     held[held >= n_folds] = -1
-    return Folds(held, [held != fold for fold in range(min(n_folds, n_parts))], groups is not None)
+    return Folds(held, [held != fold for fold in range(min(n_folds, n_parts))], groups)
 
 
 def deal_in_time(
@@ -83,7 +83,7 @@ def deal_in_time(
     places = (len(ordered) * (1 - share + share * np.arange(n_folds) / n_folds)).astype(np.int64)
     starts = np.unique(np.maximum(ordered[places], later[0]))
     held = np.searchsorted(starts, begins, "right").astype(np.int32) - 1
-    return Folds(held, [moments < start for start in starts], groups is not None, by_time=True)
+    return Folds(held, [moments < start for start in starts], groups, by_time=True)
 
 
 def read_groups(column: Column) -> NDArray[np.int64]:

@@ -65,7 +65,6 @@ class Candidate:
         self.losses = [constant.score.loss]  # The lowest so far, at each score.
         self.last_round = PATIENCE
         self.bag: Bag | None = None
-        self.is_dropped = False
         self._forests: list[Forest] = []
 
     def advance(self, validation: Validation) -> None:
@@ -139,8 +138,8 @@ class Search:
         for number, member in enumerate(self._members):
             task.write_margins(member.start, starts[number])
         self.validation.gather(starts)
-        self.constant_metrics = self.validation.metrics()
         self._constant = Best(self.validation.score(), 0, self.validation.copy())
+        self.constant_metrics = self._score_constant()
         self.candidates = [
             Candidate(
                 replace(params, **recipe, seed=mix(as_signed(params.seed), number) % 2**63),
@@ -148,6 +147,14 @@ class Search:
             )
             for number, recipe in enumerate(plan.recipes)
         ]
+
+    def _score_constant(self) -> dict[str, float]:
+        """Each fold has its own constant. An AUC would rank rows by that, so it is given one."""
+        metrics = self.validation.metrics()
+        held = replace(self.task, targets=self.validation.targets)
+        held.write_margins(self._start, self.validation.margins)
+        of_one = self.validation.metrics()
+        return metrics | {name: of_one[name] for name in metrics if "auc" in name}
 
     def race(self) -> None:
         for candidate in self.candidates:
@@ -174,8 +181,8 @@ class Search:
         margin = HOPELESS * min(abs(leader), 2 * (self._constant.score.loss - leader))
         for candidate in growing:
             n_rounds = ROUNDS_PER_SCORE * (len(candidate.losses) - 1)
-            candidate.is_dropped = n_rounds >= FIRST_DROP and candidate.hope() > leader + margin
-            if candidate.is_dropped or n_rounds >= min(candidate.last_round, self.plan.most_rounds):
+            is_hopeless = n_rounds >= FIRST_DROP and candidate.hope() > leader + margin
+            if is_hopeless or n_rounds >= min(candidate.last_round, self.plan.most_rounds):
                 candidate.stop()
 
     def finish(self, may_refit: bool = True) -> Result:
@@ -185,8 +192,8 @@ class Search:
             self.validation, self._constant.margins, [each.best.margins for each in useful]
         )
         self.task.backend.copy_into(self.validation.margins, margins)
-        metrics, start = self.validation.metrics(), self._start
         chosen = [pair for pair in zip(useful, weights, strict=True) if pair[1] > 0]
+        metrics, start = self.validation.metrics() if chosen else self.constant_metrics, self._start
         if may_refit:
             refits = self._refit([own for own, _ in chosen], self.plan.n_refits)
             parts = [

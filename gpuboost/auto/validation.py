@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -30,14 +29,6 @@ class Score(NamedTuple):
     loss: float  # The objective's own metric.
 
 
-class _Output(NamedTuple):
-    """One output's margins, and the gradients at the constant's."""
-
-    g: Array
-    constant: Array
-    model: Array
-
-
 class Validation:
     """The held-out rows. What is scored is whatever was last written to `margins`."""
 
@@ -50,17 +41,17 @@ class Validation:
         folds: Folds,
         functions: MetricFunctions | None,
     ) -> None:
-        self.backend, self._objective = backend, objective
+        self.backend, self.objective, self.folds = backend, objective, folds
         self.rows = np.flatnonzero(folds.held >= 0)
         self.data = data if len(self.rows) == data.num_row() else data.slice(self.rows)
-        self._targets = self.data.targets(backend)
+        self.targets = self.data.targets(backend)
         self._rows, self._folds = backend.upload(self.rows), backend.upload(folds.held[self.rows])
         self.margins = backend.empty((objective.n_outputs, len(self.rows)), np.float64)
 
         self._loss = objective.default_metric
         self.metric = (self._loss, *(functions.order if functions else params.eval_metric))[-1]
         params = replace(params, eval_metric=(self._loss, *params.eval_metric))
-        sets = {"held out": Rows(self.data, self._targets, self.margins)}
+        sets = {"held out": Rows(self.data, self.targets, self.margins)}
         self._scorer = Scorer(backend, params, objective, sets, functions)
         maximises = self._scorer.directions.get(self.metric, direction_of(self.metric))
         if maximises is None:
@@ -95,26 +86,6 @@ class Validation:
         values = self.sign * metrics[self.metric], metrics[self._loss]
         return Score(*(math.inf if math.isnan(value) else value for value in values))
 
-    def evidence(self, constant: Array, model: Array) -> float:
-        """In standard errors, how far the model's margins move against the constant's gradients.
-
-        This is a score test, so it suits any loss. It is about 0 for a model of pure noise.
-        """
-        backend, targets = self.backend, self._targets
-        g, h = (backend.empty(constant.shape, np.float64) for _ in range(2))
-        problem = self._objective.bind(backend, targets)
-        problem.gradients(constant, g, h)
-        agreement = variance = 0.0
-        outputs = [_Output(g[output], constant[output], model[output]) for output in range(len(g))]
-        # A row's outputs are not independent, so every pair of them adds to the variance.
-        for first, second in itertools.combinations_with_replacement(outputs, 2):
-            rows = problem.weighted, problem.weights, first, second
-            sums = backend.reduce.sum(_evidence_terms, targets.n_rows, *rows, width=4)
-            products, gradients, moves, weight = backend.reduce.totals(sums).tolist()
-            agreement -= products if first is second else 0.0
-            variance += (1 if first is second else 2) * gradients / weight * moves
-        return agreement / math.sqrt(variance) if variance > 0 else 0.0
-
 
 @portable
 def _gather(
@@ -134,16 +105,3 @@ def _gather(
 @portable
 def _mix(index: int, first: Array, second: Array, share: float, out: Array) -> None:
     out[index] = first[index] + share * (second[index] - first[index])
-
-
-@portable
-def _evidence_terms(
-    row: int, weighted: bool, weights: Array, first: _Output, second: _Output
-) -> tuple[float, float, float, float]:
-    """The gradients include the row's weight."""
-    weight = weights[row] if weighted else 1.0
-    if not weight > 0.0:
-        return 0.0, 0.0, 0.0, 0.0
-    move = first.model[row] - first.constant[row]
-    moves = weight * move * weight * (second.model[row] - second.constant[row])
-    return first.g[row] * move, first.g[row] * (second.g[row] / weight), moves, weight
