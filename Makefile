@@ -9,7 +9,7 @@ EXTRA ?= $(if $(filter-out 9 10 11,$(CUDA)),$(if $(filter 12,$(CUDA)),cuda12,cud
 .PHONY: demo dev test test-quick
 
 demo: $(VENV)/installed-$(EXTRA)
-	$(VENV)/bin/gpuboost train examples/penguins.csv --config examples/penguins.toml \
+	$(VENV)/bin/gpuboost train examples/penguins.csv --target species --drop year --auto \
 		--output $(VENV)/penguins.json
 
 # The dev extra brings CuPy for CUDA 13, so it stays apart from the demo's environment.

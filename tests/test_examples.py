@@ -23,10 +23,18 @@ def test_script(name, low, high, capsys):
     assert low <= last_numbers(capsys.readouterr().out)[-1] <= high
 
 
-def test_the_demo_prints_a_held_out_score(tmp_path, capsys):
+def test_the_configuration_prints_a_held_out_score(tmp_path, capsys):
     pytest.importorskip("duckdb")
     words = [EXAMPLES / "penguins.csv", "--config", EXAMPLES / "penguins.toml"]
     assert main(["train", *map(str, words), "--output", str(tmp_path / "model.json")]) == 0
+    error_rate, log_loss = last_numbers(capsys.readouterr().out)[-2:]
+    assert error_rate < 0.1 and log_loss < 0.3
+
+
+def test_the_demo_prints_a_held_out_score(tmp_path, capsys):
+    pytest.importorskip("duckdb")
+    words = [str(EXAMPLES / "penguins.csv"), "--target=species", "--drop=year", "--auto"]
+    assert main(["train", *words, "--output", str(tmp_path / "model.json")]) == 0
     scores = re.search(
         r"mlogloss (\S+) by 5-fold .* constant scores (\S+)\.", capsys.readouterr().out
     )

@@ -9,6 +9,7 @@
 | `validation` | Scores of out-of-fold margins |
 | `search` | The candidates' race, and the model that is made of them |
 | `blend` | The candidates' weights |
+| `evidence` | Whether their mean beats a constant by more than chance |
 | `intervals` | Prediction intervals, from out-of-fold errors |
 | `account` | What the user is told |
 """

@@ -32,6 +32,7 @@ ACCEPTED = frozenset(
     huber_slope tweedie_variance_power""".split()  # noqa: SIM905
 )
 MOST_CALIBRATION_ROWS = 30_000
+LARGEST_FOR_SQUARED_LOG = 10.0  # A typical label. Its hessian is about 1 / label squared.
 
 
 class Outcome(NamedTuple):
@@ -122,6 +123,8 @@ class AutoFit:
         if self._offset is not None:
             _check_offset(self._offset, blank)
             blank.attributes |= self._offset.attributes
+        if params.objective == "reg:squaredlogerror":
+            _check_size(blank)
         counted = _counted(data)
         plan = plans.choose_plan(self._effort, self._shape(blank, data, counted))
         if self._moments is None:
@@ -205,6 +208,14 @@ class AutoFit:
 def _counted(data: DMatrix) -> NDArray[np.bool_]:
     weights = data.get_weight()
     return weights > 0 if weights.size else np.ones(data.num_row(), np.bool_)
+
+
+def _check_size(blank: Model) -> None:
+    if blank.base_margin.max() > LARGEST_FOR_SQUARED_LOG:
+        notices.warn(
+            "reg:squaredlogerror learns little from labels this large, since its hessians are "
+            "tiny. Fit log(1 + y) with the default objective, which is the same loss."
+        )
 
 
 def _read_offset(

@@ -105,7 +105,7 @@ def read_moments(column: Column) -> NDArray[Any]:
     for row in np.flatnonzero(moments != moments)[:1]:
         raise ValueError(
             f"time is {column.levels[column.codes[row]]!r} in row {row}, which is neither a number "
-            "nor an ISO date. Convert it, with pandas.to_datetime for instance."
+            "nor an ISO date such as 2024-01-05. Convert it, with pandas.to_datetime for instance."
         )
     return moments
 

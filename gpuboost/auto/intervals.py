@@ -36,6 +36,7 @@ class Intervals(NamedTuple):
     spread: Model
     quantiles: list[float]  # Of error / spread, at evenly spaced levels from 0 to 1.
     n_rows: int  # That they were taken from.
+    is_signed: bool  # Whether any of those rows' labels was negative. If not, no bound is.
 
     def store(self, model: Model) -> None:
         spread = json.loads(formats.dumps(self.spread))
@@ -59,8 +60,9 @@ class Intervals(NamedTuple):
             )
         factors = np.interp([tail, 1 - tail], np.linspace(0, 1, N_QUANTILES), self.quantiles)
         widths = spreads * _natural_scale(model, predictions)
-        ends = [predictions + factor * widths for factor in factors.tolist()]
-        return [end.clip(0) for end in ends] if _is_positive(model) else ends
+        least = -math.inf if self.is_signed else 0.0
+        most = 1.0 if model.objective.kind.link == "logit" else math.inf
+        return [(predictions + factor * widths).clip(least, most) for factor in factors.tolist()]
 
 
 @functools.lru_cache(4)
@@ -70,7 +72,7 @@ def _parse(text: str) -> Intervals:
         quantiles = [float(value) for value in fields["quantiles"]]
         spread, n_rows = formats.load(json.dumps(fields["spread"]).encode()), fields["n_rows"]
         if len(quantiles) == N_QUANTILES and spread.n_outputs == 1 and n_rows > 0:
-            return Intervals(spread, quantiles, n_rows)
+            return Intervals(spread, quantiles, n_rows, bool(fields["is_signed"]))
     raise ValueError(f"The model's attribute {ATTRIBUTE!r} is damaged.")
 
 
@@ -100,13 +102,10 @@ def calibrate(
     levels = (middles * len(order) + 0.5) / (len(order) + 1)
     places = np.interp(np.linspace(0, 1, N_QUANTILES), levels, np.arange(len(order)))
     outwards = np.where(np.arange(N_QUANTILES) < N_QUANTILES // 2, places, np.ceil(places))
-    return Intervals(spread, ratios[order][outwards.astype(np.int64)].tolist(), len(order))
-
-
-def _is_positive(model: Model) -> bool:
-    return model.objective.kind.link == "log"
+    quantiles = ratios[order][outwards.astype(np.int64)].tolist()
+    return Intervals(spread, quantiles, len(order), is_signed=bool(held.get_label().min() < 0))
 
 
 def _natural_scale(model: Model, predictions: Any) -> Any:
     """Counts vary as the root of their mean, which follows an exposure that no tree reads."""
-    return np.sqrt(predictions) if _is_positive(model) else 1.0
+    return np.sqrt(predictions) if model.objective.kind.link == "log" else 1.0

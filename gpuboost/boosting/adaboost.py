@@ -161,7 +161,7 @@ class AdaBoostStep(Step):
             "lambda": params.reg_lambda,
             "alpha": params.reg_alpha,
             "max_delta_step": params.max_delta_step,
-            "monotone_constraints": params.monotone(schema.feature_names, schema.n_features).any(),
+            "monotone_constraints": params.monotone(schema.feature_names, schema.n_columns).any(),
             "sampling_method='gradient_based'": params.sampling_method != "uniform",
             "grow_policy='symmetric'": spec.is_symmetric,
         }

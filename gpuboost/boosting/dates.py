@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpuboost.data import calendar
-from gpuboost.data.schema import DATE, PARTS, DateParts
+from gpuboost.data.schema import DATE, PARTS, Category, DateParts
+from gpuboost.notices import warn
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -17,11 +19,15 @@ if TYPE_CHECKING:
     from gpuboost.data.dataset import Dataset
     from gpuboost.params import Params
 
+LEVELS_SAMPLED = 20
+
 
 def with_text_dates(census: Census) -> Census:
     """The census in which columns of ISO text are dates, and not categories."""
     found = {column: calendar.zone_of_text(own.values) for column, own in census.levels.items()}
     zones = {column: zone for column, zone in found.items() if zone}
+    for column in sorted(found.keys() - zones.keys()):
+        _warn_of_stray(census.name(column), census.levels[column].values)
     if not zones or census.types is None or not census.knows_times:
         return census
     return replace(
@@ -31,6 +37,17 @@ def with_text_dates(census: Census) -> Census:
         times=census.times | dict.fromkeys(zones, DATE),
         zones=census.zones | zones,
     )
+
+
+def _warn_of_stray(name: str, levels: Sequence[Category]) -> None:
+    """If most of the first levels are dates, name one that is not."""
+    first = levels[:LEVELS_SAMPLED]
+    if 2 * sum(calendar.iso_date(level) is not None for level in first) > len(first):
+        stray = next(level for level in levels if calendar.iso_date(level) is None)
+        warn(
+            f"Feature {name!r} looks like dates, but {stray!r} is not one, so it is used as "
+            "categories. Correct such values, or make them missing."
+        )
 
 
 def choose_parts(

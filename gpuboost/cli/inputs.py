@@ -20,6 +20,7 @@ from gpuboost.cli.reading.libsvm import read_libsvm
 from gpuboost.cli.reading.sheet import FileOptions, Sheet, file_format
 from gpuboost.cli.reading.survey import Survey
 from gpuboost.cli.task import Target, stored_dict, stored_list
+from gpuboost.data.calendar import UTC, in_zone
 from gpuboost.data.inputs.cells import FLOAT64_INTEGERS
 from gpuboost.data.inputs.columns import Coded, Column, ColumnTable
 from gpuboost.data.inputs.table import Table
@@ -83,7 +84,7 @@ def _as_times(column: Any, time: str | None) -> Column:
         return column
     whole = np.floor(column)  # Far from 1970, a float64 cannot hold the microseconds.
     spans = whole.astype("m8[s]") + np.rint((column - whole) * 1e6).astype("m8[us]")
-    return np.datetime64(0, "us") + spans if time == DATE else spans
+    return in_zone(np.datetime64(0, "us") + spans, UTC) if time == DATE else spans
 
 
 class TableInput:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import datetime
 import functools
 import itertools
@@ -22,7 +23,7 @@ CYCLE_DAYS = 146097  # After 400 years the calendar repeats, with its weekdays.
 FARTHEST = 2.0**50  # Seconds from 1970 beyond which a date's parts are missing.
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")
-_OFFSET = re.compile(r"[+-]\d\d:\d\d")
+_OFFSET = re.compile(r"[+-]\d\d:?\d\d")
 # Where a zone's offset is looked at: 1900 to 2100, closer together than any two of its changes.
 _PROBES = range(-25567 * DAY, 47482 * DAY, 3 * DAY)
 
@@ -112,16 +113,21 @@ def common_zone(zones: Iterable[str]) -> str:
     return distinct.pop() if len(distinct) == 1 else UTC
 
 
+def iso_date(level: Category) -> datetime.datetime | None:
+    """The moment, if the level is an ISO 8601 date with or without a time."""
+    if isinstance(level, str) and _ISO_DATE.fullmatch(level):
+        with contextlib.suppress(ValueError):
+            return datetime.datetime.fromisoformat(level)
+    return None
+
+
 def zone_of_text(levels: Sequence[Category]) -> str | None:
-    """The zone of levels that are all ISO 8601 dates, with or without times. Otherwise None."""
+    """The zone of levels that are all ISO dates. Otherwise None."""
     zones = set()
-    for level in levels:
-        if not (isinstance(level, str) and _ISO_DATE.fullmatch(level)):
+    for date in map(iso_date, levels):
+        if date is None:
             return None
-        try:
-            zones.add(datetime.datetime.fromisoformat(level).tzinfo)
-        except ValueError:
-            return None
+        zones.add(date.tzinfo)
     return common_zone(map(zone_name, zones)) if zones else None
 
 
@@ -130,7 +136,7 @@ def in_zone(times: NDArray[Any], zone: str) -> NDArray[Any]:
     return times.view(np.dtype(times.dtype.str, metadata={"zone": zone}))
 
 
-def zone_of(column: Any) -> str:
-    """What `in_zone` noted, or UTC."""
+def zone_of(column: Any) -> str | None:
+    """What `in_zone` noted."""
     notes = column.dtype.metadata if isinstance(column, np.ndarray) else None
-    return (notes or {}).get("zone", UTC)
+    return (notes or {}).get("zone")

@@ -51,11 +51,17 @@ def named_or_given(argument: str, given: Any, data: DMatrix) -> Column:
             f"{argument} must name a column or have a value for each of {data.num_row():,} rows, "
             f"but its shape is {np.shape(given)}."
         )
-    if isinstance(given, np.ndarray | list | tuple | range):
-        cells = given if isinstance(given, np.ndarray) else np.array(given, object)
+    given = given.to_series() if hasattr(given, "to_series") else given  # An Index
+    try:
+        if hasattr(given, "to_frame"):  # A Series, whose categories may have an order.
+            return read(argument, 0, read_table(given))
+        cells = np.asarray(given, object if isinstance(given, list | tuple) else None)
         return read_array_column(cells, argument)
-    table = read_table(given.to_series() if hasattr(given, "to_series") else given)  # An Index
-    return read(argument, 0, table)
+    except TypeError:
+        raise TypeError(
+            f"{argument} must hold numbers, text or dates, but its first value is "
+            f"{next(iter(given))!r}. Convert the values, with str for instance."
+        ) from None
 
 
 def emptied(data: DMatrix, places: Collection[int]) -> DMatrix:

@@ -56,6 +56,8 @@ class Offset(NamedTuple):
         if isinstance(column, Coded) or column.dtype.kind not in "biuf":
             raise ValueError(f"{title} must hold numbers.")
         values, least = column.astype(np.float64), 0 if self.kind == "exposure" else -math.inf
+        for row in np.flatnonzero(np.isnan(values) | (column == data.missing))[:1]:
+            raise ValueError(f"{title} is missing in row {row}; fill or drop that row.")
         for row in np.flatnonzero(~((values > least) & (values < math.inf)))[:1]:
             wanted = "above 0" if self.kind == "exposure" else "finite"
             raise ValueError(f"{title} is {values[row]} in row {row}, but must be {wanted}.")

@@ -15,6 +15,7 @@ from gpuboost.data.inputs import recoding
 from gpuboost.data.inputs.columns import Coded, counted_rows, is_empty, seconds_in, time_of
 from gpuboost.data.inputs.table import Request, Table, stored_missing
 from gpuboost.data.schema import CATEGORICAL, DATE
+from gpuboost.notices import warn
 
 
 def take_census(
@@ -59,7 +60,9 @@ def take_census(
     n_rows = int(np.ones(table.n_rows, np.bool_)[counted].sum()) if empty else 0
     n_rows = max([n_rows, *(found.n_rows for found in levels.values())])
     zones = {
-        place: calendar.zone_of(table.column(place)) for place in times if times[place] == DATE
+        place: calendar.zone_of(table.column(place)) or calendar.UTC
+        for place in times
+        if times[place] == DATE
     }
     found = levels, times, frozenset(empty), frozenset(by_order), errors, doubts, zones
     return Census(table.n_columns, n_rows, names, tuple(types) or None, *found)
@@ -86,17 +89,30 @@ def _without(levels: Levels, missing: float) -> Levels:
 
 
 def check_times(table: Table, request: Request) -> None:
-    """Warn of numbers given for a feature that held dates or durations, and of the reverse."""
+    """Warn of numbers for a feature that held times, of the reverse, and of a lost time zone."""
     schema = request.schema
+    zones = {date.column: date.zone for date in schema.calendar if date.zone != calendar.UTC}
     may_hold_times = table.has_own_columns and schema.knows_columns
     for feature in range(schema.n_columns) if may_hold_times else schema.times:
         if feature in request.skipped or table.n_rows == 0:
             continue
         column = table.column(request.columns[feature])
         time = time_of(column)
+        if feature in zones and _lacks_zone(column):
+            warn(
+                f"Feature {schema.name(feature)!r} had the time zone {zones[feature]} in training, "
+                "but here it has none, so it is read as UTC. Give it its zone."
+            )
         if time == schema.times.get(feature) or isinstance(column, Exception):
             continue
         if isinstance(column, Coded) and time is None and column.holds_text:
             continue  # Text is read as ISO dates, or else refused.
         if column is None or not is_empty(column, request.missing):
             recoding.check_time(schema, feature, time)
+
+
+def _lacks_zone(column: Any) -> bool:
+    if isinstance(column, Coded):  # The first level stands for the rest.
+        return any(date and not date.tzinfo for date in map(calendar.iso_date, column.levels[:1]))
+    is_date = time_of(column) == DATE and not np.isnat(column).all()
+    return is_date and calendar.zone_of(column) is None

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.inputs.table import listed
+from gpuboost.data.offsets import Offset
 from gpuboost.data.schema import CATEGORICAL, Schema
 from gpuboost.formats import ubjson
 from gpuboost.formats import xgboost_categories as categories
@@ -66,7 +67,14 @@ def dumps(model: Model, binary: bool, category_names: bool) -> bytes:
             forest = forest.as_scalar_trees()
         booster = _forest(forest, schema, objective.scale, objective.remainder)
         booster["model"]["cats"] = categories.names_section(names if category_names else {}, schema)
-    if model.has_offset:
+    if offset := Offset.stored(attributes, schema):
+        attributes = {k: text for k, text in attributes.items() if k not in offset.attributes}
+        warn(
+            f"XGBoost's format has no place for the {offset.kind} {schema.name(offset.column)!r}. "
+            f"Pass {'it' if offset.kind == 'offset' else 'its logarithm'} as base_margin to "
+            "whatever reads this file."
+        )
+    elif model.has_offset:
         warn("This model was trained with a base_margin. Pass the rows' offsets to XGBoost too.")
     if not math.isnan(model.missing):
         warn(f"XGBoost's format has no place for missing={model.missing:g}. Pass it to XGBoost.")

@@ -68,7 +68,8 @@ def find_classes(y: Any, sample_weight: Any) -> NDArray[Any]:
     if classes.dtype.kind == "f" and (classes % 1).any():
         raise ValueError(
             f"Unknown label type: continuous. y holds {classes[classes % 1 != 0][0]}, but classes "
-            "are whole numbers, booleans or strings; for a quantity use GPUBoostRegressor"
+            "are whole numbers, booleans or strings; for a quantity use GPUBoostRegressor or "
+            "AutoRegressor"
         )
     return classes
 

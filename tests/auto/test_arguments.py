@@ -125,6 +125,20 @@ def test_an_exposure_cannot_be_lost(claims):
         gb.train({}, gb.DMatrix(frame, counts), 1, xgb_model=model.get_booster())
 
 
+@pytest.mark.filterwarnings("ignore:.*codes")
+def test_export_names_the_exposure_that_it_leaves_out(claims, tmp_path):
+    frame, counts = claims[0][["town", "years"]], claims[1]
+    model = regressor(objective="count:poisson", exposure="years").fit(frame, counts)
+    with pytest.warns(UserWarning, match=r"no place for the exposure 'years'.*its logarithm"):
+        model.save_model(tmp_path / "model.json", format="xgboost")
+    assert "exposure_column" not in gb.Booster(model_file=tmp_path / "model.json").attributes()
+
+
+def test_squared_log_error_warns_of_large_labels():
+    with pytest.warns(UserWarning, match=r"Fit log\(1 \+ y\)"):
+        regressor(objective="reg:squaredlogerror").fit(X, 1000 * np.exp(Y))
+
+
 def test_an_offset_by_position():
     features = np.column_stack([X["size"], 100 * X.luck.fillna(0)])
     labels = 5 + features.sum(axis=1)
@@ -148,6 +162,34 @@ def test_groups_stop_a_leak():
     assert "who" in named.ignored_columns_ and len(named.predict(frame)) == 900
 
 
+@pytest.mark.parametrize("spell", [pd.Categorical, pd.Index, pd.Series, pd.array, list])
+def test_groups_in_any_container(spell):
+    names = np.array([f"p{row % 7}" for row in range(900)])
+    given, expected = (regressor().fit(X, Y, groups=g) for g in (spell(names), names))
+    assert_array_equal(given.oof_predictions_, expected.oof_predictions_)
+
+
+def test_a_few_groups_show_a_signal_but_not_their_own_luck():
+    assert regressor().fit(X, Y, groups=np.arange(900) % 4).score(X, Y) > 0.85
+    for seed in range(5):
+        random, site = np.random.default_rng(seed), np.arange(900) // 90
+        features = random.normal(size=(10, 3))[site] + 0.1 * random.normal(size=(900, 3))
+        labels = random.normal(size=10)[site] + 0.1 * random.normal(size=900)
+        assert np.ptp(regressor().fit(features, labels, groups=site).predict(features)) == 0
+
+
+def test_a_few_heavy_rows_and_a_tail_quantile_show_a_signal():
+    weights = np.random.default_rng(0).lognormal(0, 3, 900)
+    assert regressor().fit(X, Y, weights).score(X, Y) > 0.6
+    model = regressor(objective="reg:quantileerror", quantile_alpha=0.99).fit(X, Y)
+    assert model.cv_score_ < 0.8 * model.constant_score_
+
+
+def test_a_constant_has_an_auc_of_a_half():
+    model = classifier(eval_metric="auc").fit(X, Y > 1, groups="town")
+    assert model.constant_score_ == 0.5
+
+
 @pytest.mark.parametrize("spell", [lambda days: "day", pd.to_datetime, list])
 def test_time_validates_on_later_rows(spell):
     labels = Y + 3 * (pd.to_datetime(X.day).dt.month % 2)
@@ -165,11 +207,13 @@ def test_time_validates_on_later_rows(spell):
         ({"objective": lambda y, m: (m - y, 1)}, {}, "@gb.loss"),
         ({"exposure": "size"}, {}, "'size' is -.* must be above 0"),
         ({"offset": "town"}, {}, "must hold numbers"),
-        ({"offset": "luck"}, {}, "'luck' is nan in row"),
+        ({"offset": "luck"}, {}, "'luck' is missing in row"),
         ({"offset": "sise"}, {}, "sise"),
         ({"offset": "size", "exposure": "size"}, {}, "exclude each other"),
         ({}, {"groups": [1, 2]}, "a value for each of 900 rows"),
         ({}, {"groups": np.ones(900)}, "at least 2 groups"),
+        ({}, {"groups": pd.Series(zip(X.town, X.day, strict=True))}, "groups must hold numbers"),
+        ({"offset": "size", "missing": X["size"][3]}, {}, "'size' is missing in row 3"),
         ({}, {"time": "luck"}, "time is missing in row"),
         ({}, {"time": "town"}, "neither a number nor an ISO date"),
         ({}, {"time": np.ones(900)}, "same in every row"),

@@ -44,6 +44,18 @@ def test_counts_have_no_negative_bound():
     assert np.mean((low <= counts[NEW]) & (counts[NEW] <= high)) == pytest.approx(0.9, abs=0.05)
 
 
+def test_bounds_stay_where_labels_can_be():
+    shares = (X[OLD, 0] + np.random.default_rng(2).normal(0, 0.2, 2000)).clip(0, 1)
+
+    def extremes(labels, **arguments):
+        model = gb.AutoRegressor("fast", device="cpu", verbose=False, **arguments)
+        bounds = model.fit(X[OLD], labels).predict_interval(X[NEW], 0.99)
+        return bounds.min(), bounds.max()
+
+    assert extremes(shares, objective="reg:logistic") == (0, 1)
+    assert extremes(shares)[0] == 0 and extremes(shares - 0.01)[0] < -0.01
+
+
 def test_few_rows_cannot_promise_much():
     model = gb.AutoRegressor("fast", device="cpu", verbose=False).fit(X[:20], Y[:20])
     with pytest.warns(UserWarning, match=r"20 rows.*0\.9048 at most"):

@@ -112,9 +112,11 @@ def test_the_bytes_are_the_same_on_any_device_and_threads(task, cuda, monkeypatc
         kind, labels = gb.AutoClassifier, np.ceil(frame["size"].rank(pct=True) * n_classes)
         arguments = {"effort": "fast"}
 
+    groups = np.arange(150) % 5 if task == "two classes" else None
+
     def fit(**where):
         model = kind(verbose=False, **where, **arguments)
-        model.fit(frame, labels, sample_weight=np.arange(150) % 4)
+        model.fit(frame, labels, sample_weight=np.arange(150) % 4, groups=groups)
         assert model.get_booster().num_boosted_rounds() > 1
         return model.get_booster().save_raw(), model.oof_predictions_.tobytes(), model.summary_
 

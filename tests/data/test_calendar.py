@@ -101,6 +101,13 @@ def test_what_is_not_a_date_is_left_as_it_was(values):
     assert fit(table).save_raw() == fit(table, calendar_parts=False).save_raw()
 
 
+@pytest.mark.filterwarnings("ignore:Nearly all values")
+@pytest.mark.parametrize("stray", ["", "0000-00-00"])
+def test_a_stray_value_among_dates_is_named(stray):
+    with pytest.warns(UserWarning, match=f"'when' looks like dates, but '{stray}' is not one"):
+        fit(TEXT.assign(when=TEXT.when.mask(TEXT.index == 300, stray)))
+
+
 SPELLINGS = {
     "text": lambda: TEXT,
     "categories of text": lambda: TEXT.astype({"when": "category"}),
@@ -123,9 +130,20 @@ def test_text_that_is_no_date_is_refused_at_prediction():
         fit(TEXT).predict(TEXT[1:3].assign(when=["2024-01-05", "soon"]))
 
 
-def test_parts_follow_the_wall_clock_of_training():
+@pytest.mark.parametrize("table", [FRAME, TEXT])
+def test_dates_that_have_lost_their_zone_get_a_warning(table):
     booster = fit(ZONED)
-    seen = cells(gb.DMatrix(FRAME), booster._model.schema)[:, 3:]
+    with pytest.warns(UserWarning, match="'when' had the time zone Australia/Sydney"):
+        assert (booster.predict(table) == booster.predict(ZONED)).all()
+
+
+def test_an_arrow_zone_without_a_colon():
+    assert calendar.zone_offsets("-0530")[1].tolist() == [-5.5 * 3600]
+
+
+def test_parts_follow_the_wall_clock_of_training():
+    booster, in_utc = fit(ZONED), FRAME.assign(when=FRAME.when.dt.tz_localize("UTC"))
+    seen = cells(gb.DMatrix(in_utc), booster._model.schema)[:, 3:]
     np.testing.assert_allclose(seen.T, pandas_parts(ZONED.when.dt), atol=1e-9)
     data = gb.DMatrix(ZONED, Y)
     tables = [pytest.importorskip("polars").from_pandas(ZONED), data.slice(np.arange(N))]
@@ -141,13 +159,13 @@ def test_text_has_the_offset_that_all_of_it_shares(ends, zone):
 @reads_seconds
 def test_every_form_of_row_is_predicted_alike():
     booster = fit(ZONED)
-    expected = booster.predict(ZONED)
-    for table in (ARRAY, scipy.sparse.csr_matrix(ARRAY), TEXT[["z", "when", "x"]]):
+    expected, text = booster.predict(ZONED), TEXT.assign(when=TEXT.when + "Z")
+    for table in (ARRAY, scipy.sparse.csr_matrix(ARRAY), text[["z", "when", "x"]]):
         assert (booster.predict(table) == expected).all()
-    for row in (ARRAY[1:2], ZONED.iloc[1], TEXT[1:2]):
+    for row in (ARRAY[1:2], ZONED.iloc[1], text[1:2]):
         assert booster.predict(row) == expected[1]
     for other in (booster[:], booster.copy(), pickle.loads(pickle.dumps(booster))):
-        assert (other.predict(TEXT) == expected).all()
+        assert (other.predict(text) == expected).all()
     with pytest.raises(ValueError, match="data has 8 columns, but the model was trained on 3"):
         booster.predict(np.zeros((1, 8)))
 

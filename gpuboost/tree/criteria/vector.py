@@ -201,7 +201,7 @@ class Vector:
 
     def __init__(self, batch: Batch, gradients: Array, hessians: Array) -> None:
         schema = batch.schema
-        if batch.params.monotone(schema.feature_names, schema.n_features).any():
+        if batch.params.monotone(schema.feature_names, schema.n_columns).any():
             raise ValueError(
                 "monotone_constraints cannot apply to multi_strategy='multi_output_tree', whose "
                 "outputs share their splits. Leave one of them out."
