@@ -138,5 +138,7 @@ def in_zone(times: NDArray[Any], zone: str) -> NDArray[Any]:
 
 def zone_of(column: Any) -> str | None:
     """What `in_zone` noted."""
-    notes = column.dtype.metadata if isinstance(column, np.ndarray) else None
-    return (notes or {}).get("zone")
+    with contextlib.suppress(TypeError):  # Older NumPy cannot read an unpickled date's metadata.
+        if isinstance(column, np.ndarray) and column.dtype.metadata:
+            return column.dtype.metadata.get("zone")
+    return None
