@@ -181,17 +181,15 @@ class AutoFit:
         backend, held = self._backend, search.validation
         rows = np.flatnonzero(_counted(held.data))
         rows = rows[:: -(-len(rows) // MOST_CALIBRATION_ROWS)]
-        groups = None if self._groups is None else self._groups[held.rows[rows]]
         if len(rows) < 2:
             return
-        if groups is not None and groups.min() == groups.max():
-            groups = None
         params = parse_params({"objective": "reg:gamma", "seed": self._params.seed})
 
         def learn(data: DMatrix) -> tuple[Model, NDArray[np.float64]]:
             data, counted = data.sharing_bins(), np.ones(len(rows), np.bool_)
             blank, _ = begin(backend, params, data, None, False, model.schema)
             plan = plans.plan_for_spread(self._shape(blank, data, counted))
+            groups = search.folds.related(held.rows[rows], plan.n_parts)
             dealt = folds.deal(
                 plan.n_parts, plan.n_folds, params.seed, data.get_label(), counted, groups
             )

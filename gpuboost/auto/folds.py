@@ -20,7 +20,22 @@ class Folds(NamedTuple):
     held: NDArray[np.int32]  # The fold that predicts each row, or -1 for none.
     learns: list[NDArray[np.bool_]]  # For each fold, the rows that its model learns from.
     groups: NDArray[np.int64] | None = None
-    by_time: bool = False
+    begins: NDArray[Any] | None = None  # With time: each row's moment, or its group's first.
+
+    @property
+    def by_time(self) -> bool:
+        return self.begins is not None
+
+    def related(self, rows: NDArray[np.int64], n_periods: int) -> NDArray[np.int64] | None:
+        """Groups for dealing these rows again: their own, or with time, periods of equal size.
+
+        Rows that are close in time share their luck, as a group's do. None if there is only one.
+        """
+        groups = None if self.groups is None else self.groups[rows]
+        if self.begins is not None:
+            begins = self.begins[rows]
+            groups = np.searchsorted(np.sort(begins), begins) * n_periods // len(rows)
+        return None if groups is None or groups.min() == groups.max() else groups
 
 
 def deal(
@@ -83,7 +98,7 @@ def deal_in_time(
     places = (len(ordered) * (1 - share + share * np.arange(n_folds) / n_folds)).astype(np.int64)
     starts = np.unique(np.maximum(ordered[places], later[0]))
     held = np.searchsorted(starts, begins, "right").astype(np.int32) - 1
-    return Folds(held, [moments < start for start in starts], groups, by_time=True)
+    return Folds(held, [moments < start for start in starts], groups, begins)
 
 
 def read_groups(column: Column) -> NDArray[np.int64]:

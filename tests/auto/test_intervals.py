@@ -36,6 +36,16 @@ def test_noisy_rows_get_wider_intervals(model):
     assert min(is_inside[is_noisy].mean(), is_inside[~is_noisy].mean()) > 0.85
 
 
+def test_a_last_quiet_spell_does_not_narrow_the_future():
+    days = np.arange(len(X))
+    noise = np.where(days // 200 % 2, 0.2, 1.0) * np.random.default_rng(3).normal(size=len(X))
+    table, labels = np.column_stack([X, days]), 5 * X[:, 0] + noise
+    model = gb.AutoRegressor("fast", device="cpu", verbose=False)
+    model.fit(table[OLD], labels[OLD], time=days[OLD])
+    low, high = model.predict_interval(table[NEW]).T
+    assert np.mean((low <= labels[NEW]) & (labels[NEW] <= high)) == pytest.approx(0.9, abs=0.06)
+
+
 def test_counts_have_no_negative_bound():
     counts = np.random.default_rng(1).poisson(10 * X[:, 0] ** 2)
     model = gb.AutoRegressor("fast", objective="count:poisson", device="cpu", verbose=False)
