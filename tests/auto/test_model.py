@@ -97,7 +97,7 @@ def test_export_names_the_date_that_xgboost_cannot_read(fitted, tmp_path):
         fitted.save_model(tmp_path / "model.json", format="xgboost")
 
 
-@pytest.mark.parametrize("task", ["regression", "exposure", "two classes", "nine classes"])
+@pytest.mark.parametrize("task", ["regression", "time", "exposure", "two classes", "nine classes"])
 def test_the_bytes_are_the_same_on_any_device_and_threads(task, cuda, monkeypatch):
     monkeypatch.setattr(plans, "MOST_ROUNDS", 5)
     spread = plans.plan_for_spread
@@ -107,16 +107,19 @@ def test_the_bytes_are_the_same_on_any_device_and_threads(task, cuda, monkeypatc
     if task == "exposure":
         labels = np.round(np.exp(labels / 2) * frame.luck)
         arguments = {"effort": "fast", "objective": "count:poisson", "exposure": "luck"}
+    elif task == "time":
+        arguments = {"effort": "fast"}
     elif task != "regression":
         n_classes = 2 if task == "two classes" else 9
         kind, labels = gb.AutoClassifier, np.ceil(frame["size"].rank(pct=True) * n_classes)
         arguments = {"effort": "fast"}
 
     groups = np.arange(150) % 5 if task == "two classes" else None
+    time = "day" if task == "time" else None
 
     def fit(**where):
         model = kind(verbose=False, **where, **arguments)
-        model.fit(frame, labels, sample_weight=np.arange(150) % 4, groups=groups)
+        model.fit(frame, labels, sample_weight=np.arange(150) % 4, groups=groups, time=time)
         assert model.get_booster().num_boosted_rounds() > 1
         return model.get_booster().save_raw(), model.oof_predictions_.tobytes(), model.summary_
 

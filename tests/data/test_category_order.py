@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
+from tests.problems import assert_same_on_cuda
 
 SIZES = ["small", "medium", "large", "huge"]
 CODES = np.random.default_rng(0).integers(-1, 4, 300)
@@ -32,6 +33,10 @@ def test_the_trees_are_those_of_the_codes():
     assert booster.get_dump() != fit(FRAME, use_category_order=False).get_dump()
     loaded = gb.Booster({"device": "cpu"}, model_file=booster.save_raw())
     assert (loaded.predict(FRAME.astype(object)) == booster.predict(FRAME)).all()
+
+
+def test_same_bytes_on_cuda(cuda):
+    assert_same_on_cuda(PARAMS, gb.DMatrix(FRAME, Y))
 
 
 def test_polars_and_arrow_declare_an_order_too():
