@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.layout import Array
 
 BLOCK = 512

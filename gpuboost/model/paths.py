@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.stages.predict import NO_VECTOR, JoinedForest
 from gpuboost.backends.stages.shap import EDGE, POINTS
 from gpuboost.layout import EVERY_OUTPUT, LEAF, Array
@@ -58,7 +58,7 @@ def describe(
     sums = np.bincount(scalar["output"], means[scalar["root"]], n_outputs).astype(np.float64)
     sizes = np.abs(edges["value"])
     if len(scalar) < len(headers):
-        _measure_vectors(forest, edges, int(start), int(stop), sums, sizes)
+        _measure_vectors(forest, edges, int(start), int(stop), sums, sizes, np.ones(stop))
     largest = np.maximum.reduceat(sizes, headers["root"])
     exponent = math.frexp(sum(largest.tolist()))[1]
     return Paths(
@@ -100,12 +100,17 @@ def _trace(
             means[nodes[node].parent] += edges[node].share * means[node]
 
 
-@kernel(allocates=True)
+@kernel
 def _measure_vectors(
-    forest: JoinedForest, edges: Array, start: int, stop: int, means: Array, sizes: Array
+    forest: JoinedForest,
+    edges: Array,
+    start: int,
+    stop: int,
+    means: Array,
+    sizes: Array,
+    shares: Array,
 ) -> None:
     """Add the vector trees' means to each output's, and note each vector's largest magnitude."""
-    shares = np.ones(stop)  # Of the root's cover.
     for node in range(start, stop):
         if forest.nodes[node].parent >= 0:
             shares[node] = shares[forest.nodes[node].parent] * edges[node].share

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.runtime.jit import kernel, specialise
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.marks import specialise
 from gpuboost.layout import Array
 from gpuboost.portable import portable
 from gpuboost.portable.elementary import exp, log, sigmoid, softplus
@@ -200,7 +201,7 @@ def _convert_row(margins: Array, scratch: Array, out: Array) -> None:
 
 @functools.cache
 def _row_converter(link: str) -> Any:
-    return specialise(_convert_row, LINK=_LINKS[link]).for_types_of(*[np.empty(0)] * 3)
+    return specialise(_convert_row, LINK=_LINKS[link]).unchecked((), (np.empty(0),) * 3)
 
 
 def predict_row(
@@ -211,7 +212,7 @@ def predict_row(
     margins = np.ascontiguousarray(margins, np.float64)
     out = np.empty(1 if link == "argmax" else len(margins))
     scratch = _by_level(levels) if link == "sorted" else np.empty(2)  # Softmax takes two numbers.
-    _row_converter(link)(margins, scratch, out)
+    _row_converter(link)(id(margins), len(margins), id(scratch), len(scratch), id(out), len(out))
     return out
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuboost.backends import select_backend
-from gpuboost.backends.cpu.sorting import Entries, new_entries, sort_entries
+from gpuboost.backends.cpu.sorting import Entries, new_spare, sort_entries
 from gpuboost.data import transfer
 from tests.reference_cuts import (
     assert_same_cuts,
@@ -97,6 +97,6 @@ def test_the_radix_sort_orders_clusters_within_clusters_and_carries_weights(leng
     rng = np.random.default_rng(length)
     keys = rng.integers(-(2**63), 2**63 - 1, length) >> rng.choice([0, 34, 58], length)
     entries = Entries(keys.copy(), np.arange(length), True)
-    sort_entries(entries, new_entries(length, True), 0, length)
+    sort_entries(entries, new_spare(length, True), 0, length)
     np.testing.assert_array_equal(entries.keys, np.sort(keys))
     np.testing.assert_array_equal(keys[entries.weights], entries.keys)

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import pytest
 
-from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
 
 
 @pytest.mark.parametrize("module_remains", [False, True])

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from gpuboost.backends.cpu import memory
 from gpuboost.backends.cpu.pages import CpuPageLink
 from gpuboost.backends.cpu.runtime import schedule
-from gpuboost.backends.cpu.runtime.jit import specialise
-from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry, share_of, unpack
+from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry, share_of
+from gpuboost.backends.cpu.runtime.marks import specialise
 from gpuboost.backends.cpu.runtime.threads import Threads
+from gpuboost.backends.cpu.runtime.words import unpack
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.backends.device import Communicator
 from gpuboost.backends.host_arrays import span

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import inline, kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.sorting import index
 from gpuboost.backends.stages.quantiles import MISSING_KEY
 from gpuboost.layout import Array
@@ -33,8 +34,9 @@ class Grid(NamedTuple):
 
 def make_grid(typical: Array) -> Grid:
     """A grid for keys like these, which may come in any order."""
-    coarse = np.zeros(1 << COARSE_BITS, np.int64)
-    least, greatest, shift, n_cells = _fill_grid(typical, coarse)
+    coarse, numbers = np.zeros(1 << COARSE_BITS, np.int64), np.empty(4, np.int64)
+    _fill_grid(typical, coarse, numbers)
+    least, greatest, shift, n_cells = numbers.tolist()
     return Grid(least, greatest, shift, n_cells, coarse)
 
 
@@ -53,7 +55,8 @@ def _range_within(keys: Array, below: int, above: int) -> tuple[int, int]:
 
 
 @kernel
-def _fill_grid(typical: Array, coarse: Array) -> tuple[int, int, int, int]:
+def _fill_grid(typical: Array, coarse: Array, numbers: Array) -> None:
+    """`numbers` gets the grid's other fields."""
     least, greatest = _range_within(typical, -MISSING_KEY, MISSING_KEY)
     # A stand-in such as -999 would crowd the rest into one cell, so extremes only get an end cell.
     low, high = _range_within(typical, least, greatest)
@@ -73,7 +76,7 @@ def _fill_grid(typical: Array, coarse: Array) -> tuple[int, int, int, int]:
         n_cells -= is_empty and was_empty  # A stretch without keys shares one cell.
         coarse[cell] = n_cells << SHIFT_BITS | (shift - bits)
         n_cells, was_empty = n_cells + (1 << bits), is_empty
-    return least, greatest, shift, n_cells + 1
+    numbers[0], numbers[1], numbers[2], numbers[3] = least, greatest, shift, n_cells + 1
 
 
 @inline

@@ -20,8 +20,8 @@ from gpuboost.backends.cpu.bin_lookup import (
     most_cells,
 )
 from gpuboost.backends.cpu.quantiles import Rows, Workspace, cut_column
-from gpuboost.backends.cpu.runtime.jit import flatten, kernel
-from gpuboost.backends.cpu.sorting import Entries, index, sort_entries
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.sorting import Entries, Spare, index, new_spare, sort_entries
 from gpuboost.backends.stages.binning import (
     Batch,
     Binning,
@@ -57,12 +57,14 @@ class Run(NamedTuple):
 
 
 @kernel
-def _gather(values: DenseValues, features: Array, start: int, stop: int, columns: Array) -> None:
-    """`columns[k, : stop - start]` become the values of `features[k]` in these rows."""
+def _gather(
+    values: DenseValues, features: Array, start: int, stop: int, columns: Array, length: int
+) -> None:
+    """Column k, of `length` cells, starts with the values of `features[k]` in these rows."""
     data, stride = values.data, index(values.row_stride)
     for first in range(start, stop, TILE_ROWS):
         for column in range(len(features)):
-            tile = columns[column, first - start : min(first + TILE_ROWS, stop) - start]
+            tile = columns[column * length + first - start :][: min(TILE_ROWS, stop - first)]
             origin = index(first * values.row_stride + features[column] * values.column_stride)
             for row in range(len(tile)):
                 tile[index(row)] = data[origin + index(row) * stride]
@@ -109,14 +111,15 @@ def _catch_run(guide: Guide, run: Run, weights: Array, strides: Array, seed: int
     return count
 
 
-@kernel(allocates=True)
-def _sort_columns(first: int, last: int, starts: Array, entries: Entries) -> None:
-    longest = 0
-    for column in range(first, last):
-        longest = max(longest, starts[column + 1] - starts[column])
-    spare = Entries(np.empty(longest, np.int64), np.empty(longest, np.int64), entries.weighted)
-    for column in range(first, last):
+@kernel
+def _sort_each(starts: Array, entries: Entries, spare: Spare) -> None:
+    for column in range(len(starts) - 1):
         sort_entries(entries, spare, starts[column], starts[column + 1])
+
+
+def _sort_columns(first: int, last: int, starts: Array, entries: Entries) -> None:
+    own = starts[first : last + 1]
+    _sort_each(own, entries, new_spare(int(np.diff(own).max(initial=0)), entries.weighted))
 
 
 def _search(edges: Array) -> tuple[Grid, Guide]:
@@ -237,7 +240,6 @@ class CpuBinning(Binning):
         run_rows: int = RUN_ROWS,
     ) -> None:
         """Call `visit(k, run, rows)` on runs of rows of `features[k]`. One thread owns each k."""
-        (values,) = flatten((values,))
         n_rows, threads, data = values.n_rows, self._backend.threads, values.data
         if n_rows == 0 or len(features) == 0:
             return
@@ -256,7 +258,7 @@ class CpuBinning(Binning):
             for group in groups:
                 for start in range(0, n_rows, run_rows):
                     stop = min(start + run_rows, n_rows)
-                    _gather(values, features[group], start, stop, columns)
+                    _gather(values, features[group], start, stop, columns, columns.shape[1])
                     run = Run(keys[: stop - start], cells[: stop - start])
                     for own, column in zip(columns, group.tolist(), strict=False):
                         _write_keys(own, values.missing, run.keys)

@@ -11,12 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
 from gpuboost.backends.cpu.groups import WIDTH, Groups, copy_by_row, make_groups
-from gpuboost.backends.cpu.runtime.jit import inline, prefetch
-from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of, share_of
-from gpuboost.backends.cpu.runtime.primitives import INT, address, load, primitive, store
+from gpuboost.backends.cpu.runtime.launch import Task, loop, share_of
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import (
+    address,
+    load,
+    part_of,
+    parts_of,
+    prefetch,
+    primitive,
+    store,
+)
 from gpuboost.backends.cpu.runtime.signals import lock, unlock
 from gpuboost.backends.stages.channels import Adder, RowSums
 from gpuboost.layout import NARROW_BINS, Array, Cuts, Page
@@ -109,9 +116,9 @@ def _list_rows(task: Task, targets: Array, lists: _Lists) -> None:
 
 
 @primitive(
-    lambda cells, firsts, bins, a, amounts, b: types.none(cells, firsts, bins, INT, amounts, INT)
+    lambda cells, firsts, bins, a, amounts, b: (None, cells, firsts, bins, int, amounts, int)
 )
-def _add_to_features(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
+def _add_to_features(context: Any, builder: Any, signature: Any, *values: Any) -> None:
     """Add the tile at `amounts[source]` to cell `firsts[k] + bins[start + k]`, for every k.
 
     Spelled out for each feature of a group, which halves the time that a loop takes.
@@ -123,7 +130,7 @@ def _add_to_features(context: Any, builder: Any, signature: Any, *values: Any) -
         return address(context, builder, signature.args[argument], values[argument], index)
 
     tile = builder.load(builder.bitcast(place(4, source), vector), align=8)
-    n_features = context.make_array(signature.args[1])(context, builder, firsts).nitems
+    n_features = parts_of(context, builder, signature.args[1], firsts).nitems
     number, done = start.type, builder.append_basic_block()
     for feature in map(number, range(WIDTH)):
         more = builder.append_basic_block()
@@ -135,7 +142,6 @@ def _add_to_features(context: Any, builder: Any, signature: Any, *values: Any) -
         builder.store(builder.add(builder.load(sums, align=8), tile), sums, align=8)
     builder.branch(done)
     builder.position_at_end(done)
-    return context.get_dummy_value()
 
 
 @inline

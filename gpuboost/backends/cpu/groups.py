@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
 from gpuboost.backends.cpu.runtime.launch import Task, loop, share_of
-from gpuboost.backends.cpu.runtime.primitives import INT, address, load, primitive, store, to_int
+from gpuboost.backends.cpu.runtime.primitives import address, load, primitive, store, to_int
 from gpuboost.backends.stages.binning import page_places
 from gpuboost.layout import Array, Cuts, Page
 
@@ -46,8 +45,8 @@ def make_groups(cuts: Cuts, page_rows: int) -> Groups:
     return Groups(order, starts, offsets, page_places(cuts)[order], n_by_row, width, by_row)
 
 
-@primitive(lambda columns, a, b, c, rows, d, e: types.none(columns, INT, INT, INT, rows, INT, INT))
-def _transpose(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
+@primitive(lambda columns, a, b, c, rows, d, e: (None, columns, int, int, int, rows, int, int))
+def _transpose(context: Any, builder: Any, signature: Any, *values: Any) -> None:
     """Copy WIDTH rows of `width` columns. Each row is written as WIDTH bytes, over the next."""
     columns, source, column_bytes, width, rows, destination, row_bytes = values
     vector, number = ir.VectorType(ir.IntType(8), WIDTH), width.type
@@ -69,7 +68,6 @@ def _transpose(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
         square = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
     for row, bins in enumerate(square):
         builder.store(bins, place(4, rows, destination, row_bytes, number(row)), align=1)
-    return context.get_dummy_value()
 
 
 @loop

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gpuboost.backends.cpu.runtime.jit import specialise
-from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry, unpack
+from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry
+from gpuboost.backends.cpu.runtime.marks import specialise
+from gpuboost.backends.cpu.runtime.words import unpack
 from gpuboost.backends.stages import nodes
 from gpuboost.backends.stages.growing import Growth
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import inline, prefetch
-from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
-from gpuboost.backends.cpu.runtime.primitives import load, store, to_int
+from gpuboost.backends.cpu.runtime.launch import Task, loop
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import load, part_of, prefetch, store, to_int
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.partition import child_of

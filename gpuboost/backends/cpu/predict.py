@@ -8,12 +8,13 @@ check for negative ones.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.runtime.jit import Kernel, flatten, inline, kernel, specialise
+from gpuboost.backends.cpu.runtime.launch import Kernel, kernel
+from gpuboost.backends.cpu.runtime.marks import inline, specialise
 from gpuboost.backends.cpu.tiles import BLOCK_ROWS, LANES, fill_dense, fill_sparse
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 SHALLOW = 8  # Below this depth, a group checks whether all its rows have found their leaves.
 TREE_NANOSECONDS = 5  # For a row in a scalar tree.
 
+Scratch: TypeAlias = tuple[Array, Array, Array]
+"""A block's tile, and a uint32 and a float64 for each of its rows. The integers start as zeros."""
+
 
 class CpuPrediction:
     def __init__(self, backend: CpuBackend) -> None:
@@ -45,8 +49,7 @@ class CpuPrediction:
         n_outputs, n_rows = margins.shape
         if len(forest.vectors):
             outputs = (margins, n_outputs, n_rows, first_row)
-            cost = TREE_NANOSECONDS + n_outputs // 4
-            self._run(_predict_vector_rows, forest, trees, values, outputs, cost)
+            self._run(_predict_vector_rows, forest, trees, values, outputs, n_outputs)
         else:
             outputs = (margins, n_rows, np.empty(0, np.int32), first_row)
             self._run(_predict_rows, forest, trees, values, outputs)
@@ -63,14 +66,21 @@ class CpuPrediction:
         trees: range,
         values: Values,
         outputs: tuple[Any, ...],
-        cost: int = TREE_NANOSECONDS,
+        n_by_row: int = 0,
     ) -> None:
-        """`cost` is the nanoseconds that a row takes in a tree."""
+        """A loop for vector trees also gets room for `n_by_row` margins of each row in a block."""
         fill = fill_sparse if isinstance(values, SparseValues) else fill_dense
         loop = specialise(template, FILL=fill)
         forest = forest._replace(trees=forest.trees[trees.start : trees.stop])
-        arguments = flatten((forest, values, *outputs))
-        self._threads.split(loop, values.n_rows, *arguments, cost=cost * len(trees))
+
+        def predict_range(start: int, stop: int) -> None:
+            tile = np.zeros(2 * len(forest.features) * BLOCK_ROWS, np.uint16)
+            scratch = tile, np.zeros(BLOCK_ROWS, np.uint32), np.empty(BLOCK_ROWS)
+            by_row = np.empty(min(BLOCK_ROWS, stop - start) * n_by_row)
+            loop(start, stop, forest, values, scratch, *outputs, *[by_row] * bool(n_by_row))
+
+        cost = (TREE_NANOSECONDS + n_by_row // 4) * len(trees)
+        self._threads.split(predict_range, values.n_rows, cost=cost)
 
 
 FILL = fill_dense
@@ -128,21 +138,20 @@ def _walk_sets(forest: RankedForest, tree: int, tile: Array, count: int, ends: A
             break
 
 
-@kernel(allocates=True)
+@kernel
 def _predict_rows(
     start: int,
     stop: int,
     forest: RankedForest,
     values: Values,
+    scratch: Scratch,
     margins: Array,
     n_rows: int,
     leaves: Array,
     first_row: int,
 ) -> None:
     """Write to `leaves`, or add to `margins` if that is empty."""
-    tile = np.zeros(2 * len(forest.features) * BLOCK_ROWS, np.uint16)
-    ends = np.zeros(BLOCK_ROWS, np.uint32)
-    scratch = (tile, ends, np.empty(BLOCK_ROWS, np.float64))
+    tile, ends, _ = scratch
     n_trees = len(forest.trees)
     for first in range(start, stop, BLOCK_ROWS):
         count = min(BLOCK_ROWS, stop - first)
@@ -170,25 +179,24 @@ def _add_vector(forest: RankedForest, leaf: Any, margins: Array, first: Any, siz
         margins[first + output] += forest.vectors[start + output]
 
 
-@kernel(allocates=True)
+@kernel
 def _predict_vector_rows(
     start: int,
     stop: int,
     forest: RankedForest,
     values: Values,
+    scratch: Scratch,
     margins: Array,
     n_outputs: int,
     n_rows: int,
     first_row: int,
+    by_row: Array,
 ) -> None:
     """Add a forest that has vector trees to `margins`.
 
     A block's margins are copied to `by_row` meanwhile, so that a leaf adds to neighbouring cells.
     """
-    tile = np.zeros(2 * len(forest.features) * BLOCK_ROWS, np.uint16)
-    ends = np.zeros(BLOCK_ROWS, np.uint32)
-    scratch = (tile, ends, np.empty(BLOCK_ROWS, np.float64))
-    by_row = np.empty(min(BLOCK_ROWS, stop - start) * n_outputs, np.float64)
+    tile, ends, _ = scratch
     for first in range(start, stop, BLOCK_ROWS):
         count = min(BLOCK_ROWS, stop - first)
         FILL(forest, values, first, count, scratch, first == start)
@@ -218,17 +226,16 @@ class OneRow:
     """Adds a forest's trees to the margins of one row, on the calling thread."""
 
     def __init__(self, forest: RankedForest) -> None:
-        loop = _add_one_vector_row
-        if len(forest.vectors) == 0:  # A call takes time to unpack each array, even an empty one.
-            loop, forest = _add_one_row, forest._replace(vector_starts=None, vectors=None)
-        self._forest, self._n_cells = forest, 2 * len(forest.features) + len(forest.trees)
+        loop = _add_one_vector_row if len(forest.vectors) else _add_one_row
+        self._n_cells = 2 * len(forest.features) + len(forest.trees)
         floats, cells = np.empty(0), np.empty(0, np.uint32)
-        self._add = loop.for_types_of(forest, 0, 0, floats, 0.0, cells, floats)
+        self._add = loop.unchecked((forest,), (0, 0, 0.0, floats, cells, floats))
 
     def add(self, trees: range, row: Array, missing: float, margins: Array) -> None:
         """Both arrays must be flat, contiguous and float64."""
         scratch = np.empty(self._n_cells, np.uint32)
-        self._add(self._forest, trees.start, trees.stop, row, missing, scratch, margins)
+        arrays = id(row), len(row), id(scratch), len(scratch), id(margins), len(margins)
+        self._add(trees.start, trees.stop, missing, *arrays)
 
 
 @inline
@@ -267,8 +274,8 @@ def _add_one_row(
     forest: RankedForest,
     start: int,
     stop: int,
-    row: Array,
     missing: float,
+    row: Array,
     scratch: Array,
     margins: Array,
 ) -> None:
@@ -283,8 +290,8 @@ def _add_one_vector_row(
     forest: RankedForest,
     start: int,
     stop: int,
-    row: Array,
     missing: float,
+    row: Array,
     scratch: Array,
     margins: Array,
 ) -> None:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.runtime.jit import inline, kernel, prefetch
-from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
-from gpuboost.backends.cpu.runtime.primitives import larger, load, smaller, store
+from gpuboost.backends.cpu.runtime.launch import Task, kernel, loop
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import larger, load, part_of, prefetch, smaller, store
 from gpuboost.backends.stages.presorted import (
     OFFER,
     Best,

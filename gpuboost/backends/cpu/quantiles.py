@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.stages.quantiles import (
     GAP,
     MISSING_KEY,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of, share_of
-from gpuboost.backends.cpu.runtime.primitives import load, store
+from gpuboost.backends.cpu.runtime.launch import Task, loop, share_of
+from gpuboost.backends.cpu.runtime.primitives import load, part_of, store
 from gpuboost.backends.stages import quantize
 from gpuboost.backends.stages.quantize import EXPONENTS, Gradients
 from gpuboost.layout import Array

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import kernel, specialise
-from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry, part_of, share_of, unpack
+from gpuboost.backends.cpu.runtime.launch import Loop, Task, entry, kernel, share_of
+from gpuboost.backends.cpu.runtime.marks import specialise
+from gpuboost.backends.cpu.runtime.primitives import part_of
+from gpuboost.backends.cpu.runtime.words import unpack
 from gpuboost.backends.stages.reduce import Program, Reductions
 from gpuboost.layout import Array
 from gpuboost.portable.exact import LIMBS, split

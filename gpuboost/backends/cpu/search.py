@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from gpuboost.backends.cpu.groups import Groups
 from gpuboost.backends.cpu.partition import Lists, range_of
-from gpuboost.backends.cpu.runtime.jit import inline, kernel
-from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
-from gpuboost.backends.cpu.runtime.primitives import load, store, to_int
+from gpuboost.backends.cpu.runtime.launch import Task, kernel, loop
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import load, part_of, store, to_int
 from gpuboost.backends.cpu.runtime.signals import lock, unlock
 from gpuboost.backends.cpu.split import scan_categories, scan_drawn, scan_numbers
 from gpuboost.backends.cpu.summing import add_node

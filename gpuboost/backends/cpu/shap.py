@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import flatten, inline, kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import shaped
+from gpuboost.backends.cpu.runtime.threads import LONGEST_TASK
 from gpuboost.backends.stages.predict import child
 from gpuboost.backends.stages.shap import (
     EDGE_CELLS,
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 LANES = 128
+BLOCKS_PER_TASK = 8
+NODE_NANOSECONDS = 2  # For each row.
 
 
 class CpuShap:
@@ -30,9 +35,21 @@ class CpuShap:
         self._threads = backend.threads
 
     def add_credits(self, forest: Pass, values: Array, sums: Array, pairs: bool) -> None:
-        n_rows = sums.shape[2]
-        arguments = flatten((forest, values, sums, n_rows, pairs))
-        self._threads.split(_credit_rows, n_rows, *arguments, cost=2 * len(forest.nodes))
+        n_rows, n_levels = sums.shape[2], forest.depth + 1
+
+        def credit_range(start: int, stop: int, part: Pass) -> None:
+            width = min(LANES, stop - start)
+            products, totals = np.zeros((2, n_levels, POINTS, width))
+            stacks = np.empty((n_levels, width), np.int64), products, totals
+            _credit_rows(start, stop, part, values, sums, n_rows, pairs, stacks)
+
+        # Few enough trees at a time that a task has room for many blocks of rows.
+        tree_cost = NODE_NANOSECONDS * len(forest.nodes) // len(forest.trees)
+        tree_cost *= n_levels // 2 if pairs else 1
+        step = max(LONGEST_TASK // max(BLOCKS_PER_TASK * LANES * tree_cost, 1), 1)
+        for first in range(0, len(forest.trees), step):
+            part = forest._replace(trees=forest.trees[first : first + step])
+            self._threads.split(credit_range, n_rows, part, cost=tree_cost * len(part.trees))
 
 
 @inline
@@ -108,15 +125,22 @@ def _credit_pair(forest: Pass, ancestor: int, states: Array, terms: Array, sums:
         sums[lane] += np.int64(credit)
 
 
-@kernel(allocates=True)
+@kernel
 def _credit_rows(
-    start: int, stop: int, forest: Pass, values: Array, sums: Array, n_rows: int, pairs: bool
+    start: int,
+    stop: int,
+    forest: Pass,
+    values: Array,
+    sums: Array,
+    n_rows: int,
+    pairs: bool,
+    room: Any,
 ) -> None:
     nodes, edges, n_columns = forest.nodes, forest.edges, forest.n_columns
     width = min(LANES, stop - start)
-    states = np.empty((forest.depth + 1, width), np.int64)
-    products = np.empty((forest.depth + 1, POINTS, width))
-    totals = np.zeros((forest.depth + 1, POINTS, width))
+    states = shaped(room[0], forest.depth + 1, width)
+    products = shaped(room[1], forest.depth + 1, POINTS, width)
+    totals = shaped(room[2], forest.depth + 1, POINTS, width)
     stacks = (states, products, totals)
     for lane in range(width):
         states[0, lane] = FOLLOWS

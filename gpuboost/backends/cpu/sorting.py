@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import inline, kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import shaped
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import add_wrapping, leading_zeros
 
 SHORT_RUN = 48  # Insertion is quicker up to here.
 LONG_RUN = 2048  # From here on, wide digits repay their larger tables.
 DIGITS = 3
+WIDE_BITS, NARROW_BITS = 11, 7  # Of a digit
 index: Any = np.uint64  # Numba checks a signed index for wrap-around on every use.
 
 
@@ -27,8 +30,19 @@ class Entries(NamedTuple):
     weighted: bool
 
 
-def new_entries(length: int, weighted: bool) -> Entries:
-    return Entries(np.empty(length, np.int64), np.empty(length * weighted, np.int64), weighted)
+class Spare(NamedTuple):
+    """Scratch for a sort."""
+
+    keys: Array
+    weights: Array
+    places: Array  # uint32: a table for each digit
+    pending: Array  # The start and stop of each run that waits
+
+
+def new_spare(length: int, weighted: bool) -> Spare:
+    keys, weights = np.empty(length, np.int64), np.empty(length * weighted, np.int64)
+    pending = np.empty(2 * (length // SHORT_RUN + 1), np.int64)
+    return Spare(keys, weights, np.empty(DIGITS << WIDE_BITS, np.uint32), pending)
 
 
 @inline
@@ -43,8 +57,8 @@ def _insertion_sort(entries: Entries, start: int, stop: int) -> None:
             place -= 1
 
 
-@kernel(allocates=True)
-def _sort_leading_digits(entries: Entries, spare: Entries, start: int, stop: int) -> tuple:
+@kernel
+def _sort_leading_digits(entries: Entries, spare: Spare, start: int, stop: int) -> tuple:
     """Sort by `(key - least) >> shift`, and give those two. A shift of 0 means all is sorted."""
     keys, weights = entries.keys[start:stop], entries.weights[start:stop]
     other_keys, other_weights = spare.keys[: stop - start], spare.weights[: stop - start]
@@ -55,11 +69,13 @@ def _sort_leading_digits(entries: Entries, spare: Entries, start: int, stop: int
         least, greatest, differing = min(least, key), max(greatest, key), differing | (key ^ first)
     if differing == 0:
         return index(least), index(0)
-    width = 11 if len(keys) >= LONG_RUN else 7
+    width = WIDE_BITS if len(keys) >= LONG_RUN else NARROW_BITS
     unused = 63 - leading_zeros(differing & -differing)
     shift = max(unused, 64 - leading_zeros(add_wrapping(greatest, -least)) - DIGITS * width)
     base, mask = index(least), index((1 << width) - 1)
-    places = np.zeros((DIGITS, 1 << width), np.uint32)
+    for cell in range(DIGITS << width):
+        spare.places[index(cell)] = 0
+    places = shaped(spare.places, DIGITS, 1 << width)
     for place in range(len(keys)):
         digits = (index(keys[index(place)]) - base) >> index(shift)
         for digit in range(DIGITS):
@@ -90,11 +106,10 @@ def _sort_leading_digits(entries: Entries, spare: Entries, start: int, stop: int
     return base, index(0 if shift == unused else shift)
 
 
-@kernel(allocates=True)
-def sort_entries(entries: Entries, spare: Entries, start: int, stop: int) -> None:
-    """Sort a range of under 2**32 entries in place. `spare` is scratch at least as long."""
-    keys = entries.keys
-    pending = np.empty(2 * ((stop - start) // SHORT_RUN + 1), np.int64)
+@kernel
+def sort_entries(entries: Entries, spare: Spare, start: int, stop: int) -> None:
+    """Sort a range of under 2**32 entries in place. `spare` is for at least that length."""
+    keys, pending = entries.keys, spare.pending
     pending[0], pending[1], n_pending = start, stop, 2
     while n_pending:
         n_pending -= 2

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuboost.backends.cpu.runtime.jit import inline, kernel
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.primitives import larger, load, store, to_int
 from gpuboost.backends.stages import split
 from gpuboost.backends.stages.histogram import Features

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboost.backends.cpu.partition import Lists, entry_of, set_range, shard_rows
-from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of
-from gpuboost.backends.cpu.runtime.primitives import load, store
+from gpuboost.backends.cpu.runtime.launch import Task, loop
+from gpuboost.backends.cpu.runtime.primitives import load, part_of, store
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.partition import child_of

@@ -11,12 +11,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
 from gpuboost.backends.cpu.groups import WIDTH, Groups
 from gpuboost.backends.cpu.partition import AHEAD, Lists, range_of
-from gpuboost.backends.cpu.runtime.jit import inline, kernel, prefetch
-from gpuboost.backends.cpu.runtime.primitives import INT, address, load, primitive, store, to_int
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import (
+    address,
+    load,
+    prefetch,
+    primitive,
+    store,
+    to_int,
+)
 from gpuboost.backends.stages.quantize import OUTLIER, RUN, Gradients, whole_row
 from gpuboost.layout import Array, Page
 
@@ -32,8 +39,8 @@ def _amount(entry: int) -> int:
     return to_int(np.int16(entry)) + (to_int(np.int16(entry >> 16)) << 32)
 
 
-@primitive(lambda cells, rows, first, amount, width: types.none(cells, rows, INT, INT, INT))
-def _add_to_lanes(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
+@primitive(lambda cells, rows, first, amount, width: (None, cells, rows, int, int, int))
+def _add_to_lanes(context: Any, builder: Any, signature: Any, *values: Any) -> None:
     """Add to each lane's cell for the bin `rows[first + lane]`, for an even `width` of lanes.
 
     Spelled out for LLVM, which would unroll only half of such a loop, and load each byte alone.
@@ -58,7 +65,6 @@ def _add_to_lanes(context: Any, builder: Any, signature: Any, *values: Any) -> A
         builder.store(builder.add(builder.load(cell), amount), cell)
     builder.branch(done)
     builder.position_at_end(done)
-    return context.get_dummy_value()
 
 
 @inline

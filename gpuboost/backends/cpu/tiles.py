@@ -7,8 +7,9 @@ from typing import Any
 from llvmlite import ir
 from numpy import uint64
 
-from gpuboost.backends.cpu.runtime.jit import inline, kernel, prefetch
-from gpuboost.backends.cpu.runtime.primitives import FLOAT, INT, address, load, primitive, store
+from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import address, load, prefetch, primitive, store
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,
     WINDOW,
@@ -67,7 +68,7 @@ def fill_dense(
                 tile[cell + lane + uint64(LANES)] = 0 if rank == MISSING_RANK else rank
 
 
-@primitive(lambda thresholds, first, count, value: INT(thresholds, INT, INT, FLOAT))
+@primitive(lambda thresholds, first, count, value: (int, thresholds, int, int, float))
 def _count_at_most(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
     """How many of `count` thresholds are at most `value`, by comparing a whole WINDOW at once."""
     thresholds, first, count, value = values

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 from numpy import uint64
 
-from gpuboost.backends.cpu.runtime.jit import kernel
-from gpuboost.backends.cpu.runtime.launch import Task, loop, part_of, share_of
+from gpuboost.backends.cpu.runtime.launch import Task, kernel, loop, share_of
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import part_of
 from gpuboost.backends.stages.predict import TREE_HEADER, JoinedForest
 from gpuboost.backends.stages.walks import Walks
 from gpuboost.layout import LEAF, Array, DenseValues, Tree, Values
+from gpuboost.portable.intrinsics import bits_float, float_bits
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
@@ -101,6 +103,12 @@ def _suits(values: Values, forest: JoinedForest, trees: range) -> TypeGuard[Dens
     )
 
 
+@inline
+def _next_above(value: float) -> float:
+    """For a value that is not zero or infinitely high."""
+    return bits_float(float_bits(value) + (1 if value > 0.0 else -1))
+
+
 @loop
 def _make_forks(
     task: Task, nodes: Array, start: int, scale: float, column_stride: int, forks: Array
@@ -115,7 +123,7 @@ def _make_forks(
         elif node.default_left or node.threshold == -np.inf:
             fork.next[0], fork.next[1] = node.left + (node.default_left == 0), node.left + 1
         else:
-            fork.threshold, fork.sign = np.nextafter(-node.threshold, np.inf), -1.0
+            fork.threshold, fork.sign = _next_above(-node.threshold), -1.0
             fork.next[0], fork.next[1] = node.left + 1, node.left
             if node.threshold == 0.0:  # Scaled up, since a thread may read denormals as zero.
                 fork.threshold, fork.sign = 2.0**-1014, -(2.0**60)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.cpu.sorting import Entries, new_entries, sort_entries
+from gpuboost.backends.cpu.sorting import Entries, new_spare, sort_entries
 from gpuboost.backends.device import Alone, Communicator
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.binning import Batch, Edges, Found, Lows, Net, choose, offsets_of
@@ -229,5 +229,5 @@ def _joined(edges: Iterable[Keys]) -> Edges:
 def _sorted(found: Found) -> Found:
     """Sorts in place."""
     length, weighted = len(found.keys), len(found.weights) > 0
-    sort_entries(Entries(*found, weighted), new_entries(length, weighted), 0, length)
+    sort_entries(Entries(*found, weighted), new_spare(length, weighted), 0, length)
     return found

@@ -1,31 +1,24 @@
-"""Launches on the CPU: a compiled loop, with its arguments bound, as some tasks.
+"""Calling compiled code: a kernel at once, or a loop as a launch of some tasks.
 
 Every loop is entered in one way, `entry(task, words)`, so that compiled code can run any sequence
-of launches. `words` holds the arguments: 64 bits for a number, and for an array, which the loop
-sees flat, its size and the address of its Python object. The loop finds the data there as NumPy's C
-interface does, since asking for that address in Python would take most of a small launch's time.
+of launches. `words` holds the arguments, as words.py describes.
 """
 
 from __future__ import annotations
 
 import ctypes
-import numbers
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import numba
-import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
 
-from gpuboost.backends.cpu.runtime.jit import Kernel, inline, specialise
-from gpuboost.backends.cpu.runtime.primitives import INT, primitive
+from gpuboost.backends.cpu.runtime import loading
+from gpuboost.backends.cpu.runtime.marks import Compiled, inline, specialise
+from gpuboost.backends.cpu.runtime.primitives import BYTES, WORD, primitive
+from gpuboost.backends.cpu.runtime.words import kind_of, pack, unpack
 from gpuboost.layout import Array
-
-DATA_OFFSET = object.__basicsize__  # An array's data pointer follows the header of every object.
+from gpuboost.lazy import cached_property
 
 LOOP: Any = None  # Bound by `specialise`.
 
@@ -43,63 +36,23 @@ def share_of(task: Task, count: int) -> tuple[int, int]:
     return max(start, 0), count * (task.number + 1) // task.n_tasks
 
 
-@primitive(lambda array, number, n_parts: array(array, INT, INT))
-def part_of(
-    context: Any, builder: Any, signature: Any, array: Any, number: Any, n_parts: Any
-) -> Any:
-    """One of so many equal parts. Numba would not let a function return such a view."""
-    part = context.make_array(signature.return_type)(context, builder, array)
-    part.nitems = length = builder.udiv(part.nitems, n_parts)
-    part.data = builder.gep(part.data, [builder.mul(number, length)])
-    part.shape = cgutils.pack_array(builder, [length])
-    return part._getvalue()
-
-
-@primitive(lambda words: words.dtype(words))
-def unpack(context: Any, builder: Any, signature: Any, words: Any) -> Any:
-    """The arguments, as a tuple."""
-    words, n_read = builder.bitcast(words, ir.IntType(64).as_pointer()), 0
-
-    def next_word() -> Any:
-        nonlocal n_read
-        n_read += 1
-        return builder.load(builder.gep(words, [ir.IntType(64)(n_read - 1)]))
-
-    def read(kind: Any) -> Any:
-        if isinstance(kind, types.BaseTuple):
-            members = cast(Any, kind).types
-            return context.make_tuple(builder, kind, [read(member) for member in members])
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder)
-            size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
-            field = builder.add(next_word(), ir.IntType(64)(DATA_OFFSET))
-            data = builder.load(builder.inttoptr(field, array.data.type.as_pointer()))
-            length = next_word()
-            array.data, array.nitems, array.itemsize = data, length, length.type(size)
-            array.shape = cgutils.pack_array(builder, [length])
-            array.strides = cgutils.pack_array(builder, [length.type(size)])
-            return array._getvalue()
-        if kind == types.boolean:
-            return builder.trunc(next_word(), ir.IntType(1))
-        return builder.bitcast(next_word(), context.get_value_type(kind))
-
-    return read(signature.return_type)
-
-
 # Numba's convention: room for a result and for an exception come first, and 0 means success.
+_Room = ctypes.c_int64 * 1
 _ENTRY = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3, ctypes.c_char_p
 )
-_IGNORED = (ctypes.c_int64 * 2)()
+_IGNORED = _Room()
+FAILURE = "a compiled loop failed"
 
 
-@primitive(lambda entry, task, words: types.boolean(INT, task, INT))
+@primitive(lambda entry, task, words: (bool, int, task, int))
 def fails(context: Any, builder: Any, signature: Any, entry: Any, task: Any, words: Any) -> Any:
     """Run one task from compiled code. `entry` and `words` are addresses."""
-    pointer = cgutils.voidptr_t
-    kind = ir.FunctionType(ir.IntType(32), [pointer, pointer, *[entry.type] * 3, pointer])
-    ignored = [builder.bitcast(cgutils.alloca_once(builder, pointer), pointer) for _ in range(2)]
-    arguments = *ignored, *cgutils.unpack_tuple(builder, task), builder.inttoptr(words, pointer)
+    kind = ir.FunctionType(ir.IntType(32), [BYTES, BYTES, WORD, WORD, WORD, BYTES])
+    with builder.goto_entry_block():
+        ignored = builder.bitcast(builder.alloca(WORD), BYTES)
+    members = [builder.extract_value(task, place) for place in range(len(Task._fields))]
+    arguments = ignored, ignored, *members, builder.inttoptr(words, BYTES)
     status = builder.call(builder.inttoptr(entry, kind.as_pointer()), arguments)
     return builder.icmp_signed(">", status, status.type(0))
 
@@ -122,38 +75,36 @@ class Launch(NamedTuple):
     def run(self, number: int, n_tasks: int, thread: int) -> None:
         """One task."""
         if self.entry.call(_IGNORED, _IGNORED, number, n_tasks, thread, self.words) > 0:
-            raise RuntimeError("a compiled loop failed")
+            raise RuntimeError(FAILURE)
 
 
 class Loop:
     """Compiled from `entry(task, words)`, once for each combination of argument types."""
 
-    def __init__(self, entry: Kernel) -> None:
-        self._kernel = entry
+    def __init__(self, entry: Compiled) -> None:
+        self._function = entry
         self._entries: dict[tuple[Any, ...], Entry] = {}
 
     def bind(self, n_tasks: int | Array, *arguments: Any, cost: int = 0) -> Launch:
+        return Launch(*self.entry_for(arguments), n_tasks, cost, arguments)
+
+    def entry_for(self, arguments: tuple[Any, ...]) -> tuple[Entry, bytes]:
+        """The code for these arguments, and their words."""
         kinds: list[Any] = []
         words: list[Any] = []
-        _pack(arguments, kinds, words)
+        pack(arguments, kinds, words)
         entry = self._entries.get(key := tuple(kinds))
         if entry is None:
-            entry = self._entries[key] = self._compile(arguments, words)
-        return Launch(entry, entry.layout.pack(*words), n_tasks, cost, arguments)
-
-    def _compile(self, arguments: tuple[Any, ...], words: list[Any]) -> Entry:
-        signature = numba.typeof(Task(0, 0, 0)), types.CPointer(_type_of(arguments))
-        with global_compiler_lock:
-            self._kernel.dispatcher.compile(signature)
-            compiled = self._kernel.dispatcher.overloads[signature]
-            address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-        layout = "".join("d" if isinstance(word, float) else "q" for word in words)
-        return Entry(address, _ENTRY(address), struct.Struct(layout))
+            request = loading.Request(self._function, kind_of(Task(0, 0, 0)), kind_of(arguments))
+            address = loading.address_of(request)
+            layout = "".join("d" if isinstance(word, float) else "q" for word in words)
+            entry = self._entries[key] = Entry(address, _ENTRY(address), struct.Struct(layout))
+        return entry, entry.layout.pack(*words)
 
 
-def entry(function: Callable[..., None]) -> Kernel:
+def entry(function: Callable[..., Any]) -> Compiled:
     """Mark `function(task, words)`, from which a `Loop` can be made."""
-    return Kernel(function, _nrt=False, no_cpython_wrapper=True)
+    return Compiled(function)
 
 
 @entry
@@ -166,29 +117,42 @@ def loop(function: Callable[..., None]) -> Loop:
     return Loop(specialise(_enter, LOOP=inline(function)))
 
 
-def _pack(values: tuple[Any, ...], kinds: list[Any], words: list[Any]) -> None:
-    for value in values:
-        kind = type(value)
-        if kind is int or kind is float or kind is bool:
-            kinds.append(kind)
-            words.append(value)
-        elif isinstance(value, np.ndarray):
-            if not value.flags.c_contiguous:
-                raise ValueError(f"a program needs contiguous arrays, got strides {value.strides}")
-            kinds += np.ndarray, value.dtype
-            words += id(value), value.size
-        elif isinstance(value, tuple):
-            kinds += kind, len(value)
-            _pack(value, kinds, words)
-        else:
-            _pack((value.item(),), kinds, words)  # One of NumPy's numbers
+@entry
+def _enter_kernel(task: Task, words: Any) -> Any:
+    return LOOP(*unpack(words))
 
 
-def _type_of(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return types.Array(numba.from_dtype(value.dtype), 1, "C")
-    if isinstance(value, tuple):
-        return types.BaseTuple.from_types([_type_of(member) for member in value], type(value))
-    if isinstance(value, bool | np.bool_):
-        return types.boolean
-    return INT if isinstance(value, numbers.Integral) else types.float64
+class Kernel(Compiled):
+    """Compiled code can call it. So can Python, without the GIL, if it gives an integer or None."""
+
+    @cached_property
+    def _loop(self) -> Loop:
+        return Loop(specialise(_enter_kernel, LOOP=self))
+
+    def __call__(self, *arguments: Any) -> Any:
+        (entry, words), result = self._loop.entry_for(arguments), _Room()
+        if entry.call(result, _IGNORED, 0, 1, 0, words) > 0:
+            raise RuntimeError(FAILURE)
+        return result[0]
+
+    def unchecked(self, first: tuple[Any, ...], examples: tuple[Any, ...]) -> Callable[..., None]:
+        """`call(*words)`, which spares the microseconds that checking and packing arguments take.
+
+        The kernel gets the arguments in `first`, and then some with the types of the `examples`.
+        The caller must keep to those types, and gives their words.
+        """
+        entry, words = self._loop.entry_for((*first, *examples))
+        pack(first, [], known := [])
+        head, run = words[: 8 * len(known)], entry.call
+        pack_rest = struct.Struct(entry.layout.format[len(known) :]).pack
+
+        def call(*rest: float, keeps_alive: Any = first) -> None:
+            if run(_IGNORED, _IGNORED, 0, 1, 0, head + pack_rest(*rest)) > 0:
+                raise RuntimeError(FAILURE)
+
+        return call
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Mark a function that is compiled on its own, and not copied into its callers."""
+    return Kernel(function)

@@ -6,10 +6,9 @@ import sys
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 
-from gpuboost.backends.cpu.runtime.jit import inline
-from gpuboost.backends.cpu.runtime.primitives import INT, address, call_llvm, primitive
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import address, call_llvm, primitive
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import atomic_max
 
@@ -17,28 +16,27 @@ _PATIENCE = 1000  # Looks before each further one yields the core.
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-@primitive(lambda array, index: INT(array, INT))
+@primitive(lambda array, index: (int, array, int))
 def look(context: Any, builder: Any, signature: Any, array: Any, index: Any) -> Any:
     """Read a word, and with it all that was written before it was published."""
     place = address(context, builder, signature.args[0], array, index)
     return builder.load_atomic(place, "acquire", 8, typ=ir.IntType(64))
 
 
-@primitive(lambda array, index, value: types.none(array, INT, INT))
-def publish(context: Any, builder: Any, signature: Any, array: Any, index: Any, value: Any) -> Any:
+@primitive(lambda array, index, value: (None, array, int, int))
+def publish(context: Any, builder: Any, signature: Any, array: Any, index: Any, value: Any) -> None:
     builder.atomic_rmw(
         "xchg", address(context, builder, signature.args[0], array, index), value, "seq_cst"
     )
-    return context.get_dummy_value()
 
 
-@primitive(lambda place: INT(INT))
+@primitive(lambda place: (int, int))
 def word_at(context: Any, builder: Any, signature: Any, place: Any) -> Any:
     """The int64 at an address."""
     return builder.load(builder.inttoptr(place, place.type.as_pointer()))
 
 
-@primitive(lambda looks: INT(INT))
+@primitive(lambda looks: (int, int))
 def idle(context: Any, builder: Any, signature: Any, looks: Any) -> Any:
     """Count one more fruitless look."""
     if builder.module.triple.startswith("x86_64"):  # Lets the core's other thread have it.

@@ -22,8 +22,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.jit import inline, kernel
-from gpuboost.backends.cpu.runtime.launch import Launch, Task, fails
+from gpuboost.backends.cpu.runtime.launch import FAILURE, Launch, Task, fails, kernel
+from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.signals import idle, look, publish, word_at
 from gpuboost.backends.cpu.runtime.threads import Threads
 from gpuboost.layout import Array
@@ -87,7 +87,7 @@ def run_table(table: TaskTable, threads: Threads, n_threads: int) -> None:
     else:
         threads.run(serve, n_threads)
     if rows[FAILED]:
-        raise RuntimeError("a compiled loop failed")
+        raise RuntimeError(FAILURE)
 
 
 @kernel

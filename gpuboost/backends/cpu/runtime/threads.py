@@ -15,6 +15,7 @@ from typing import Any
 
 WORTH_A_THREAD = 100_000  # Nanoseconds of work that repay waking one.
 WORTH_A_TASK = 10_000  # And that repay handing them to a thread which is awake.
+LONGEST_TASK = 50_000_000  # Python sees to Ctrl-C only between tasks.
 
 
 @functools.cache
@@ -118,19 +119,20 @@ class Threads:
         self._before()
         count = int(count)
         shares = min(count, int(count * cost) // WORTH_A_THREAD)
-        if self.count == 1 or shares < 2:
+        n = min(shares, self.tasks_for(count, cost))
+        if n < 2:
             loop(0, count, *arguments)
             return
-        n = min(shares, self.tasks_for(count, cost))
         self.run(lambda i: loop(count * i // n, count * (i + 1) // n, *arguments), n)
 
     def tasks_for(self, count: int, cost: int) -> int:
         """How many tasks to make of `count` items of `cost` ns.
 
-        Long work gets several for each thread, in case one thread is held up.
+        Long work gets several for each thread, in case one thread is held up, and for Ctrl-C.
         """
         total = int(count * cost)
-        if total < 2 * WORTH_A_TASK or self.count == 1:
+        if total < 2 * WORTH_A_TASK:
             return min(int(count), 1)
-        for_each_thread = max(1, min(8, total // (20 * WORTH_A_THREAD * self.count)))
+        spare = min(8, total // (20 * WORTH_A_THREAD * self.count)) if self.count > 1 else 1
+        for_each_thread = max(spare, -(-total // (LONGEST_TASK * self.count)))
         return min(int(count), total // WORTH_A_TASK, self.count * for_each_thread)

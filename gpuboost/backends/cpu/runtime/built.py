@@ -1,0 +1,113 @@
+"""The machine code that a wheel carries, and whether it can be used here.
+
+`gpuboost/built/` has a folder of object files for each level of instruction set, and a manifest.
+The manifest has a hash of the source that they were built from. That hash is also part of each
+file's name, so code that was built from other source is never found.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuboost.backends.code_cache import CodeCache, key_of
+from gpuboost.backends.cpu.runtime import machine_code
+from gpuboost.backends.cpu.runtime.machine_code import Target
+from gpuboost.backends.cpu.runtime.words import DATA_OFFSET
+from gpuboost.files import write_atomically
+
+VARIABLE = "GPUBOOST_CPU_CODE"
+JUST_IN_TIME = "just-in-time"
+PACKAGE = Path(__file__).parents[3]
+FOLDER = PACKAGE / "built"
+
+_V2 = "cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"
+_V3 = f"{_V2} avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
+_V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+
+
+class Level(NamedTuple):
+    """Code for `target` runs on every processor that has the instruction sets in `needs`."""
+
+    name: str
+    target: Target
+    needs: str = ""
+
+
+# For each family of processors, the best first.
+_LEVELS = {
+    "x86_64": [
+        Level("avx512", Target("x86-64-v4"), _V4),
+        Level("avx2", Target("x86-64-v3"), _V3),
+        Level("sse4", Target("x86-64-v2"), _V2),
+    ],
+    "aarch64": [Level("neon", Target("generic"))],
+    "arm64": [Level("neon", Target("generic"))],
+}
+
+
+def levels() -> list[Level]:
+    """Those that a build on this platform makes."""
+    return _LEVELS.get(machine_code.platform().partition("-")[0], [])
+
+
+def runs_here(level: Level) -> bool:
+    features = machine_code.this_processor().features.split(",")
+    return all(f"+{needed}" in features for needed in level.needs.split())
+
+
+def hash_of_source(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
+class Built:
+    """The code of one level, built from source with the hash `source`."""
+
+    def __init__(self, level: Level, source: str) -> None:
+        self.level, self.source, self._files = level, source, CodeCache(FOLDER / level.name)
+
+    def read(self, name: str) -> bytes | None:
+        return self._files.read(key_of(self.source, name))
+
+    def write(self, name: str, code: bytes) -> None:
+        if failure := self._files.write(key_of(self.source, name), code):
+            raise OSError(failure)
+
+
+def manifest() -> dict[str, str]:
+    """What built code must match. It does not depend on the version of Python, NumPy or Numba."""
+    family = machine_code.platform().partition("-")[0]
+    system = f"{sys.platform} {family}, objects of {DATA_OFFSET} bytes"
+    return {"source": hash_of_source(PACKAGE.rglob("*.py")), "platform": system}
+
+
+def write_manifest() -> None:
+    write_atomically(FOLDER / "manifest.json", json.dumps(manifest()).encode())
+
+
+def choose() -> tuple[Built | None, str]:
+    """The best built code that can be used, if any, and the reason for that choice."""
+    wanted, names = os.environ.get(VARIABLE), [level.name for level in levels()]
+    if wanted and wanted not in (allowed := [*names, JUST_IN_TIME]):
+        raise ValueError(f"{VARIABLE} must be one of {', '.join(allowed)}, got {wanted!r}")
+    if wanted == JUST_IN_TIME:
+        return None, f"{VARIABLE} asks for it"
+    try:
+        then, now = json.loads((FOLDER / "manifest.json").read_bytes()), manifest()
+    except FileNotFoundError:
+        return None, "this install has no built code, as an editable one never does"
+    except (OSError, ValueError) as error:
+        return None, f"the built code cannot be read: {error}"
+    if then["platform"] != now["platform"]:
+        return None, f"the built code is for {then['platform']}, and this is {now['platform']}"
+    if then["source"] != now["source"]:
+        return None, "the source has changed since the code was built"
+    for level in filter(runs_here, levels()[names.index(wanted) if wanted else 0 :]):
+        reason = "is the best that this processor can run"
+        return Built(level, now["source"]), f"{VARIABLE} asks for it" if wanted else f"it {reason}"
+    return None, "this processor lacks instructions that the built code needs"

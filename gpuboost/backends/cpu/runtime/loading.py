@@ -1,0 +1,137 @@
+"""Finds a loop's machine code: built into the package, or in the user's cache, or by compiling.
+
+Neither LLVM nor Numba's import survives being cut short. So all of this happens on a thread that
+signals do not reach, and a fork or the end of the process waits for the loop in hand.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import llvmlite
+
+from gpuboost.backends.code_cache import key_of, users_cache
+from gpuboost.backends.cpu.runtime.fingerprint import fingerprint, name_of
+from gpuboost.backends.cpu.runtime.marks import Compiled
+from gpuboost.lazy import cached_property
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cpu.runtime.built import Built
+    from gpuboost.backends.cpu.runtime.machine_code import Target
+
+_log = logging.getLogger("gpuboost")
+_busy = threading.RLock()
+
+
+class Request:
+    """`entry(task, words)` for some types of task and of arguments, as `kind_of` gives them."""
+
+    def __init__(self, entry: Compiled, *kinds: Any) -> None:
+        self._entry, self._kinds = entry, kinds
+        self.name = name_of((entry, kinds[-1]))
+
+    def code_for(self, target: Target, on_miss: Callable[[], None] = lambda: None) -> bytes:
+        """From the user's cache, or else compiled and kept there."""
+        from gpuboost.backends.cpu.runtime import machine_code
+
+        cache = users_cache("cpu")
+        key = key_of(self.name, fingerprint(self._entry.function), _compilers_version(), target)
+        if (code := cache.read(key)) is None:
+            on_miss()
+            code = machine_code.compile_ir(self._ir, target)
+            if failure := cache.write(key, code):
+                _say_once(f"the compiled code cannot be kept for next time: {failure}")
+        return code
+
+    @cached_property
+    def _ir(self) -> Any:
+        from gpuboost.backends.cpu.runtime import compiler
+
+        return compiler.to_ir(self._entry, *self._kinds)
+
+
+@functools.cache
+def _compilers_version() -> tuple[Any, ...]:
+    from gpuboost.backends.cpu.runtime import built, machine_code
+
+    here = Path(__file__).parent
+    files = [here / f"{name}.py" for name in ("compiler", "intrinsics", "lowering", "machine_code")]
+    files += [here / "primitives.py", built.PACKAGE / "portable" / "syntax.py"]
+    versions = sys.version_info[:2], llvmlite.__version__, machine_code.platform()
+    return built.hash_of_source(files), *versions
+
+
+@functools.cache
+def chosen() -> tuple[Built | None, str]:
+    """The built code that this process uses, if any, and why."""
+    from gpuboost.backends.cpu.runtime import built
+
+    return built.choose()
+
+
+def _usual_code(request: Request) -> bytes:
+    from gpuboost.backends.cpu.runtime import machine_code
+
+    built, reason = chosen()
+    if built and (code := built.read(request.name)):
+        return code
+    _log.debug("gpuboost: not built: %s", request.name)
+    if built:
+        notice = "compiling CPU code that is not built in, such as a loss of your own"
+    else:
+        notice = (
+            f"compiling CPU code, because {reason}. There will be a pause at the first use of each "
+            "feature; `gpuboost compile` does them all at once"
+        )
+    return request.code_for(machine_code.this_processor(), lambda: _say_once(notice))
+
+
+code_source: Callable[[Request], bytes] = _usual_code  # A build puts its own here.
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    _log.warning("gpuboost: %s", message)
+
+
+def address_of(request: Request) -> int:
+    """Load the code. Ctrl-C ends the wait for it, and leaves the work to finish."""
+    outcome: list[Any] = []
+    running = threading.Lock()
+
+    def load() -> None:
+        try:
+            with _busy:
+                from gpuboost.backends.cpu.runtime import machine_code
+
+                outcome.append(machine_code.load(code_source(request)))
+        except BaseException as error:
+            outcome.append(error)
+        running.release()
+
+    running.acquire()
+    threading.Thread(target=load, name="gpuboost-compiler", daemon=True).start()
+    running.acquire()
+    if isinstance(outcome[0], BaseException):
+        raise outcome.pop()
+    return outcome[0]
+
+
+@atexit.register
+def _wait() -> None:
+    with _busy:
+        pass
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_busy.acquire, after_in_parent=_busy.release, after_in_child=_busy.release
+    )
