@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuboost.backends.cpu.packing import add_packed, most_words, pack
 from gpuboost.backends.cuda import nccl
 from gpuboost.dask.channel import Message
 from gpuboost.dask.links import Links, PeerLost
-from gpuboost.dask.packing import add_packed, most_words, pack
 from gpuboost.layout import Array
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from gpuboost.callback import TrainingCallback
 from gpuboost.dask.dmatrix import DaskDMatrix, get_client
 from gpuboost.dask.prediction import for_tasks, map_rows
 from gpuboost.dask.training import train
+from gpuboost.data import class_weights
 from gpuboost.sklearn import (
     GPUBoostClassifier,
     GPUBoostRanker,
     GPUBoostRegressor,
-    class_weights,
     labels,
 )
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import pickle
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -21,9 +20,9 @@ from gpuboost.dask.communicator import DaskCommunicator
 from gpuboost.dask.links import Links
 from gpuboost.dask.partitions import count_rows, join_rows
 from gpuboost.data.dmatrix import Part
-from gpuboost.layout import Array, Targets
+from gpuboost.data.numbering import numbered
+from gpuboost.layout import Targets
 from gpuboost.params import parse_params
-from gpuboost.portable import portable
 from gpuboost.training import train_together
 
 if TYPE_CHECKING:
@@ -44,23 +43,6 @@ class Plan(NamedTuple):
     shares: list[Share]  # The training set's, then those of the other evaluation sets.
     evals: list[tuple[int, str]]  # (position in `shares`, name)
     arguments: bytes  # Pickled, so that workers in one process share no callback.
-
-
-@portable
-def _flag_counted(row: int, weights: Array, flags: Array) -> None:
-    flags[row] = 1 if weights[row] > 0.0 else 0
-
-
-@portable
-def _number_row(row: int, start: int, first: int, running: Array, numbers: Array) -> None:
-    """`running` counts this worker's counted rows; `first` is the number of its row `start`."""
-    before = running[start + row - 1] if start + row > 0 else 0
-    numbers[start + row] = first + before - (running[start - 1] if start > 0 else 0)
-
-
-@portable
-def _count_up(row: int, first: int, numbers: Array) -> None:
-    numbers[row] = first + row
 
 
 class WorkerRows(Part):
@@ -93,18 +75,7 @@ class WorkerRows(Part):
         return self._derived.get(backend, "numbered", None, lambda: self._numbered(backend))
 
     def _numbered(self, backend: Backend) -> Targets:
-        targets = super().targets(backend)
-        numbers, start = backend.empty(targets.n_rows, np.int64), 0
-        if targets.weights is not None:
-            backend.for_each(_flag_counted, targets.n_rows, targets.weights, numbers)
-            running = backend.reduce.cumsum(numbers)
-        for first, length in zip(self._firsts, self._lengths, strict=True):
-            if targets.weights is None:
-                backend.for_each(_count_up, length, first, numbers[start:])
-            else:
-                backend.for_each(_number_row, length, start, first, running, numbers)
-            start += length
-        return dataclasses.replace(targets, row_numbers=numbers)
+        return numbered(backend, super().targets(backend), self._firsts, self._lengths)
 
 
 class _Guard(TrainingCallback):

@@ -12,9 +12,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from gpuboost.booster import Booster
+from gpuboost.data import class_weights
 from gpuboost.model.model import Rounds
 from gpuboost.objectives import Objective, from_config
-from gpuboost.sklearn import class_weights, labels
+from gpuboost.sklearn import labels
 from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
 from gpuboost.sklearn.fit_arguments import with_advice
 from gpuboost.sklearn.fitted import Fitted, on_host

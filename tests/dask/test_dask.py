@@ -27,9 +27,9 @@ import gpuboost as gb
 from emulator import emulated_cuda
 from emulator.standins.nccl import BROKEN
 from gpuboost import dask as gbd
+from gpuboost.backends.cpu.packing import add_packed, most_words, pack
 from gpuboost.backends.cuda import nccl
 from gpuboost.dask.cards import Offer, assign
-from gpuboost.dask.packing import add_packed, most_words, pack
 from gpuboost.data.schema import Schema
 from tests.sample_models import booster_of, vector_stump
 

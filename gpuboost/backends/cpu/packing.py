@@ -1,4 +1,6 @@
-"""int64 sums in fewer bytes. Most blocks of a deep level's histograms are zero or fit 32 bits.
+"""int64 sums in fewer bytes, for sending to other workers.
+
+Most blocks of a deep level's histograms are zero or fit 32 bits.
 
 A packed array is int32 words: for each block, the words per value (0, 1 or 2), then the values.
 A block of two words per value holds the low words, read as signed, and then what they leave out.

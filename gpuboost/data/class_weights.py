@@ -1,7 +1,7 @@
 """`class_weight`: a factor for each class, multiplied into the rows' weights where they live.
 
-Codes are `labels.encode`'s. Counts and factors are (label columns, classes) tables on the host, and
-a row of several labels takes the product of its columns' factors, as in scikit-learn.
+Codes number the classes from 0. Counts and factors are (label columns, classes) tables on the host,
+and a row of several labels takes the product of its columns' factors, as in scikit-learn.
 """
 
 from __future__ import annotations

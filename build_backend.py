@@ -1,0 +1,45 @@
+"""setuptools, with one more step for a wheel: compiling the CPU code into it.
+
+An editable install skips that step, and so does any with GPUBOOST_CPU_CODE=just-in-time.
+"""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from setuptools.build_meta import *  # noqa: F403
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_py import build_py
+
+BUILDS_CODE = os.environ.get("GPUBOOST_CPU_CODE") != "just-in-time"
+NOT_NEEDED = ("duckdb", "nvidia-ml-py")
+
+
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
+    """The code is compiled by running the library."""
+    needed = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    return [name for name in needed if BUILDS_CODE and not name.startswith(NOT_NEEDED)]
+
+
+class BuildPackage(build_py):
+    def run(self) -> None:
+        super().run()
+        if BUILDS_CODE and not self.editable_mode:
+            command = [sys.executable, "-B", "-m", "gpuboost.precompile.cpu"]
+            with tempfile.TemporaryDirectory() as cache:  # Unless the user names one.
+                environment = {"GPUBOOST_CACHE_DIR": cache, **os.environ}
+                subprocess.run(command, cwd=self.build_lib, env=environment, check=True)
+
+
+class BuildWheel(bdist_wheel):
+    """The wheel is for one platform, and for any version of Python."""
+
+    def finalize_options(self) -> None:
+        if BUILDS_CODE:
+            self.plat_name = self.plat_name or sysconfig.get_platform()
+        super().finalize_options()
