@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from emulator import emulated_cuda
 from emulator.toolchain import MissingTool
 from gpuboost.backends import select_backend
+from gpuboost.backends.cpu.runtime import loading
 from gpuboost.backends.cuda.devices import why_unusable
 from tests.optional import in_ci, skip_or_fail
 
@@ -33,6 +35,24 @@ def pytest_runtest_call():
         return (yield)
     except MissingTool as error:
         skip_or_fail(str(error))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def nothing_built_in_is_compiled():
+    """A wheel's built code may lack only users' losses and the tests' own loops."""
+    usual, missing = loading.code_source, []
+
+    def watched(request):
+        built = loading.chosen()[0]
+        is_own = re.search(r"\b(tests|bench)\.|objectives\.user|user_loss", request.name)
+        if built and not is_own and built.read(request.name) is None:
+            missing.append(request.name)
+        return usual(request)
+
+    loading.code_source = watched
+    yield
+    loading.code_source = usual
+    assert not missing, "add a run that reaches these to gpuboost/precompile/rehearsals.py"
 
 
 @functools.cache

@@ -10,6 +10,8 @@ from typing import Any
 
 import gpuboost as gb
 from gpuboost.backends import select_backend
+from gpuboost.backends.code_cache import users_cache
+from gpuboost.backends.cpu.runtime import loading
 from gpuboost.backends.cuda import devices
 from gpuboost.cli.output import as_json, listed
 from gpuboost.cli.task import class_labels
@@ -39,10 +41,14 @@ def info(args: Namespace, stack: contextlib.ExitStack) -> None:
 def _machine_facts() -> dict[str, Any]:
     cards = devices.list_devices()
     cpu: Any = select_backend("cpu")
+    (built, reason), cache = loading.chosen(), users_cache("cpu").folder
     return {
         "gpuboost": gb.__version__,
         "python": platform.python_version(),
         "cpu_threads": cpu.threads.count,
+        "cpu_code": f"built in, for {built.level.name}" if built else "compiled just in time",
+        "why_that_code": reason,
+        "code_cache": str(cache.parent) if cache else "",
         "driver": devices.driver_version(),
         "default_device": f"cuda:{devices.choose_device()}" if cards else "cpu",
         "why_no_gpu": devices.why_unusable(),

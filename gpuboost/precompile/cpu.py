@@ -32,8 +32,9 @@ def build() -> None:
     """Put the code for every level of instruction set in the package."""
     shutil.rmtree(built.FOLDER, ignore_errors=True)
     if built.levels():
-        _rehearse_with(partial(_for_every_level, built.manifest()["source"]))
-        built.write_manifest()
+        source = built.current_source()
+        _rehearse_with(partial(_for_every_level, source))
+        built.write_manifest(source)
 
 
 def _for_this_processor(request: loading.Request) -> bytes:

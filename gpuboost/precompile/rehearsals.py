@@ -40,7 +40,7 @@ VALUES = np.sin(np.outer(ROWS + 1, np.arange(1, N_COLUMNS + 1)) ** 1.5)
 SHARES = (VALUES[:, 0] + VALUES[:, 1] + 2.5) / 5  # Labels that suit every regression.
 FLAGS, CLASSES = SHARES > 0.5, np.digitize(SHARES, [0.4, 0.6])
 WEIGHTS = 1.0 + ROWS % 3
-CATEGORIES = {"feature_types": [*"q" * (N_COLUMNS - 2), "c", "c"]}
+CATEGORIES: dict[str, Any] = {"feature_types": [*"q" * (N_COLUMNS - 2), "c", "c"]}
 
 BASE = {"device": "cpu", "nthread": 1, "max_depth": 3, "verbosity": 0, "min_child_weight": 0.0}
 SOFTMAX = {"objective": "multi:softprob", "num_class": 3}

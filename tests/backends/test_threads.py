@@ -8,7 +8,7 @@ import pytest
 from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.backends.cpu.runtime import threads
-from gpuboost.backends.cpu.runtime.threads import WORTH_A_THREAD, Threads
+from gpuboost.backends.cpu.runtime.threads import LONGEST_TASK, WORTH_A_THREAD, Threads
 from gpuboost.backends.cuda import devices
 
 PATIENCE = 60  # Seconds, after which a hang becomes a failure.
@@ -27,7 +27,13 @@ def test_ranges_cover_each_item_once(count, n_items, cost):
     ranges = []
     Threads(count).split(lambda start, stop: ranges.append(range(start, stop)), n_items, cost=cost)
     assert sorted(item for part in ranges for item in part) == list(range(n_items))
-    assert (len(ranges) > 1) == (count > 1 and cost > 1)
+    assert (len(ranges) > 1) == (cost > 1)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_no_task_keeps_ctrl_c_waiting_and_one_thread_splits_no_short_work(count):
+    assert Threads(count).tasks_for(10**6, LONGEST_TASK // 1000) >= 1000
+    assert (Threads(count).tasks_for(1000, LONGEST_TASK // 1000) > 1) == (count > 1)
 
 
 @pytest.mark.parametrize("in_caller", [True, False])

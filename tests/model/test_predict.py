@@ -11,6 +11,7 @@ from scipy import sparse
 from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.backends.cpu import tiles
+from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.stages.predict import MISSING_RANK, WINDOW, round_to_float32
 from gpuboost.data import transfer
 from gpuboost.data.dmatrix import DMatrix
@@ -113,12 +114,17 @@ def test_rounds_one_row_and_one_tree_agree_with_the_whole(backend):
     np.testing.assert_array_equal(margins(backend, model, rows), reference.margins(model, rows))
 
 
+@kernel
+def _search(thresholds, numbers, ranks):
+    tiles._search(thresholds, numbers, ranks)
+
+
 @pytest.mark.parametrize("n_thresholds", [1, 15, 16, 17, 33, 300])
 def test_ranks_on_and_between_thresholds(n_thresholds):
     thresholds = np.arange(n_thresholds) - n_thresholds / 2
     numbers = np.r_[thresholds, thresholds + 0.5, -np.inf, np.inf, np.nan]
     ranks = np.empty(len(numbers), np.uint32)
-    tiles._search(np.r_[thresholds, np.full(WINDOW, -np.inf)][:n_thresholds], numbers, ranks)
+    _search(np.r_[thresholds, np.full(WINDOW, -np.inf)][:n_thresholds], numbers, ranks)
     expected = np.searchsorted(thresholds, numbers[:-1], side="right") + 1
     assert ranks.tolist() == [*expected, MISSING_RANK]
 

@@ -8,7 +8,6 @@ file's name, so code that was built from other source is never found.
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import sys
 from collections.abc import Iterable
@@ -19,7 +18,6 @@ from gpuboost.backends.code_cache import CodeCache, key_of
 from gpuboost.backends.cpu.runtime import machine_code
 from gpuboost.backends.cpu.runtime.machine_code import Target
 from gpuboost.backends.cpu.runtime.words import DATA_OFFSET
-from gpuboost.files import write_atomically
 
 VARIABLE = "GPUBOOST_CPU_CODE"
 JUST_IN_TIME = "just-in-time"
@@ -53,7 +51,7 @@ _LEVELS = {
 
 def levels() -> list[Level]:
     """Those that a build on this platform makes."""
-    return _LEVELS.get(machine_code.platform().partition("-")[0], [])
+    return _LEVELS.get(_family(), [])
 
 
 def runs_here(level: Level) -> bool:
@@ -65,29 +63,25 @@ def hash_of_source(files: Iterable[Path]) -> str:
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in sorted(files))).hexdigest()
 
 
+def current_source() -> str:
+    return hash_of_source(PACKAGE.rglob("*.py"))
+
+
 class Built:
     """The code of one level, built from source with the hash `source`."""
 
     def __init__(self, level: Level, source: str) -> None:
-        self.level, self.source, self._files = level, source, CodeCache(FOLDER / level.name)
+        self.level, self._source, self._files = level, source, CodeCache(FOLDER / level.name)
 
     def read(self, name: str) -> bytes | None:
-        return self._files.read(key_of(self.source, name))
+        return self._files.read(key_of(self._source, name))
 
     def write(self, name: str, code: bytes) -> None:
-        if failure := self._files.write(key_of(self.source, name), code):
-            raise OSError(failure)
+        _write(self._files, key_of(self._source, name), code)
 
 
-def manifest() -> dict[str, str]:
-    """What built code must match. It does not depend on the version of Python, NumPy or Numba."""
-    family = machine_code.platform().partition("-")[0]
-    system = f"{sys.platform} {family}, objects of {DATA_OFFSET} bytes"
-    return {"source": hash_of_source(PACKAGE.rglob("*.py")), "platform": system}
-
-
-def write_manifest() -> None:
-    write_atomically(FOLDER / "manifest.json", json.dumps(manifest()).encode())
+def write_manifest(source: str) -> None:
+    _write(CodeCache(FOLDER), "manifest", f"{_platform()}\n{source}".encode())
 
 
 def choose() -> tuple[Built | None, str]:
@@ -97,17 +91,31 @@ def choose() -> tuple[Built | None, str]:
         raise ValueError(f"{VARIABLE} must be one of {', '.join(allowed)}, got {wanted!r}")
     if wanted == JUST_IN_TIME:
         return None, f"{VARIABLE} asks for it"
-    try:
-        then, now = json.loads((FOLDER / "manifest.json").read_bytes()), manifest()
-    except FileNotFoundError:
-        return None, "this install has no built code, as an editable one never does"
-    except (OSError, ValueError) as error:
-        return None, f"the built code cannot be read: {error}"
-    if then["platform"] != now["platform"]:
-        return None, f"the built code is for {then['platform']}, and this is {now['platform']}"
-    if then["source"] != now["source"]:
+    if not os.path.exists(FOLDER):
+        return None, "this install is editable, or was made without built code"
+    if (manifest := CodeCache(FOLDER).read("manifest")) is None:
+        return None, f"the built code in {FOLDER} cannot be read"
+    platform, source = manifest.decode().splitlines()
+    if platform != _platform():
+        return None, f"the built code is for {platform}, and this is {_platform()}"
+    if source != current_source():
         return None, "the source has changed since the code was built"
     for level in filter(runs_here, levels()[names.index(wanted) if wanted else 0 :]):
-        reason = "is the best that this processor can run"
-        return Built(level, now["source"]), f"{VARIABLE} asks for it" if wanted else f"it {reason}"
+        if level.name == wanted:
+            return Built(level, source), f"{VARIABLE} asks for it"
+        return Built(level, source), "it is the best that this processor can run"
     return None, "this processor lacks instructions that the built code needs"
+
+
+def _family() -> str:
+    return machine_code.platform().partition("-")[0]
+
+
+def _platform() -> str:
+    """All that built code depends on. The versions of Python, NumPy and Numba are not part."""
+    return f"{sys.platform} on {_family()} with object headers of {DATA_OFFSET} bytes"
+
+
+def _write(files: CodeCache, key: str, contents: bytes) -> None:
+    if failure := files.write(key, contents):
+        raise OSError(failure)

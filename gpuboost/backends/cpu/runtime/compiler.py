@@ -57,7 +57,7 @@ def _numba_type(kind: Any) -> Any:
 
 @functools.cache
 def _compile(marked: Compiled | Portable, arguments: tuple[Any, ...]) -> Any:
-    flags = Flags()
+    flags: Any = Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt, flags.error_model = False, "numpy"  # No reference counts, and no ZeroDivisionError
     flags.forceinline = isinstance(marked, Portable) or marked.is_inline
@@ -94,7 +94,8 @@ class _Library(CodeLibrary):
     def finalize(self) -> None:
         """Nothing is left to do."""
 
-    get_function = get_asm_str = None  # Abstract, and never called
+    get_function: Any = None  # These two are abstract, and never called.
+    get_asm_str: Any = None
 
 
 @functools.cache

@@ -142,7 +142,8 @@ class Kernel(Compiled):
         The caller must keep to those types, and gives their words.
         """
         entry, words = self._loop.entry_for((*first, *examples))
-        pack(first, [], known := [])
+        known: list[Any] = []
+        pack(first, [], known)
         head, run = words[: 8 * len(known)], entry.call
         pack_rest = struct.Struct(entry.layout.format[len(known) :]).pack
 

@@ -83,7 +83,6 @@ def _usual_code(request: Request) -> bytes:
     built, reason = chosen()
     if built and (code := built.read(request.name)):
         return code
-    _log.debug("gpuboost: not built: %s", request.name)
     if built:
         notice = "compiling CPU code that is not built in, such as a loss of your own"
     else:
