@@ -11,7 +11,6 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
-import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ from unittest import mock
 import numpy as np
 
 from bench.made_up_results import RESULTS
+from emulator.standins import nvrtc as stand_in_nvrtc
 from gpuboost.backends.cuda.backend import CudaBackend
 
 MEMORY_BYTES, MULTIPROCESSORS, SHARED_BYTES = 80 << 30, 132, 227 << 10  # An H100's.
@@ -123,9 +123,8 @@ class Recorder:
 
         self.perform(count_and_copy)
 
-    def sort(self, keys: Any, itemsize: int | None = None) -> Any:
+    def sort(self, *arguments: Any) -> None:
         self.counts.sorts += 1
-        return SimpleNamespace(data=self.allocate(keys.size * (itemsize or keys.itemsize)))
 
     def _holds(self, address: int) -> bool:
         return any(0 <= address - start < size for start, size in self._blocks.copy().items())
@@ -172,7 +171,7 @@ class _Stream(contextlib.nullcontext):
         return graph
 
 
-def _modules(recorder: Recorder) -> dict[str, dict[str, Any]]:
+def _modules(recorder: Recorder, nvrtc: Any) -> dict[str, dict[str, Any]]:
     """The names that a fit from host arrays takes from each package."""
     runtime = SimpleNamespace(
         CUDARuntimeError=type("CUDARuntimeError", (RuntimeError,), {}),
@@ -190,29 +189,30 @@ def _modules(recorder: Recorder) -> dict[str, dict[str, Any]]:
         memoryTypeUnregistered=0,
         pointerGetAttributes=lambda address: SimpleNamespace(type=0),
     )
+    launch = functools.partial(recorder.launch)
+    vars(launch)["ptr"] = 0
+    module = SimpleNamespace(load=lambda code: None, get_function=lambda name: launch)
     cuda = SimpleNamespace(
         runtime=runtime,
-        driver=SimpleNamespace(ctxGetCurrent=lambda: 1),
-        nvrtc=SimpleNamespace(getSupportedArchs=lambda: (90,)),
+        driver=SimpleNamespace(
+            ctxGetCurrent=lambda: 1,
+            funcSetAttribute=lambda *arguments: None,
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES=0,
+        ),
+        nvrtc=nvrtc,
+        thrust=SimpleNamespace(sort=recorder.sort, argsort=recorder.sort),
+        Device=lambda device: SimpleNamespace(compute_capability="90"),
+        Module=lambda: module,
         alloc=recorder.allocate,
         Stream=functools.partial(_Stream, recorder),
         Event=lambda **options: SimpleNamespace(done=True, synchronize=recorder.synchronize),
-        UnownedMemory=lambda *arguments: None,
-        MemoryPointer=lambda *arguments: None,
     )
-    module = SimpleNamespace(get_function=lambda name: functools.partial(recorder.launch))
     pool = SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
     return {
         "cupy": {
             "__version__": "14.1.0",
             "cuda": cuda,
-            "RawModule": lambda **options: module,
             "get_default_memory_pool": lambda: pool,
-            "ndarray": lambda shape, dtype, pointer: SimpleNamespace(
-                size=math.prod(shape), itemsize=dtype.itemsize
-            ),
-            "sort": recorder.sort,
-            "argsort": functools.partial(recorder.sort, itemsize=8),
         },
         "cuda.pathfinder": {"find_nvidia_header_directory": lambda name: ""},
         "pynvml": {
@@ -231,7 +231,7 @@ def _modules(recorder: Recorder) -> dict[str, dict[str, Any]]:
 
 
 @contextlib.contextmanager
-def recording_device() -> Iterator[Recorder]:
+def recording_device(nvrtc: Any = stand_in_nvrtc) -> Iterator[Recorder]:
     """Inside it, `device="cuda"` trains on a card that only records."""
     recorder, for_each = Recorder(), CudaBackend.for_each
 
@@ -245,7 +245,7 @@ def recording_device() -> Iterator[Recorder]:
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(CudaBackend, "for_each", for_each_with_results))
-        for name, members in _modules(recorder).items():
+        for name, members in _modules(recorder, nvrtc).items():
             if name in sys.modules:
                 stack.callback(sys.modules.__setitem__, name, sys.modules[name])
             stack.callback(sys.modules.pop, name)

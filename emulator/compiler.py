@@ -141,7 +141,7 @@ def _declare_shared(match):
 
 
 def flush_float32(assembly):
-    """Give float32 instructions the flush-to-zero mode that CuPy forces, on x86-64.
+    """Give float32 instructions the flush-to-zero mode of -ftz=true, on x86-64.
 
     The processor has one switch for both widths, and CUDA never flushes float64, so the switch is
     turned on for one instruction at a time.

@@ -12,17 +12,12 @@ import shutil
 import subprocess
 
 from emulator.build_cache import cached_file
-from gpuboost.backends.cuda.handles import COMPILE_OPTIONS
+from gpuboost.backends.cuda.nvrtc import Nvrtc
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
-CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # CuPy adds these to ours
 
 _INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]+)\*/\s+(@!?\w+\s+)?([\w.]+)\s*(.*?)\s*;")
 _LABEL = re.compile(r"(\.L_\w+):")
-
-
-class CompileError(Exception):
-    """NVRTC refused a source."""
 
 
 class MissingTool(RuntimeError):
@@ -86,24 +81,14 @@ class CompiledKernel:
 @functools.cache
 def compile_cuda(source, architecture):
     """The kernels of a source by name, compiled as the product compiles them."""
-    nvrtc = _nvrtc()
-    options = [*COMPILE_OPTIONS, *CUPY_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"]
-    if nvrtc.getVersion() >= (12, 9):
-        options.append("--no-cache")  # A hit in the driver's cache would print no resources.
+    nvrtc = Nvrtc(real_nvrtc())
+    options = [*nvrtc.options(int(architecture.removeprefix("sm_"))), "--ptxas-options=-v"]
 
     def build(path):
-        program = nvrtc.createProgram(source, "kernel.cu", (), ())
-        try:
-            nvrtc.compileProgram(program, options)
-            # CuPy strips the last byte as if it ended a string.
-            cubin = nvrtc.getCUBIN(program) + b"\0"
-            path.write_text(json.dumps([nvrtc.getProgramLog(program), cubin.hex()]))
-        except nvrtc.NVRTCError:
-            raise CompileError(nvrtc.getProgramLog(program)) from None
-        finally:
-            nvrtc.destroyProgram(program)
+        cubin, log = nvrtc.compile(source, options)
+        path.write_text(json.dumps([log, cubin.hex()]))
 
-    compiled = cached_file((nvrtc.getVersion(), options, source), ".json", build)
+    compiled = cached_file((nvrtc.version, options, source), ".json", build)
     log, cubin = json.loads(compiled.read_text())
     reports = re.split(r"Compiling entry function '(\w+)'", log)[1:]
     return {
@@ -122,7 +107,8 @@ def _read_report(name, report, cubin):
     )
 
 
-def _nvrtc():
+def real_nvrtc():
+    """CuPy's binding, by a name that no stand-in takes."""
     try:
         from cupy_backends.cuda.libs import nvrtc
 

@@ -2,7 +2,7 @@
 
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
-// Loads widen to long long or double. CuPy compiles with -ftz=true, which would flush a subnormal
+// Loads widen to long long or double. We compile with -ftz=true, which would flush a subnormal
 // float32 in any float instruction, so those are rebuilt from their bits.
 template <class T>
 __device__ __forceinline__ long long widen(T value) { return (long long)value; }

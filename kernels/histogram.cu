@@ -5,54 +5,6 @@
 // no atomics and no more bits: it stores int32 pairs in the first half of each feature's room, and
 // says so in `is_short`, which has a flag for each row of `summed` and each group of features.
 
-// The work is a line: each list, once for each group of features, plus FLUSH_COST rows for its
-// flush. Each block takes an equal stretch, and calls `add(list, group, start, stop)` on its parts.
-template <class Add>
-__device__ __forceinline__ void walk_line(const Plan* plan, int n_lists, int n_groups, Add add) {
-    const long long length = plan[n_lists].start * n_groups;
-    const long long share = max((length + gridDim.x - 1) / gridDim.x, 2ll * FLUSH_COST);
-    long long at = share * blockIdx.x;
-    const long long end = min(at + share, length);
-    int list = 0;
-    while (at < end) {
-        for (int high = n_lists; high - list > 1;) {  // The last list that starts by `at`.
-            const int middle = (list + high) >> 1;
-            if (plan[middle].start * n_groups <= at) list = middle; else high = middle;
-        }
-        const Plan part = plan[list];
-        const long long size = part.count + FLUSH_COST, into = at - part.start * n_groups;
-        const long long group = into / size, from = into - group * size;
-        const long long to = min(min(size, from + end - at), max(from, 1ll * FLUSH_COST) + RUN);
-        if (to > FLUSH_COST) {
-            const int start = (int)max(from - FLUSH_COST, 0ll), stop = (int)(to - FLUSH_COST);
-            add(part, (int)group, part.first + start, part.first + stop);
-        }
-        at += to - from;
-    }
-}
-
-__device__ __forceinline__ void add_to_bin(
-    long long* summed, long long bin, long long g, long long h) {
-    if (g != 0) atomic_add(summed + 2 * bin, g);
-    if (h != 0) atomic_add(summed + 2 * bin + 1, h);
-}
-
-// Rows too large to pack go straight to `summed`.
-// A warp owns a row, and calls `add(row, sums, g, h)`.
-template <class Add>
-__device__ __forceinline__ void walk_outliers(
-    const State* state, const Gradients& gradients, const Page& page, const Lists& lists,
-    const int* leaves, long long n_bins, long long* summed, Add add) {
-    const int n_outliers = lists.plan[2 * state->n_pairs].count;
-    for (long long index = (blockIdx.x * HISTOGRAM_THREADS + threadIdx.x) >> 5; index < n_outliers;
-         index += gridDim.x * (HISTOGRAM_THREADS / 32)) {
-        const int row = lists.outliers[index];
-        const auto [g, h] = whole_row(state, gradients, page.first_row + row);
-        const long long child = leaves[page.first_row + row] - state->first_child;
-        add(row, summed + 2 * lists.plan[child].summed * n_bins, g, h);
-    }
-}
-
 // A warp empties its 32 rows of 32 slots: g and h for 16 bins. It adds up the slots of each
 // feature, which are `width` apart, and skews the rows so that a feature's cells lie in all the
 // banks. Each lane then reads one, and the warp writes neighbouring words. `first` is where the
@@ -158,63 +110,4 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
             if (first >= 0) add_to_bin(sums, first + bins[lane_id()], g, h);
         }
     });
-}
-
-// Features with more bins, one to a group, a thread to a row. The first WIDE_BINS bins of a feature
-// are summed in shared memory, and rows in any further ones go straight to `summed`. The grid has
-// two blocks to a multiprocessor. Unless told so, a compiler may aim for four, and spill.
-extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogram(
-    const State* state, Gradients gradients, Page page, Lists lists, const int* leaves,
-    Features features, const int* wide, int n_wide, long long n_bins, long long* summed) {
-    __shared__ int cells[2 * WIDE_BINS];
-    for (int cell = threadIdx.x; cell < 2 * WIDE_BINS; cell += HISTOGRAM_THREADS) cells[cell] = 0;
-    __syncthreads();
-    const int n_lists = 2 * (int)state->n_pairs;
-    walk_line(lists.plan, n_lists, n_wide, [&](Plan list, int group, int start, int stop) {
-        const long long first = features.offsets[wide[group]];
-        long long* sums = summed + 2 * (list.summed * n_bins + first);
-        for (int at = start + threadIdx.x; at < stop; at += HISTOGRAM_THREADS) {
-            const int2 entry = ((const int2*)lists.entries)[at];
-            const int bin = page.wide[group * page.n_rows + entry.x];
-            if (bin < WIDE_BINS) {
-                atomicAdd(cells + bin, (int)(short)entry.y);
-                atomicAdd(cells + WIDE_BINS + bin, entry.y >> 16);
-            } else {
-                add_to_bin(sums, bin, (short)entry.y, entry.y >> 16);
-            }
-        }
-        __syncthreads();
-        const int size = (int)min(features.offsets[wide[group] + 1] - first, 1ll * WIDE_BINS);
-        for (int word = threadIdx.x; word < 2 * size; word += HISTOGRAM_THREADS) {
-            int& cell = cells[(word & 1) * WIDE_BINS + (word >> 1)];
-            if (cell != 0) atomic_add(sums + word, cell);
-            cell = 0;
-        }
-        __syncthreads();
-    });
-
-    walk_outliers(state, gradients, page, lists, leaves, n_bins, summed,
-                  [&](int row, long long* sums, long long g, long long h) {
-        for (int group = lane_id(); group < n_wide; group += 32) {
-            const int bin = page.wide[group * page.n_rows + row];
-            add_to_bin(sums, features.offsets[wide[group]] + bin, g, h);
-        }
-    });
-}
-
-// The row-major copy: (groups, rows, 1 << lane_bits) words. A thread makes one word.
-extern "C" __global__ void __launch_bounds__(THREADS) copy_by_row(
-    Page page, int n_narrow, int lane_bits, unsigned* by_row) {
-    const long long index = (long long)blockIdx.x * THREADS + threadIdx.x, row = index >> lane_bits;
-    if (row >= page.n_rows) return;
-    for (int group = blockIdx.y; 32 * group < n_narrow; group += gridDim.y) {
-        const int first = 32 * group + 4 * (threadIdx.x & ((1 << lane_bits) - 1));
-        unsigned word = 0;
-#pragma unroll
-        for (int k = 0; k < 4; ++k) {
-            if (first + k >= n_narrow) continue;
-            word |= (unsigned)page.narrow[(first + k) * page.n_rows + row] << 8 * k;
-        }
-        by_row[(group * page.n_rows << lane_bits) + index] = word;
-    }
 }

@@ -11,7 +11,6 @@ from emulator.memory import WRITTEN, arena
 from emulator.standins import cuda, runtime
 
 __all__ = [
-    "argsort",
     "array",
     "asarray",
     "ascontiguousarray",
@@ -23,7 +22,6 @@ __all__ = [
     "ndarray",
     "ones",
     "ones_like",
-    "sort",
     "where",
     "zeros",
     "zeros_like",
@@ -245,18 +243,3 @@ def _from_interface(owner):
 def from_dlpack(array):
     with cuda.Device(array.__dlpack_device__()[1]):
         return array.__dlpack__(stream=cuda.get_current_stream().ptr or 1)
-
-
-def sort(a):
-    return _thrust(a, a.dtype, np.sort)
-
-
-def argsort(a):
-    return _thrust(a, np.int64, lambda keys: np.argsort(keys, kind="stable"))
-
-
-def _thrust(keys, dtype, function):
-    """Thrust takes a second buffer of the keys' size, and cannot be captured."""
-    cuda.get_current_stream()._queue.refuse_in_capture()
-    result, _scratch = empty(keys.shape, dtype), empty(keys.shape, keys.dtype)
-    return _compute(result, function, keys)

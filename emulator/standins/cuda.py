@@ -28,6 +28,10 @@ class Device:
     def __init__(self, device=None):
         self.id = runtime.getDevice() if device is None else int(device)
 
+    @property
+    def compute_capability(self):
+        return "{}{}".format(*active().cards[self.id].profile.compute_capability)
+
     def __enter__(self):
         self._previous = runtime.getDevice()
         if self._previous != self.id:

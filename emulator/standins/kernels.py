@@ -1,7 +1,8 @@
-"""Stands in for cupy.RawModule and cupy.RawKernel."""
+"""Stands in for cupy.cuda.Module, its functions, and the driver call that sets their limits."""
 
 import ctypes
 import math
+import weakref
 
 import numpy as np
 
@@ -15,41 +16,51 @@ from emulator.standins.arrays import ndarray
 DEFAULT_SHARED_BYTES = 48 << 10
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
+MAX_DYNAMIC_SHARED = 8  # The driver's number for that attribute of a function.
+
+_functions = weakref.WeakValueDictionary()  # by handle
 
 
-class RawModule:
-    def __init__(self, code=None, *, options=()):
-        if "--fmad=false" not in options:
-            raise EmulatorError("the emulator never fuses a multiply and an add: pass --fmad=false")
-        self.code = code
+class Module:
+    """Belongs to the card that is current when it is loaded."""
 
-    def get_function(self, name):
-        active().sources.add(self.code)
-        return RawKernel(self.code, name)
-
-
-class RawKernel:
-    def __init__(self, code, name):
-        self.name = name
+    def load(self, cubin):
+        machine = active()
+        self._device = machine.use_card()
+        target, _, source = cubin.decode().removesuffix("\0").partition("\n")
+        kind, _, number = target.partition("_")
+        built, card = divmod(int(number), 10), machine.card().profile.compute_capability
+        if built > card or (kind == "sm" and built[0] != card[0]):
+            raise CUDARuntimeError(f"CUDA_ERROR_NO_BINARY_FOR_GPU: {target} on a card of {card}")
+        machine.sources.add(source)
         with native.LOCK:
             arena()
-            self._module = compiler.load(code)
-        self._description, self._sizes = self._module.describe(name)
-        self._allowed_shared = {}  # by device
+            self._compiled = compiler.load(source)
 
-    @property
-    def max_dynamic_shared_size_bytes(self):
-        return self._allowed_shared.get(runtime.getDevice(), DEFAULT_SHARED_BYTES)
+    def get_function(self, name):
+        return Function(self, name)
 
-    @max_dynamic_shared_size_bytes.setter
-    def max_dynamic_shared_size_bytes(self, nbytes):
-        if nbytes > active().card().profile.max_shared_bytes:
-            raise self._refusal(f"{nbytes} bytes of shared memory")
-        self._allowed_shared[runtime.getDevice()] = nbytes
+
+def funcSetAttribute(f, attribute, value):
+    assert attribute == MAX_DYNAMIC_SHARED
+    if value > active().card().profile.max_shared_bytes:
+        raise _functions[f]._refusal(f"{value} bytes of shared memory")
+    _functions[f]._allowed_shared = value
+
+
+class Function:
+    def __init__(self, module, funcname):
+        self.name, self._module, self._device = funcname, module._compiled, module._device
+        self._description, self._sizes = self._module.describe(funcname)
+        self._allowed_shared = None
+        self.ptr = id(self)
+        _functions[self.ptr] = self
 
     def __call__(self, grid, block, args, *, shared_mem=0, stream=None):
         machine, description = active(), self._description
         queue = runtime.own_queue((stream or cuda.get_current_stream()).ptr)
+        if queue.device != self._device:
+            raise CUDARuntimeError("CUDA_ERROR_INVALID_HANDLE: the kernel is another device's")
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         if not all(
             1 <= n <= most for n, most in zip(grid + block, MAX_GRID + MAX_BLOCK, strict=True)
@@ -59,10 +70,10 @@ class RawKernel:
             raise self._refusal(
                 f"{math.prod(block)} threads; its bound is {description.max_threads}"
             )
-        if shared_mem > self.max_dynamic_shared_size_bytes:
+        if shared_mem > (self._allowed_shared or DEFAULT_SHARED_BYTES):
             raise self._refusal(f"{shared_mem} bytes of shared memory")
         shared_limit = DEFAULT_SHARED_BYTES
-        if queue.device in self._allowed_shared:
+        if self._allowed_shared is not None:
             shared_limit = machine.cards[queue.device].profile.max_shared_bytes
         launch = native.Launch(
             description.entry,

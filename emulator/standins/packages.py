@@ -6,7 +6,7 @@ import types
 import numpy as np
 
 from emulator.machine import active
-from emulator.standins import arrays, cuda, kernels, nvml, pathfinder, runtime, sparse
+from emulator.standins import arrays, cuda, kernels, nvml, nvrtc, pathfinder, runtime, sparse, thrust
 
 # NumPy's own objects serve: its ufuncs hand stand-in arrays to their __array_ufunc__.
 _FROM_NUMPY = (
@@ -22,15 +22,18 @@ def build_modules():
         "cupy": {
             **_exported(arrays),
             **{name: getattr(np, name) for name in _FROM_NUMPY},
-            "RawKernel": kernels.RawKernel,
-            "RawModule": kernels.RawModule,
             "get_default_memory_pool": lambda: cuda.MemoryPool(),
             "__version__": "14.1.0+emulated",
         },
-        "cupy.cuda": _exported(cuda),
+        "cupy.cuda": {**_exported(cuda), "Module": kernels.Module, "Function": kernels.Function},
         "cupy.cuda.runtime": _exported(runtime),
-        "cupy.cuda.driver": {"ctxGetCurrent": lambda: int(active().thread.has_context)},
-        "cupy.cuda.nvrtc": {"getSupportedArchs": lambda: (75, 80, 86, 89, 90, 100, 120)},
+        "cupy.cuda.driver": {
+            "ctxGetCurrent": lambda: int(active().thread.has_context),
+            "funcSetAttribute": kernels.funcSetAttribute,
+            "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": kernels.MAX_DYNAMIC_SHARED,
+        },
+        "cupy.cuda.nvrtc": _exported(nvrtc),
+        "cupy.cuda.thrust": _exported(thrust),
         "cuda.pathfinder": _exported(pathfinder),
         "cupyx": {},
         "cupyx.scipy": {},

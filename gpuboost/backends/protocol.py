@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 
 class Backend(Device, Protocol):
+    def expect_histograms(self, in_lanes: bool) -> None:
+        """A hint that scalar trees will be grown from histograms, alone or several side by side.
+
+        A GPU compiles their kernels meanwhile.
+        """
+
     @property
     def reduce(self) -> Reductions: ...
 

@@ -56,6 +56,8 @@ class Fit:
             raise TypeError(f"obj must be a function, not {obj!r}. Put a name in params instead.")
         if model is not None:
             params = inherit_params(params, model)
+        if _grows_from_histograms(params) and not dtrain.is_sparse:
+            backend.expect_histograms(max(params.num_class or 1, params.num_parallel_tree) > 1)
         model, problem = begin(backend, params, dtrain, model, is_custom=obj is not None)
         self.n_rounds = self.first_round = model.n_rounds
 
@@ -127,6 +129,12 @@ class Fit:
                         f"have {cover:.3g}. Lower min_child_weight, or scale the weights up."
                     )
         return model
+
+
+def _grows_from_histograms(params: Params) -> bool:
+    is_scalar = params.multi_strategy != "multi_output_tree"
+    is_newton = params.booster not in ("gblinear", "adaboost")
+    return is_scalar and is_newton and params.tree_method != "exact"
 
 
 def _root_hessians(tree: Tree | VectorTree) -> float:

@@ -132,7 +132,7 @@ def test_atomics_on_a_two_dimensional_grid():
 def test_an_overload_that_cuda_lacks_does_not_compile():
     source = 'extern "C" __global__ void k(long long* x) { atomicAdd(x, 1ll); }'
     with emulated_cuda(), pytest.raises(CompileException, match="atomicAdd"):
-        Runtime(0).kernel(source, "k")
+        Runtime(0).kernel(source, "k").load()
 
 
 def test_the_order_of_threads_follows_the_seed():
@@ -177,11 +177,10 @@ def test_launch_limits():
 
 def test_large_shared_memory_needs_opting_in():
     with emulated_cuda():
-        import cupy
-
-        kernel = cupy.RawModule(code=SOURCE, options=("--fmad=false",)).get_function("bounded")
+        kernel = Runtime(0).kernel(SOURCE, "bounded")
+        kernel.load()
         with pytest.raises(RuntimeError, match="shared memory"):
-            kernel((1,), (1,), (), shared_mem=49153)
+            kernel.function.raw((1,), (1,), (), shared_mem=49153)
 
 
 @pytest.mark.parametrize(("stride", "read_sectors"), [(0, 1), (1, 4), (8, 32)])

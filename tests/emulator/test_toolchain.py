@@ -2,7 +2,8 @@
 
 import pytest
 
-from emulator.toolchain import ARCHITECTURES, CompileError, compile_cuda
+from emulator.toolchain import ARCHITECTURES, compile_cuda
+from gpuboost.backends.cuda.nvrtc import CompileError
 
 SOURCE = """
 template <class T> __device__ void tally(const int* bins, int n, T* out) {

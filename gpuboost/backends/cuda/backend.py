@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuboost.backends.cuda import devices, process
 from gpuboost.backends.cuda.arrays import DeviceArray, is_device_array
+from gpuboost.backends.cuda.launches import for_lanes
 from gpuboost.backends.cuda.pages import CudaPageLink
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Arguments, Source
@@ -105,6 +106,14 @@ class CudaBackend(LazyStages):
             program.derived[spread.kinds] = _for_each_kernel(program, arguments)
         kernel = self.runtime.kernel(*program.derived[spread.kinds])
         kernel(-(-int(count) // _BLOCK), _BLOCK, count, *spread.values)
+
+    def expect_histograms(self, in_lanes: bool) -> None:
+        from gpuboost.backends.cuda.histogram import histogram_source
+        from gpuboost.backends.cuda.quantize import quantize_source
+
+        for source in (histogram_source("tree"), quantize_source()):
+            self.runtime.prepare(for_lanes(source) if in_lanes else source)
+        self.runtime.prepare(histogram_source("rows"))
 
     def sort(self, keys: DeviceArray) -> DeviceArray:
         return self.runtime.sort(keys)

@@ -201,7 +201,7 @@ def _check_compiler(install: str) -> tuple[int, int]:
     except (ImportError, OSError, RuntimeError) as error:
         reason = f"NVRTC, the CUDA compiler library, is missing ({error})"
         raise _Unusable(f"{reason}; {install}") from None
-    # Our kernels include no header, but CuPy compiles nothing without them.
+    # Our kernels include no header, but CuPy's operations on a user's arrays need them.
     if importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart") is None:
         raise _Unusable(f"CUDA's headers are missing; {install}, or set CUDA_PATH")
     return divmod(oldest, 10)

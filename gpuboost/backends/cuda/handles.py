@@ -11,8 +11,6 @@ from gpuboost.backends.cuda.process import Function
 from gpuboost.backends.cuda.signature import parse_signature
 from gpuboost.backends.cuda.stream import Stream
 
-COMPILE_OPTIONS = ("--fmad=false", "--std=c++17")
-
 
 class Event:
     """A point in a stream's work."""
@@ -35,18 +33,12 @@ class Event:
 
 
 class Kernel:
-    """A compiled kernel, launched as `kernel(grid, block, *arguments, shared=bytes)`."""
+    """Launched as `kernel(grid, block, *arguments, shared=bytes)`, and compiled only then."""
 
     def __init__(self, runtime: Stream, source: str, name: str) -> None:
         self.name, self._runtime, self._signature = name, runtime, parse_signature(source, name)
-        modules, functions = runtime._process.modules, runtime._process.functions
-        key = runtime.device, source, name
-        if key not in functions:
-            with runtime._process.lock, runtime._on_card():
-                if source not in modules:
-                    modules[source] = runtime._cupy.RawModule(code=source, options=COMPILE_OPTIONS)
-                functions.setdefault(key, Function(modules[source].get_function(name), source))
-        self.function = functions[key]
+        functions, key = runtime._process.functions, (runtime.device, source, name)
+        self.function = functions.get(key) or functions.setdefault(key, Function(source))
 
     def __call__(self, grid: Shape, block: Shape, *arguments: object, shared: int = 0) -> None:
         """Queue a launch. A grid with no blocks does nothing. Lanes take its third dimension."""
@@ -67,12 +59,30 @@ class Kernel:
     def start(self, launch: Launch) -> None:
         """Put a launch of this kernel on the stream."""
         runtime, shared = self._runtime, launch.shared
+        self.load()
         runtime._use(*launch.arguments)
         self._allow(shared)
         with runtime._on_card():
             self.function.raw(
                 launch.grid, launch.block, launch.values, shared_mem=shared, stream=runtime._stream
             )
+
+    def prepare(self) -> None:
+        """Start compiling it on another thread."""
+        if self.function.raw is None:
+            self._runtime.prepare(self.function.source)
+
+    def load(self) -> None:
+        """Wait for its code, and put that on the card."""
+        runtime, function = self._runtime, self.function
+        if function.raw is None:
+            process, key = runtime._process, (runtime.device, function.source)
+            with process.lock, runtime._on_card():
+                if key not in process.modules:
+                    module = runtime._cuda.Module()
+                    module.load(process.compiler(runtime.device).code(function.source))
+                    process.modules[key] = module
+                function.raw = function.raw or process.modules[key].get_function(self.name)
 
     def for_lanes(self) -> Kernel:
         """The same kernel, taking a table of several launches' arguments."""
@@ -84,7 +94,9 @@ class Kernel:
         if shared > function.shared_bytes:
             with runtime._process.lock, runtime._on_card():
                 allowed = max(shared, function.shared_bytes)
-                function.raw.max_dynamic_shared_size_bytes = allowed
+                driver = runtime._cuda.driver
+                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(function.raw.ptr, attribute, allowed)
                 function.shared_bytes = allowed
 
 

@@ -21,7 +21,7 @@ from gpuboost.backends.cuda.examples import (
     STATES,
     declare,
 )
-from gpuboost.backends.cuda.source import Pointer, Record, Source
+from gpuboost.backends.cuda.source import Pointer, Record, Source, read_file
 from gpuboost.backends.stages import histogram, partition, quantize, split
 from gpuboost.backends.stages.growing import MOST_LISTED, MOST_PAIRS, PAIR, SPLIT, STATE, TOTALS
 from gpuboost.backends.stages.histogram import (
@@ -43,10 +43,16 @@ ROWS_PER_THREAD = 8
 SHARED_BYTES = 256 * 64 * 4
 SEARCH_BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, so that the last one matters little.
 WAVES = 4  # Of the histogram kernels' blocks, where trees share them: their work is unequal.
-_KERNELS = (
-    "route_rows plan_lists histogram wide_histogram copy_by_row "
-    "search_categories search_numbers pick_splits"
-)
+# Each module's files and kernels. Those that only some fits launch have modules of their own.
+MODULES = {
+    "tree": (
+        "partition.cu histogram.cuh histogram.cu split.cuh split.cu",
+        "route_rows plan_lists histogram search_numbers pick_splits",
+    ),
+    "rows": ("histogram_rows.cu", "copy_by_row"),
+    "wide": ("histogram.cuh histogram_wide.cu", "wide_histogram"),
+    "categories": ("split.cuh split_categories.cu", "search_categories"),
+}
 _MEMORY_ADVICE = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
 
 PLAN = np.dtype(
@@ -76,7 +82,12 @@ class Sums(NamedTuple):
 
 
 @functools.cache
-def histogram_source() -> str:
+def histogram_source(module: str) -> str:
+    return _declarations() + "\n".join(map(read_file, MODULES[module][0].split()))
+
+
+@functools.cache
+def _declarations() -> str:
     source = Source().constants(
         THREADS=THREADS,
         HISTOGRAM_THREADS=HISTOGRAM_THREADS,
@@ -113,9 +124,7 @@ def histogram_source() -> str:
         (partition.child_of, GROWTH, features, page, 0, 0),
     ]
     declare(source, (GROWTH, GRADIENTS, features, page, lists, sums), calls)
-    for name in ("block.cuh", "partition.cu", "histogram.cu", "split.cu"):
-        source.file(name)
-    return source.text
+    return source.file("block.cuh").text
 
 
 def _slot_bins(cuts: Cuts, n_groups: int, lane_bits: int) -> NDArray[np.int64]:
@@ -138,7 +147,11 @@ class _Shared:
         self.work, self.runtime = work, backend.runtime
         runtime, cuts = backend.runtime, work.cuts
         self.is_alone = work.resident is not None and backend.comm.size == 1
-        self.kernels = {name: runtime.kernel(histogram_source(), name) for name in _KERNELS.split()}
+        self.kernels = {
+            name: runtime.kernel(histogram_source(module), name)
+            for module, (_, names) in MODULES.items()
+            for name in names.split()
+        }
         self.n_groups = -(-len(cuts.narrow) // 32)
         self.lane_bits = min(max(len(cuts.narrow) - 1, 3).bit_length() - 2, 3)
         n_words = self.n_groups * work.page_rows << self.lane_bits

@@ -35,8 +35,21 @@ class Launch(NamedTuple):
 
 def run(work: Work) -> None:
     """Besides launches and lanes, work may hold functions that queue a fill or a copy."""
-    for launch in fuse(work):
+    fused = fuse(work)
+    if len(fused) > 1:
+        load(fused)
+    for launch in fused:
         launch()
+
+
+def load(fused: Work) -> None:
+    """Compile the kernels that are new side by side."""
+    launched = (launch.kernel for launch in fused if isinstance(launch, Launch))
+    new = [kernel for kernel in launched if kernel.function.raw is None]
+    for kernel in new:
+        kernel.prepare()
+    for kernel in new:
+        kernel.load()
 
 
 def fuse(work: Work) -> Work:

@@ -15,14 +15,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuboost.backends.cuda.arrays import dlpack_cuda_device
+from gpuboost.backends.cuda.compiler import Compiler
+from gpuboost.backends.cuda.nvrtc import Nvrtc
 
 
 @dataclass(eq=False)
 class Function:
-    """A loaded kernel, and the dynamic shared memory it has been allowed so far."""
+    """A kernel on one card, and the dynamic shared memory it has been allowed so far."""
 
-    raw: Any
     source: str
+    raw: Any = None  # CuPy's, once it is loaded.
     shared_bytes: int = 0
 
 
@@ -34,7 +36,8 @@ class Process:
     started_by: int | None = None  # The id of the process in which CUDA started.
     default_device: int | None = None  # What a bare "cuda" means, from its first use on.
     opened: set[int] = field(default_factory=set)
-    modules: dict[str, Any] = field(default_factory=dict)
+    compilers: dict[int, Compiler] = field(default_factory=dict)  # By architecture
+    modules: dict[tuple[int, str], Any] = field(default_factory=dict)  # By device and source
     functions: dict[tuple[int, str, str], Function] = field(default_factory=dict)
     idle_streams: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -54,6 +57,13 @@ class Process:
         count = int(self.cupy.cuda.runtime.getDeviceCount())
         self.started_by = self.started_by or os.getpid()
         return count
+
+    def compiler(self, device: int) -> Compiler:
+        architecture = int(self.cupy.cuda.Device(device).compute_capability)
+        if architecture not in self.compilers:
+            compiler = Compiler(Nvrtc(self.cupy.cuda.nvrtc), architecture)
+            self.compilers.setdefault(architecture, compiler)
+        return self.compilers[architecture]
 
     def settle_default(self, device: int) -> int:
         """Make this the default device unless there is one already, and return the default."""

@@ -138,14 +138,14 @@ class Runtime(Stream):
 
     def sort(self, keys: DeviceArray) -> DeviceArray:
         """A sorted copy of one-dimensional integer keys."""
-        return self._sorted(self._cupy.sort, keys, keys.dtype)
+        return self._sorted(keys, gives_order=False)
 
     def argsort(self, keys: DeviceArray) -> DeviceArray:
         """The int64 positions that sort the keys. Equal keys keep their order."""
-        return self._sorted(self._cupy.argsort, keys, np.dtype(np.int64))
+        return self._sorted(keys, gives_order=True)
 
     def kernel(self, source: str, name: str) -> Kernel:
-        """The `extern "C" __global__` function `name`. A source is compiled once per process."""
+        """The `extern "C" __global__` function `name`. Its whole source is compiled with it."""
         return Kernel(self, source, name)
 
     def capture(self, function: Callable[[], object]) -> Graph:
@@ -280,26 +280,37 @@ class Runtime(Stream):
                 f"{self.free_bytes():,} bytes free. Use device='cpu', fewer rows or more GPUs."
             ) from error
 
-    def _sorted(self, sort: Any, keys: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
+    def _sorted(self, keys: DeviceArray, gives_order: bool) -> DeviceArray:
+        """Thrust is called directly, since `cupy.sort` would compile a kernel to copy the keys."""
         if keys.ndim != 1 or keys.dtype.kind not in "iu":
             raise TypeError(f"keys must be one-dimensional integers, got {keys}")
         self._host_turn("sorting")
         self._use(keys)
+        dtype, cuda = np.dtype(np.int64) if gives_order else keys.dtype, self._cuda
         if keys.size == 0:
             return self.empty(0, dtype)
+
+        def sort() -> Any:
+            copy = cuda.alloc(keys.nbytes)
+            self._use(keys)  # An earlier try may have waited for the stream.
+            self._copy(copy.ptr, keys.ptr, keys.nbytes, self._stream)
+            if not gives_order:
+                cuda.thrust.sort(keys.dtype, copy.ptr, 0, keys.shape)
+                return copy
+            order = cuda.alloc(8 * keys.size)
+            cuda.thrust.argsort(keys.dtype, order.ptr, copy.ptr, 0, keys.shape)
+            return order
+
         # The result, and as much again for the radix sort's second buffer.
-        needed = 2 * keys.nbytes + (16 * keys.size if sort is self._cupy.argsort else 0)
+        needed = 2 * keys.nbytes + (16 * keys.size if gives_order else 0)
         with self._current():
-            memory = self._cuda.UnownedMemory(keys.ptr, keys.nbytes, keys, self.device)
-            pointer = self._cuda.MemoryPointer(memory, 0)
-            unsorted = self._cupy.ndarray(keys.shape, keys.dtype, pointer)
-            result = self._allocate(needed, lambda: sort(unsorted))
-        self._use()  # Allocating may have waited for the stream.
-        return DeviceArray(result.data.ptr, keys.shape, dtype, self.device, result)
+            memory = self._allocate(needed, sort)
+        return DeviceArray(memory.ptr, keys.shape, dtype, self.device, memory)
 
 
 def _as_graph(runtime: Runtime, work: Work) -> Callable[[], None]:
     fused = launches.fuse(work)
+    launches.load(fused)
     return runtime.capture(lambda: launches.run(fused)).launch
 
 

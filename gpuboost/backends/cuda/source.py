@@ -1,6 +1,6 @@
 """Assembles CUDA source from kernel files, constants, records and portable functions.
 
-Files are spliced in rather than included, because CuPy's cache ignores what an include holds.
+Files are spliced in rather than included, so that a source's text is the whole key to its code.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from gpuboost.portable import Portable
 from gpuboost.portable.cuda_text import Unit, literal
 from gpuboost.portable.cuda_types import Bundle, Pointer, Record, Type, name_of, type_of
 
-__all__ = ["Arguments", "Pointer", "Record", "Source"]
+__all__ = ["Arguments", "Pointer", "Record", "Source", "read_file"]
 
 
 @functools.cache
-def _read(name: str) -> str:
+def read_file(name: str) -> str:
     return resources.files("gpuboost.kernels").joinpath(name).read_text(encoding="utf-8")
 
 
@@ -41,7 +41,7 @@ class Source:
         return self
 
     def file(self, name: str) -> Source:
-        return self.append(_read(name))
+        return self.append(read_file(name))
 
     def constants(self, **values: float) -> Source:
         """Add `constexpr` numbers. An integer is an `int` if it fits one."""

@@ -37,6 +37,11 @@ class Stream:
         except IndexError:
             self._stream = self._open_stream()
 
+    def prepare(self, source: str) -> None:
+        """Start compiling, on another thread, a source whose kernels will soon be launched."""
+        if (self.device, source) not in self._process.modules:
+            self._process.compiler(self.device).begin(source)
+
     def _on_card(self) -> process.OnCard:
         return process.OnCard(self._cuda, self.device)
 

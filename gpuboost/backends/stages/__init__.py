@@ -31,6 +31,9 @@ class LazyStages:
         # A copy, since a cycle would keep device memory until the garbage collector next ran.
         return getattr(home, self.kind.capitalize() + name)(copy.copy(self))
 
+    def expect_histograms(self, in_lanes: bool) -> None:
+        """The CPU has nothing to do ahead of time."""
+
     @cached_property
     def reduce(self) -> Reductions:
         return self._load("reduce", "Reductions")

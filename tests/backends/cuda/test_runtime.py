@@ -330,5 +330,5 @@ def test_nothing_is_cached_from_one_emulator_to_the_next():
     for profile, shared_bytes in (("H100", 227 << 10), ("T4", 64 << 10)):
         with emulated_cuda(profile) as gpu:
             runtime = Runtime(0)
-            runtime.kernel(SOURCE, "add")
+            runtime.kernel(SOURCE, "add").load()
             assert (runtime.max_shared_bytes, gpu.sources) == (shared_bytes, {SOURCE})

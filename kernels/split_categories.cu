@@ -1,0 +1,150 @@
+// Finding each child's best set of categories. See split.cu.
+
+// The best split that one thread has seen.
+struct Best {
+    Bid bid = no_bid();
+    double score = 0.0, cost = 0.0;
+    long long left_g = 0, left_h = 0;
+
+    // Tries a set of categories, whose sums are `chosen`, with missing values on each side. If the
+    // node has none they go with the bulk, and so does `other`, which is zero unless it `follows`.
+    __device__ void consider(
+        const State* state, const Totals* total, int feature, int rank, longlong2 chosen,
+        longlong2 missing, longlong2 other, bool follows, double penalty) {
+        const bool is_heavier = is_bulk(chosen.y, total->h - missing.y);
+        const bool joins = is_heavier && follows;
+        const longlong2 own = make_longlong2(total->g, total->h) - other;
+        for (int default_left = 0; default_left < 2; ++default_left) {
+            if (is_empty(missing) && default_left == is_heavier) continue;
+            const longlong2 rest = default_left ? own - chosen : own - chosen - missing;
+            const longlong2 left = joins ? rest : rest + other;
+            const double my_score = split_score(state, total, 0, left.x, left.y);
+            const double my_cost =
+                penalty + owed_to_followers(state, total, my_score, rest.x, rest.y, own.x, own.y);
+            const long long order = order_of(feature, 2 * rank + joins, default_left);
+            const Bid mine = {my_score - my_cost, order};
+            if (mine.beats(bid)) *this = {mine, my_score, my_cost, left.x, left.y};
+        }
+    }
+
+    // Every thread calls it with the winner among them, and one writes.
+    __device__ void write(Bid winner, bool is_first, Split* split, int size) const {
+        if (winner.order < 0 ? is_first : winner.order == bid.order) {
+            record_split(split, winner.order < 0 ? winner.merit : score, cost,
+                         max(winner.order, 0ll), left_g, left_h, size);
+        }
+    }
+};
+
+// Sorts `size` (a power of two) keys ascending, and equal ones by code: a bitonic network.
+__device__ __forceinline__ void sort_block(double* keys, int* codes, int size) {
+    for (int span = 2; span <= size; span *= 2) {
+        for (int gap = span / 2; gap > 0; gap /= 2) {
+            for (int index = threadIdx.x; index < size / 2; index += THREADS) {
+                const int low = 2 * index - (index & (gap - 1)), high = low + gap;
+                const double a = keys[low], b = keys[high];
+                const int code_a = codes[low], code_b = codes[high];
+                if ((b < a || (b == a && code_b < code_a)) == ((low & span) == 0)) {
+                    keys[low] = b, keys[high] = a, codes[low] = code_b, codes[high] = code_a;
+                }
+            }
+            __syncthreads();
+        }
+    }
+}
+
+// A block owns one end of one categorical feature of one child, and runs before
+// search_numbers changes the histograms. It keeps the categories with the lowest keys by sorting
+// them together with each further run, and a prefix sum then scores every leading set. Unrolled,
+// its loops would spill registers when it takes a table of lanes.
+extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
+    Growth growth, Features features, Sums sums, int n_features, const int* categorical) {
+    __shared__ double keys[2 * MOST_LISTED];
+    __shared__ int codes[2 * MOST_LISTED];
+    const State* state = growth.state;
+    const int child = blockIdx.y, node = (int)state->first_child + child;
+    if (child >= 2 * state->n_pairs || node < 0 || !growth.pairs[child >> 1].searched) return;
+    const int end = blockIdx.x & 1, feature = categorical[blockIdx.x >> 1];
+    const long long column = end ? n_features + (blockIdx.x >> 1) : feature;
+    Split* split = &writable(sums.candidates[child * sums.n_candidates + column]);
+    const long long list = (long long)child * gridDim.x + blockIdx.x;
+    int* listed = &writable(sums.listed[list * growth.list_size]);
+    const long long first = features.offsets[feature];
+    const int other_code = (int)(features.offsets[feature + 1] - first) - 2;
+    const bool one_hot = other_code < state->onehot_below;
+    Best best;
+    if (!may_split(growth, features, node, feature) || (one_hot && end)) {  // The whole block.
+        best.write(no_bid(), threadIdx.x == 0, split, 0);
+        return;
+    }
+    const Pair& pair = growth.pairs[child >> 1];
+    const bool is_larger = node != pair.smaller, subtracts = is_larger && pair.source >= 0;
+    const Bins smaller_bins(growth, features, sums, child >> 1, feature, 0);
+    const Bins own(growth, features, sums, child >> 1, feature, is_larger);
+    const auto read = [&](int bin) { return subtracts ? own[bin] - smaller_bins[bin] : own[bin]; };
+    const Totals* total = growth.totals + node;
+    const longlong2 missing = read(0), last = read(other_code + 1);
+    const long long present_h = total->h - missing.y;
+    const bool follows = !features.is_pooled[feature] || last.y <= 0;
+    const longlong2 other = follows ? last : make_longlong2(0, 0);
+    const int n_categories = other_code + !follows, most_listed = (int)growth.list_size - 1;
+    long long present = 0, n_present;
+
+    if (one_hot) {
+#pragma unroll 1
+        for (int code = threadIdx.x; code < n_categories; code += THREADS) {
+            present += read(code + 1).y > 0;
+        }
+        block_sum_before(present, n_present);
+#pragma unroll 1
+        for (int code = threadIdx.x; code < n_categories; code += THREADS) {
+            const longlong2 sum = read(code + 1);
+            if (sum.y <= 0 || has_lighter_twin(sum.y, present_h, n_present - 1, 1)) continue;
+            best.consider(state, total, feature, code, sum, missing, other, follows, 0.0);
+        }
+        const Bid winner = block_winner(best.bid);
+        best.write(winner, threadIdx.x == 0, split, 1 + (int)(winner.order >> 1 & 1));
+        const int code = (int)(winner.order >> 2 & 0x3fffffff);
+        if (threadIdx.x == 0) listed[0] = code, listed[1] = other_code;
+        return;
+    }
+
+    int kept = 1, size = 2;
+    while (kept < most_listed) kept *= 2;
+    while (size < n_categories && size < max(2 * kept, 2 * THREADS)) size *= 2;
+    for (int next = 0, from = 0; next < n_categories; next += size - from, from = kept) {
+#pragma unroll 1
+        for (int place = from + threadIdx.x; place < size; place += THREADS) {
+            const int code = next + place - from;
+            const longlong2 sum = code < n_categories ? read(code + 1) : make_longlong2(0, 0);
+            present += sum.y > 0;
+            keys[place] = sum.y > 0 ? (1.0 - 2.0 * end) * category_key(state, total, sum.x, sum.y)
+                                    : -no_bid().merit;
+            codes[place] = code;
+        }
+        __syncthreads();
+        sort_block(keys, codes, size);
+    }
+    block_sum_before(present, n_present);
+    const int n_tried = min((int)n_present, most_listed);
+    longlong2 before = {};
+#pragma unroll 1
+    for (int base = 0; base < n_tried; base += THREADS) {
+        const int place = base + threadIdx.x;
+        const longlong2 sum = place < n_tried ? read(codes[place] + 1) : make_longlong2(0, 0);
+        long long all_g, all_h;
+        const long long g = block_sum_before(sum.x, all_g), h = block_sum_before(sum.y, all_h);
+        const longlong2 chosen = before + make_longlong2(g, h) + sum;
+        before = before + make_longlong2(all_g, all_h);
+        if (place >= n_tried) continue;
+        listed[place] = codes[place];
+        if (has_lighter_twin(chosen.y, present_h, n_present - place - 1, most_listed)) continue;
+        const double penalty = subset_penalty(state, features.n_log_n, place + 1, n_present);
+        const int rank = 2 * (place + 1) + end;
+        best.consider(state, total, feature, rank, chosen, missing, other, follows, penalty);
+    }
+    const Bid winner = block_winner(best.bid);  // Its barrier also orders the writes to `listed`.
+    const int bin = (int)(max(winner.order, 0ll) >> 1 & 0x7fffffff), n_listed = bin >> 2;
+    best.write(winner, threadIdx.x == 0, split, n_listed + (bin & 1));
+    if (threadIdx.x == 0) listed[n_listed] = other_code;
+}
