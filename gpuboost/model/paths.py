@@ -10,16 +10,27 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.runtime.jit import kernel
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import NO_VECTOR, JoinedForest
 from gpuboost.backends.stages.shap import EDGE, POINTS
 from gpuboost.layout import EVERY_OUTPUT, LEAF, Array
+from gpuboost.portable import portable
 
 SUM_BITS = 59  # A sum stays under four times the forest's largest margin, and two may be added.
+NODE_NANOSECONDS = 15
+SUMMARY = np.dtype(  # Of a tree.
+    [
+        ("mean", np.float64),  # Of its leaves, by cover.
+        ("largest", np.float64),  # The magnitude of a leaf.
+        ("width", np.int64),  # The most players on a path.
+    ],
+    align=True,
+)
 
 
 class Paths(NamedTuple):
-    edges: NDArray[np.void]  # EDGE for each node
+    nodes: Array  # The forest's, on the back end.
+    edges: Array  # EDGE for each node, on the back end
     features: NDArray[np.int32]  # For each column.
     players: NDArray[np.int32]  # For each column: the feature that takes its credit.
     means: NDArray[np.float64]  # For each output: the trees' sum, averaged by cover.
@@ -27,7 +38,20 @@ class Paths(NamedTuple):
     n_passes: int
 
 
+class _Tracing(NamedTuple):
+    """Arrays with an element for each node."""
+
+    nodes: Array
+    columns: Array  # Of its feature.
+    players: Array  # Equal where the features have one player.
+    edges: Array
+    widths: Array  # The count of players on its path.
+    means: Array  # Of its subtree.
+    shares: Array  # Of the root's cover.
+
+
 def describe(
+    backend: Backend,
     forest: JoinedForest,
     trees: range,
     n_outputs: int,
@@ -38,48 +62,45 @@ def describe(
     The edge of a vector leaf has the value 0. Features with one player, as a date and its calendar
     parts have, count as one feature on a path, so only the sum of their credits has a meaning.
     """
-    nodes, headers = forest.nodes, forest.trees
-    start, stop = np.append(headers["root"], len(nodes))[[trees.start, trees.stop]]
-    read = nodes["feature"][start:stop]
+    nodes, headers = forest.nodes, forest.trees[trees.start : trees.stop]
+    roots = np.append(forest.trees["root"], len(nodes))[trees.start : trees.stop + 1]
+    read = nodes["feature"][roots[0] : roots[-1]]
     features = np.unique(read[read != LEAF])
     players = players_of(features)
-    columns = np.searchsorted(features, nodes["feature"])
-    edges = np.zeros(len(nodes), EDGE)
-    means, widths = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64)
-    if np.array_equal(players, features):
-        _trace(nodes, columns, int(start), int(stop), edges, widths, means)
-    else:  # Paths are traced by player, but each edge still reads its own feature.
-        by_node = players_of(nodes["feature"]).astype(np.int64)
-        _trace(nodes, by_node, int(start), int(stop), edges, widths, means)
-        edges["column"] = np.where(edges["level"] > 0, columns[nodes["parent"]], 0)
+    columns = by_player = backend.upload(np.searchsorted(features, nodes["feature"]))
+    if not np.array_equal(players, features):
+        by_player = backend.upload(players_of(nodes["feature"]).astype(np.int64))
+    blanks = (backend.zeros(len(nodes), kind) for kind in (EDGE, np.int64, np.float64, np.float64))
+    tracing = _Tracing(backend.upload(nodes), columns, by_player, *blanks)
+    summaries = backend.zeros(len(trees), SUMMARY)
+    cost = NODE_NANOSECONDS * len(read) // max(len(trees), 1)
+    backend.for_each(_trace, len(trees), backend.upload(roots), tracing, summaries, cost=cost)
+    summaries = backend.download(summaries)
 
-    headers = headers[trees.start : trees.stop]
-    scalar = headers[headers["output"] != EVERY_OUTPUT]
-    sums = np.bincount(scalar["output"], means[scalar["root"]], n_outputs).astype(np.float64)
-    sizes = np.abs(edges["value"])
-    if len(scalar) < len(headers):
-        _measure_vectors(forest, edges, int(start), int(stop), sums, sizes)
-    largest = np.maximum.reduceat(sizes, headers["root"])
+    is_scalar, largest = headers["output"] != EVERY_OUTPUT, summaries["largest"]
+    sums = np.bincount(headers["output"][is_scalar], summaries["mean"][is_scalar], n_outputs)
+    if not is_scalar.all():
+        sums = _add_vectors(forest, roots, backend.download(tracing.shares), sums, largest)
     exponent = math.frexp(sum(largest.tolist()))[1]
     return Paths(
-        edges=edges,
+        nodes=tracing.nodes,
+        edges=tracing.edges,
         features=features,
         players=players,
-        means=sums,
+        means=sums.astype(np.float64),
         scale=2.0 ** min(SUM_BITS - exponent, 1000),
-        n_passes=-(-int(widths.max(initial=0)) // (2 * POINTS)),
+        n_passes=-(-int(summaries["width"].max(initial=0)) // (2 * POINTS)),
     )
 
 
-@kernel
-def _trace(
-    nodes: Array, columns: Array, start: int, stop: int, edges: Array, widths: Array, means: Array
-) -> None:
-    """Fill each node's edge, the count of features on its path, and its subtree's mean."""
-    for node in range(start, stop):
+@portable
+def _trace(tree: int, roots: Array, tracing: _Tracing, summaries: Array) -> None:
+    """Fill in one tree's nodes, from the root down and then from the leaves up."""
+    nodes, columns, players, edges, widths, means, shares = tracing
+    root, stop, summary = roots[tree], roots[tree + 1], summaries[tree]
+    shares[root] = 1.0
+    for node in range(root + 1, stop):
         parent, edge = nodes[node].parent, edges[node]
-        if parent < 0:
-            continue
         left = nodes[parent].left
         cover = max(nodes[left].cover, 0.0) + max(nodes[left + 1].cover, 0.0)
         edge.share = max(nodes[node].cover, 0.0) / cover if cover > 0.0 else 0.5
@@ -88,32 +109,33 @@ def _trace(
         edge.level = edges[parent].level + 1
         edge.is_right = node - left
         above = parent
-        while edges[above].level > 0 and edges[above].column != edge.column:
+        while above != root and players[nodes[above].parent] != players[parent]:
             above = nodes[above].parent
         edge.previous = edges[above].level
-        edge.kept = edges[above].kept * edges[above].share if edge.previous else 1.0
-        widths[node] = widths[parent] + (edge.previous == 0)
-    for node in range(stop - 1, start - 1, -1):
+        edge.kept = edges[above].kept * edges[above].share if above != root else 1.0
+        widths[node] = widths[parent] + int(above == root)
+        shares[node] = shares[parent] * edge.share
+        summary.width = max(summary.width, widths[node])
+        summary.largest = max(summary.largest, abs(edge.value))
+    for node in range(stop - 1, root - 1, -1):
         if nodes[node].feature == LEAF:
             means[node] = nodes[node].value
-        if nodes[node].parent >= 0:
+        if node != root:
             means[nodes[node].parent] += edges[node].share * means[node]
+    summary.mean = means[root]
 
 
-@kernel(allocates=True)
-def _measure_vectors(
-    forest: JoinedForest, edges: Array, start: int, stop: int, means: Array, sizes: Array
-) -> None:
-    """Add the vector trees' means to each output's, and note each vector's largest magnitude."""
-    shares = np.ones(stop)  # Of the root's cover.
-    for node in range(start, stop):
-        if forest.nodes[node].parent >= 0:
-            shares[node] = shares[forest.nodes[node].parent] * edges[node].share
-        if forest.vector_starts[node] != NO_VECTOR:
-            for output in range(len(means)):
-                value = forest.vectors[forest.vector_starts[node] + output]
-                means[output] += shares[node] * value
-                sizes[node] = max(sizes[node], abs(value))
+def _add_vectors(
+    forest: JoinedForest, roots: Array, shares: Array, means: Array, largest: Array
+) -> NDArray[np.float64]:
+    """Each output's mean with the vector leaves' parts added in turn. Raises `largest` to them."""
+    leaves = roots[0] + np.flatnonzero(forest.vector_starts[roots[0] : roots[-1]] != NO_VECTOR)
+    vectors = forest.vectors[forest.vector_starts[leaves[0]] :][: len(leaves) * len(means)]
+    terms = np.multiply(shares[leaves], vectors.reshape(len(leaves), -1).T, order="C")
+    trees, firsts = np.unique(np.searchsorted(roots, leaves, "right") - 1, return_index=True)
+    largest[trees] = np.maximum.reduceat(np.abs(vectors), firsts * len(means))
+    terms[:, 0] += means
+    return np.cumsum(terms, axis=1, out=terms)[:, -1]  # A plain sum would add in pairs.
 
 
 @functools.lru_cache(maxsize=16)

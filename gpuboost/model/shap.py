@@ -77,7 +77,7 @@ def _explain(
     else:
         trees = model.learner.trees_of(rounds)
         forest = model.learner.packed(model.schema.n_features, model.xgboost_rules).joined
-        paths = describe(forest, trees, n_outputs, model.schema.columns_of)
+        paths = describe(backend, forest, trees, n_outputs, model.schema.columns_of)
         means = paths.means
         if paths.n_passes:
             forest = forest._replace(trees=forest.trees[trees.start : trees.stop])
@@ -106,10 +106,10 @@ def _explain_trees(
     is_vector = host.trees["output"] == EVERY_OUTPUT
     vector_trees = _VectorTrees(backend, host, is_vector) if is_vector.any() else None
     forest = Pass(
-        nodes=backend.upload(host.nodes),
+        nodes=paths.nodes,
         categories=backend.upload(host.categories),
         trees=backend.upload(host.trees[~is_vector]),
-        edges=backend.upload(paths.edges),
+        edges=paths.edges,
         table=backend.empty((n_nodes, EDGE_CELLS), np.float64),
         weights=weights[0],
         n_columns=n_columns,

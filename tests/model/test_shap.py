@@ -47,7 +47,7 @@ def test_paths_with_more_features_than_one_pass_covers(backend):
     tree = random_tree(rng, 9, 13, chain=True)
     tree.nodes["feature"][:-1:2] = np.arange(13) % 9
     model, rows = model_of([tree], 9), random_rows(rng, 2, 9)
-    assert describe(model.learner.packed(9).joined, range(1), 1).n_passes == 2
+    assert describe(backend, model.learner.packed(9).joined, range(1), 1).n_passes == 2
     values, pairs = explain(backend, model, rows, base_margin=np.zeros(2))
     for index, row in enumerate(rows):
         expected = reference.shapley(tree, row)
