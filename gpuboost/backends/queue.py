@@ -44,12 +44,20 @@ class Recording:
 
 
 class WorkQueue:
-    """`run(work)` does some work once, and `prepare(work)` gives a quick way to do it often."""
+    """`run(work)` does some work once, and `prepare(work)` gives a quick way to do it often.
+
+    With `looks_ahead`, the first run of a `Replay` reaches `run` in one piece, so that a GPU can
+    compile all its kernels at once.
+    """
 
     def __init__(
-        self, run: Callable[[Work], None], prepare: Callable[[Work], Callable[[], None]]
+        self,
+        run: Callable[[Work], None],
+        prepare: Callable[[Work], Callable[[], None]],
+        looks_ahead: bool = False,
     ) -> None:
-        self._run, self.prepare = run, prepare
+        self._run, self.prepare, self._looks_ahead = run, prepare, looks_ahead
+        self._postponed: Work | None = None
         self._open_lanes: list[Work] = []  # The innermost is last.
         self._recordings: list[Recording] = []
         self._held_bytes = 0
@@ -68,7 +76,10 @@ class WorkQueue:
         if self._open_lanes:
             self._open_lanes[-1].append(launch)
         else:
-            self._run([launch])
+            if self._postponed is None:
+                self._run([launch])
+            else:
+                self._postponed.append(launch)
             if self._recordings:
                 self.note([launch])
 
@@ -94,11 +105,18 @@ class WorkQueue:
 
     def host_turn(self) -> None:
         """Run what the current lane has held back. No work that includes this is replayed."""
+        self.catch_up()
         for recording in self._recordings:
             recording.work = None
         for lane in filter(None, self._open_lanes):
             held, lane[:] = lane[:], []
             self._run(held)
+
+    def catch_up(self) -> None:
+        """Run what was postponed, and postpone no more."""
+        postponed, self._postponed = self._postponed, None
+        if postponed:
+            self._run(postponed)
 
     def note(self, work: Work) -> None:
         """Add work that has just run to the recordings."""
@@ -116,14 +134,20 @@ class WorkQueue:
             recording.n_bytes += n_bytes
             if recording.n_bytes > MOST_KEPT_BYTES:
                 recording.work = None
+                self.catch_up()
 
-    def record(self, work: Callable[[], object]) -> Recording:
-        """Do some work, and note its launches."""
+    def record(self, work: Callable[[], object], is_new: bool = False) -> Recording:
+        """Do some work, and note its launches. `is_new` if it has never run."""
+        postpones = is_new and self._looks_ahead and self._postponed is None
         self._recordings.append(recording := Recording())
         try:
+            if postpones:
+                self._postponed = []
             work()
         finally:
             self._recordings.pop()
+            if postpones:
+                self.catch_up()
         return recording
 
 
@@ -137,7 +161,7 @@ class Replay:
     def __init__(self, queue: WorkQueue) -> None:
         self._queue = queue
         self._recorded: Work | None = None
-        self._is_too_large = False
+        self._is_new, self._is_too_large = True, False
         self._prepared: Callable[[], None] | None = None
 
     def run(self, work: Callable[[], object]) -> None:
@@ -145,9 +169,11 @@ class Replay:
         if queue.is_holding or self._is_too_large:
             work()
         elif self._recorded is None:
-            recording = queue.record(work)
+            is_new, self._is_new = self._is_new, False
+            recording = queue.record(work, is_new)
             self._recorded, self._is_too_large = recording.work, recording.n_bytes > MOST_KEPT_BYTES
         else:
+            queue.catch_up()
             self._prepared = self._prepared or queue.prepare(self._recorded)
             self._prepared()
             queue.note(self._recorded)

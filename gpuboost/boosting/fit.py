@@ -57,7 +57,7 @@ class Fit:
         if model is not None:
             params = inherit_params(params, model)
         if _grows_from_histograms(params) and not dtrain.is_sparse:
-            backend.expect_histograms(max(params.num_class or 1, params.num_parallel_tree) > 1)
+            backend.expect_histograms(max(params.num_class, params.num_parallel_tree) > 1)
         model, problem = begin(backend, params, dtrain, model, is_custom=obj is not None)
         self.n_rounds = self.first_round = model.n_rounds
 

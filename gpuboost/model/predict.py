@@ -71,6 +71,8 @@ def add_trees(
     packed = forest.packed(model.schema.n_features, model.xgboost_rules)
     stage = None
     for first_row, values in dataset.batches(backend, model.schema):
+        if not trees:  # A fit starts so. The data is checked, but no kernel need be compiled.
+            continue
         if stage is None:
             break_even = backend.walks.break_even(packed.joined, trees, values)
             stage, form = _quicker(backend, packed, trees, dataset, break_even)

@@ -13,9 +13,10 @@ MOST_THREADS = 8
 _TEGRA = (72, 87, 88, 101)  # These run no other architecture's code.
 
 
-def new_pool() -> ThreadPoolExecutor:
+def count_threads() -> int:
+    """How many should compile at once."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, MOST_THREADS), "gpuboost-nvrtc")
+    return min(cores or 1, MOST_THREADS)
 
 
 class Compiler:
@@ -23,7 +24,8 @@ class Compiler:
 
     def __init__(self, nvrtc: Nvrtc, architecture: int) -> None:
         self._nvrtc, self._architecture = nvrtc, architecture
-        self._cache, self._pool = code_cache.users_cache("cuda"), new_pool()
+        self._cache = code_cache.users_cache("cuda")
+        self._pool = ThreadPoolExecutor(max(count_threads() - 1, 1))  # The caller compiles too.
         self._begun: dict[str, Future[bytes]] = {}
 
     def begin(self, source: str) -> None:

@@ -43,12 +43,12 @@ def run(work: Work) -> None:
 
 
 def load(fused: Work) -> None:
-    """Compile the kernels that are new side by side."""
-    launched = (launch.kernel for launch in fused if isinstance(launch, Launch))
-    new = [kernel for kernel in launched if kernel.function.raw is None]
-    for kernel in new:
+    """Compile the new kernels side by side: the pool from the first, this thread from the last."""
+    kernels = (launch.kernel for launch in fused if isinstance(launch, Launch))
+    new = {kernel.function: kernel for kernel in kernels if kernel.function.raw is None}
+    for kernel in new.values():
         kernel.prepare()
-    for kernel in new:
+    for kernel in reversed(new.values()):
         kernel.load()
 
 

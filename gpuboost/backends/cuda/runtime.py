@@ -29,7 +29,7 @@ class Runtime(Stream):
     def __init__(self, device: int) -> None:
         # A proxy, since a cycle would keep the stream until the garbage collector next ran.
         as_graph = functools.partial(_as_graph, weakref.proxy(self))
-        super().__init__(device, WorkQueue(launches.run, as_graph))
+        super().__init__(device, WorkQueue(launches.run, as_graph, looks_ahead=True))
         self._copy_stream: Any = None
         self._copies: list[tuple[Any, DeviceArray, NDArray[Any]]] = []
         self._allocated_since_copy = False
