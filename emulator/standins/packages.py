@@ -6,7 +6,17 @@ import types
 import numpy as np
 
 from emulator.machine import active
-from emulator.standins import arrays, cuda, kernels, nvml, nvrtc, pathfinder, runtime, sparse, thrust
+from emulator.standins import (
+    arrays,
+    cuda,
+    kernels,
+    nvml,
+    nvrtc,
+    pathfinder,
+    runtime,
+    sparse,
+    thrust,
+)
 
 # NumPy's own objects serve: its ufuncs hand stand-in arrays to their __array_ufunc__.
 _FROM_NUMPY = (

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 from gpuboost.backends.device import Alone, Communicator
 from gpuboost.backends.protocol import Backend
+
+_MakeBackend = Callable[[int, Communicator], Backend]
+_cpu_substitute: ContextVar[_MakeBackend | None] = ContextVar("cpu_substitute", default=None)
 
 
 def select_backend(
@@ -28,4 +34,14 @@ def select_backend(
             raise RuntimeError(f"device={device!r} was asked for, but {reason}")
     from gpuboost.backends.cpu.backend import CpuBackend
 
-    return CpuBackend(nthread, comm)
+    return (_cpu_substitute.get() or CpuBackend)(nthread, comm)
+
+
+@contextlib.contextmanager
+def substitute_cpu(make: _MakeBackend) -> Iterator[None]:
+    """Within the block and on this thread, the CPU's back end is `make(nthread, comm)`."""
+    token = _cpu_substitute.set(make)
+    try:
+        yield
+    finally:
+        _cpu_substitute.reset(token)

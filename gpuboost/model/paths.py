@@ -78,7 +78,8 @@ def describe(
     summaries = backend.download(summaries)
 
     is_scalar, largest = headers["output"] != EVERY_OUTPUT, summaries["largest"]
-    sums = np.bincount(headers["output"][is_scalar], summaries["mean"][is_scalar], n_outputs)
+    outputs, means = headers["output"][is_scalar], summaries["mean"][is_scalar]
+    sums = np.bincount(outputs, means, n_outputs).astype(np.float64)
     if not is_scalar.all():
         sums = _add_vectors(forest, roots, backend.download(tracing.shares), sums, largest)
     exponent = math.frexp(sum(largest.tolist()))[1]
@@ -87,7 +88,7 @@ def describe(
         edges=tracing.edges,
         features=features,
         players=players,
-        means=sums.astype(np.float64),
+        means=sums,
         scale=2.0 ** min(SUM_BITS - exponent, 1000),
         n_passes=-(-int(summaries["width"].max(initial=0)) // (2 * POINTS)),
     )

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuboost.backends.cuda import devices, process
 from gpuboost.backends.cuda.arrays import DeviceArray, is_device_array
-from gpuboost.backends.cuda.launches import for_lanes
 from gpuboost.backends.cuda.pages import CudaPageLink
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Arguments, Source
@@ -102,18 +101,11 @@ class CudaBackend(LazyStages):
 
     def for_each(self, program: Any, count: int, *arguments: Any, cost: int = 1) -> None:
         spread = Arguments(arguments)
-        if spread.kinds not in program.derived:
-            program.derived[spread.kinds] = _for_each_kernel(program, arguments)
-        kernel = self.runtime.kernel(*program.derived[spread.kinds])
-        kernel(-(-int(count) // _BLOCK), _BLOCK, count, *spread.values)
+        printed = program.derived.get(spread.kinds) or for_each_kernel(program, arguments)
+        self.runtime.kernel(*printed)(-(-int(count) // _BLOCK), _BLOCK, count, *spread.values)
 
     def expect_histograms(self, in_lanes: bool) -> None:
-        from gpuboost.backends.cuda.histogram import histogram_source
-        from gpuboost.backends.cuda.quantize import quantize_source
-
-        for source in (histogram_source("tree"), quantize_source()):
-            self.runtime.prepare(for_lanes(source) if in_lanes else source)
-        self.runtime.prepare(histogram_source("rows"))
+        self._load("histogram", "Histogram").expect(in_lanes)
 
     def sort(self, keys: DeviceArray) -> DeviceArray:
         return self.runtime.sort(keys)
@@ -122,9 +114,12 @@ class CudaBackend(LazyStages):
         return self.runtime.argsort(keys)
 
 
-def _for_each_kernel(program: Any, arguments: tuple[Any, ...]) -> tuple[str, str]:
+def for_each_kernel(program: Any, arguments: tuple[Any, ...]) -> tuple[str, str]:
     """The source and name of a kernel in which each thread runs the program for one index."""
-    source, spread = Source(), Arguments(arguments)
+    spread = Arguments(arguments)
+    if spread.kinds in program.derived:
+        return program.derived[spread.kinds]
+    source = Source()
     function = source.function(program, 0, *arguments)
     name = f"each_{program.__name__.strip('_')}"
     comma = ", " if arguments else ""
@@ -136,4 +131,4 @@ def _for_each_kernel(program: Any, arguments: tuple[Any, ...]) -> tuple[str, str
         f"    if (index < count) {function}(index{comma}{spread.call});\n"
         "}"
     )
-    return source.text, name
+    return program.derived.setdefault(spread.kinds, (source.text, name))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.cuda.examples import INTS, LONGS
 from gpuboost.backends.cuda.source import Pointer, Source
 from gpuboost.backends.stages.binning import (
     Batch,
@@ -147,8 +148,23 @@ def _take(index: int, items: Array, order: Array, out: Array) -> None:
     out[index] = items[order[index]]
 
 
+def example_calls(values: DenseValues) -> list[tuple[Any, ...]]:
+    """(program, *arguments) for each program here, so that they can be compiled ahead of time."""
+    cells, edges = Cells(values, LONGS, 0, LONGS, True), Edges(LONGS, LONGS)
+    return [
+        (_write_keys, cells, True, LONGS),
+        (_restore_keys, LONGS),
+        (_write_columns, LONGS, cells, Pointer(np.int16)),
+        (_write_weights, LONGS, cells, LONGS),
+        (_find_columns, LONGS, LONGS, 0, INTS),
+        (_count_cell, cells, edges, LONGS),
+        (_collect_cell, cells, edges, LONGS, 0, Catch(LONGS, LONGS, LONGS, LONGS)),
+        (_take, LONGS, LONGS, LONGS),
+    ]
+
+
 @functools.cache
-def _source(dtype: np.dtype) -> str:
+def binning_source(dtype: np.dtype) -> str:
     source = Source()
     source.constants(THREADS=THREADS, TILE=TILE, TILE_ROWS=TILE_ROWS)
     source.constants(MISSING_KEY=MISSING_KEY, MISSING_BIN=MISSING_BIN)
@@ -189,7 +205,7 @@ class CudaBinning(Binning):
             keys_of(cuts.lows),
             cuts.is_categorical.view(np.uint8),
         )
-        backend.runtime.kernel(_source(values.data.dtype), "assign_bins")(
+        backend.runtime.kernel(binning_source(values.data.dtype), "assign_bins")(
             -(-values.n_rows // TILE_ROWS) * -(-values.n_features // TILE),
             THREADS,
             *values,

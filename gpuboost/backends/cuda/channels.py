@@ -21,7 +21,7 @@ SHARED_CELLS = 6144  # 48 KB
 
 
 @functools.cache
-def _source() -> str:
+def channels_source() -> str:
     return Source().constants(THREADS=THREADS, BLOCK_ROWS=BLOCK_ROWS).file("channels.cu").text
 
 
@@ -54,7 +54,7 @@ class _CudaAdder:
         n_cells = min(SHARED_CELLS, n_targets * NARROW_BINS)
         kinds = zip(("narrow", "wide"), (page.narrow, page.wide), self._ranges, strict=True)
         for kind, bins, ranges in kinds:
-            self._runtime.kernel(_source(), f"add_{kind}_channels")(
+            self._runtime.kernel(channels_source(), f"add_{kind}_channels")(
                 (len(ranges) * -(-page.n_rows // BLOCK_ROWS), width),
                 THREADS,
                 bins,

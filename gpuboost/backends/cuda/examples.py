@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.source import Pointer, Record, Source
 from gpuboost.backends.stages.growing import PAIR, SPLIT, STATE, TOTALS, Growth
+from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.quantize import Gradients
 from gpuboost.layout import NODE
 
@@ -17,6 +18,7 @@ STATES, ONE_STATE, ONE_TOTAL = Pointer(STATE), Record(STATE), Record(TOTALS)
 GROWTH = Growth(
     STATES, Pointer(NODE), Pointer(TOTALS), Pointer(SPLIT), Pointer(PAIR), INTS, 0, INTS
 )
+FEATURES = Features(LONGS, FLOATS, FLAGS, FLAGS, INTS, FLAGS, 0, FLOATS)
 GRADIENTS = Gradients(FLOATS, FLOATS, 0, INTS, LONGS, LONGS)
 
 

@@ -16,7 +16,13 @@ THREADS = 256
 MOST_SPARE_BYTES = 2**32
 
 
-def _source(split: Any, arguments: tuple[Any, ...]) -> str:
+def choose_source(split: Any, arguments: tuple[Any, ...]) -> str:
+    if (key := ("choose", Arguments(arguments).kinds)) not in split.derived:
+        split.derived[key] = _print_source(split, arguments)
+    return split.derived[key]
+
+
+def _print_source(split: Any, arguments: tuple[Any, ...]) -> str:
     source, spread = Source().constants(THREADS=THREADS), Arguments(arguments)
     calls: list[tuple[Any, ...]] = [
         (nodes.priority, GROWTH, 0),
@@ -47,7 +53,5 @@ class CudaGrowing:
         return min((self._runtime.free_bytes() - reserved) // 4, MOST_SPARE_BYTES)
 
     def choose(self, growth: Growth, split: Any, *arguments: Any) -> None:
-        spread = Arguments(arguments)
-        if (key := ("choose", spread.kinds)) not in split.derived:
-            split.derived[key] = _source(split, arguments)
-        self._runtime.kernel(split.derived[key], "choose_nodes")(1, THREADS, growth, *spread.values)
+        kernel = self._runtime.kernel(choose_source(split, arguments), "choose_nodes")
+        kernel(1, THREADS, growth, *Arguments(arguments).values)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.cuda import devices
 from gpuboost.backends.cuda.examples import (
+    FEATURES,
     FLAGS,
     FLOATS,
     GRADIENTS,
@@ -21,11 +22,12 @@ from gpuboost.backends.cuda.examples import (
     STATES,
     declare,
 )
+from gpuboost.backends.cuda.launches import for_lanes
+from gpuboost.backends.cuda.quantize import quantize_source
 from gpuboost.backends.cuda.source import Pointer, Record, Source, read_file
 from gpuboost.backends.stages import histogram, partition, quantize, split
 from gpuboost.backends.stages.growing import MOST_LISTED, MOST_PAIRS, PAIR, SPLIT, STATE, TOTALS
 from gpuboost.backends.stages.histogram import (
-    Features,
     SharedHistograms,
     SharedWork,
     TreeHistograms,
@@ -103,7 +105,6 @@ def _declarations() -> str:
     records = {"State": STATE, "Totals": TOTALS, "Split": SPLIT, "Pair": PAIR, "Plan": PLAN}
     for name, dtype in records.items():
         source.record(name, dtype)
-    features = Features(LONGS, FLOATS, FLAGS, FLAGS, INTS, FLAGS, 0, FLOATS)
     page, one_split = Page(0, 0, Pointer(np.uint8), INTS), Record(SPLIT)
     lists = Lists(INTS, INTS, INTS, INTS, Pointer(PLAN))
     sums = Sums(LONGS, LONGS, 0, FLAGS, 0, one_split, 0, INTS)
@@ -112,18 +113,18 @@ def _declarations() -> str:
         (split.split_score, ONE_STATE, ONE_TOTAL, 0, 0, 0),
         (split.order_of, 0, 0, 0),
         (split.record_split, one_split, 0.0, 0.0, 0, 0, 0, 0),
-        (split.may_split, GROWTH, features, 0, 0),
+        (split.may_split, GROWTH, FEATURES, 0, 0),
         (split.next_drawn, ONE_STATE, 0, 0, 0, 0),
         (split.category_key, ONE_STATE, ONE_TOTAL, 0, 0),
         (split.is_bulk, 0, 0),
         (split.owed_to_followers, ONE_STATE, ONE_TOTAL, 0.0, 0, 0, 0, 0),
         (split.has_lighter_twin, 0, 0, 0, 0),
         (split.subset_penalty, ONE_STATE, FLOATS, 0, 0),
-        (histogram.adopt_split, GROWTH, features, 0, one_split),
+        (histogram.adopt_split, GROWTH, FEATURES, 0, one_split),
         (histogram.adopt_category, GROWTH, 0, INTS, 0, 0, 0),
-        (partition.child_of, GROWTH, features, page, 0, 0),
+        (partition.child_of, GROWTH, FEATURES, page, 0, 0),
     ]
-    declare(source, (GROWTH, GRADIENTS, features, page, lists, sums), calls)
+    declare(source, (GROWTH, GRADIENTS, FEATURES, page, lists, sums), calls)
     return source.file("block.cuh").text
 
 
@@ -137,6 +138,13 @@ def _slot_bins(cuts: Cuts, n_groups: int, lane_bits: int) -> NDArray[np.int64]:
 class CudaHistogram:
     def __init__(self, backend: CudaBackend) -> None:
         self._backend = backend
+
+    def expect(self, in_lanes: bool) -> None:
+        """Start compiling what every tree launches."""
+        runtime = self._backend.runtime
+        for source in (histogram_source("tree"), quantize_source()):
+            runtime.prepare(for_lanes(source) if in_lanes else source)
+        runtime.prepare(histogram_source("rows"))
 
     def share(self, work: SharedWork) -> SharedHistograms:
         return _Shared(self._backend, work)

@@ -45,7 +45,7 @@ class CudaPrediction:
         bound = Arguments((forest, values))
         key = bound.parameters, len(forest.vectors) > 0
         if key not in _sources:
-            _sources[key] = _source(forest, values, bound)
+            _sources[key] = predict_source(forest, values)
         n_columns = len(forest.features)
         fitting = (rows for rows in BLOCK_ROWS if _tile_bytes(n_columns, rows) <= TILE_BYTES)
         rows = next(fitting, BLOCK_ROWS[-1])
@@ -64,8 +64,8 @@ def _tile_bytes(n_columns: int, rows: int) -> int:
     return (n_columns + 1) // 2 * 4 * rows
 
 
-def _source(forest: RankedForest, values: Values, bound: Arguments) -> str:
-    source = Source()
+def predict_source(forest: RankedForest, values: Values) -> str:
+    source, bound = Source(), Arguments((forest, values))
     source.constants(MISSING_RANK=rules.MISSING_RANK, SET_FLAG=rules.SET_FLAG)
     source.constants(EVERY_OUTPUT=EVERY_OUTPUT, HAS_VECTORS=len(forest.vectors) > 0)
     source.function(rules.rank_of, forest, 0, 0.0, name="rank_of")

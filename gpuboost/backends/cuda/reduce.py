@@ -26,7 +26,8 @@ MAX_KEYS = 2**32  # A position takes 32 bits between launches.
 _sources: dict[tuple[Program, str, str], str] = {}
 
 
-def _reduce_source(stage: Program, width: int, arguments: tuple[Any, ...], bound: Arguments) -> str:
+def reduce_source(stage: Program, width: int, arguments: tuple[Any, ...]) -> str:
+    bound = Arguments(arguments)
     key = stage, bound.parameters, bound.call
     if key not in _sources:
         source = Source()
@@ -50,7 +51,7 @@ def _reduce_source(stage: Program, width: int, arguments: tuple[Any, ...], bound
 
 
 @functools.cache
-def _scan_source() -> str:
+def scan_source() -> str:
     source = Source()
     source.constants(THREADS=THREADS, ROUNDS=ROUNDS)
     source.file("scan.cu")
@@ -58,7 +59,7 @@ def _scan_source() -> str:
 
 
 @functools.cache
-def _sort_source() -> str:
+def sort_source() -> str:
     return Source().constants(THREADS=THREADS, ITEMS=SORT_ITEMS).file("sort.cu").text
 
 
@@ -73,10 +74,10 @@ class CudaReductions(Reductions):
         n_rows, n_tiles = values.size // length, -(-length // (THREADS * ROUNDS))
         tile_sums = backend.empty((n_rows, n_tiles), np.int64)
         if n_tiles > 1:
-            sum_tiles = backend.runtime.kernel(_scan_source(), "sum_tiles")
+            sum_tiles = backend.runtime.kernel(scan_source(), "sum_tiles")
             sum_tiles(tile_sums.size, THREADS, values, length, n_tiles, tile_sums)
             tile_sums = self.cumsum(tile_sums)
-        scan_tiles = backend.runtime.kernel(_scan_source(), "scan_tiles")
+        scan_tiles = backend.runtime.kernel(scan_source(), "scan_tiles")
         scan_tiles(tile_sums.size, THREADS, values, length, n_tiles, tile_sums, sums)
         return sums
 
@@ -95,9 +96,9 @@ class CudaReductions(Reductions):
             (other_keys, backend.empty(other_keys.size, np.uint32)),
         )
         target, source = pairs[::-1] if n_merges % 2 else pairs
-        sort_tiles = backend.runtime.kernel(_sort_source(), "sort_tiles")
+        sort_tiles = backend.runtime.kernel(sort_source(), "sort_tiles")
         sort_tiles(n_tiles, THREADS, keys, count, n_merges == 0, *target)
-        merge_runs = backend.runtime.kernel(_sort_source(), "merge_runs")
+        merge_runs = backend.runtime.kernel(sort_source(), "merge_runs")
         for merge in range(n_merges):
             source, target = target, source
             merge_runs(n_tiles, THREADS, *source, count, 2**merge, merge == n_merges - 1, *target)
@@ -107,7 +108,7 @@ class CudaReductions(Reductions):
         self, stage: Program, count: int, width: int, arguments: tuple[Any, ...], sums: Array
     ) -> None:
         runtime, bound = self._backend.runtime, Arguments(arguments)
-        launch = runtime.kernel(_reduce_source(stage, width, arguments, bound), "reduce")
+        launch = runtime.kernel(reduce_source(stage, width, arguments), "reduce")
         room = min(32, SHARED_BYTES // sums.nbytes)
         copies = 1 << (room.bit_length() - 1) if room else 0
         wanted = -(-count // (THREADS * ROUNDS))

@@ -35,11 +35,11 @@ class CudaShap:
             blocks = min(blocks, max(DEEP_STACK_BYTES // stack_bytes, 1))
             shared, deep_stacks = 0, runtime.empty((blocks, stack_bytes // 8), np.float64)
         arguments = (*forest, n_trees, values, sums, n_rows, pairs, deep_stacks)
-        runtime.kernel(_source(), "shap")(blocks, THREADS, *arguments, shared=shared)
+        runtime.kernel(shap_source(), "shap")(blocks, THREADS, *arguments, shared=shared)
 
 
 @functools.cache
-def _source() -> str:
+def shap_source() -> str:
     source = Source()
     names = ("POINTS", "STRAYED", "STRAYS", "FOLLOWS", "STATE_CELLS", "EDGE_CELLS")
     source.constants(THREADS=THREADS, LEAF=LEAF, **{name: getattr(stage, name) for name in names})

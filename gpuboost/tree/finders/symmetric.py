@@ -36,7 +36,7 @@ LAST_ORDER = 2**63 - 1  # Less an order, it makes the first candidate the greate
 
 
 @portable
-def _run_up(index: int, level: Level, n_features: int, slots: Array) -> None:
+def run_up(index: int, level: Level, n_features: int, slots: Array) -> None:
     """Copy a new leaf's feature from slots of (g, h) pairs."""
     growth, offsets, feature = level.growth, level.features.offsets, index % n_features
     node = growth.state[0].first_child + index // n_features
@@ -139,7 +139,7 @@ class LevelSearch:
         self._backend.clear(level.tallies)
         if self._raw_slots is not None:
             count = 2 * most_pairs * self._n_features
-            for_each(_run_up, count, level, self._n_features, self._raw_slots)
+            for_each(run_up, count, level, self._n_features, self._raw_slots)
         for_each(score_thresholds, sets.first_tile, level, cost=cost)
         if n_sets:
             for_each(level_sets.weigh_categories, n_sets, level, sets, cost=cost)
