@@ -53,7 +53,7 @@ def _run_workload(name: str, device: str, rehearse: bool) -> None:
 
 
 def compile_workloads(job: Job) -> None:
-    """Fill Numba's and CuPy's caches on many cores, so that later stages spend no time on it."""
+    """Fill both back ends' caches on many cores, so that later stages spend no time on it."""
     names, context = _workloads(job), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(min(usable_cores(), MOST_COMPILERS), context) as pool:
 

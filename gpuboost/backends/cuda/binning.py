@@ -27,7 +27,13 @@ from gpuboost.backends.stages.binning import (
     offsets_of,
     page_places,
 )
-from gpuboost.backends.stages.quantiles import MISSING_KEY, SortedColumns, first_above
+from gpuboost.backends.stages.quantiles import (
+    MISSING_KEY,
+    Choice,
+    SortedColumns,
+    choose_bins,
+    first_above,
+)
 from gpuboost.layout import MISSING_BIN, Array, Cuts, DenseValues, Page
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_add
@@ -149,8 +155,9 @@ def _take(index: int, items: Array, order: Array, out: Array) -> None:
 
 
 def example_calls(values: DenseValues) -> list[tuple[Any, ...]]:
-    """(program, *arguments) for each program here, so that they can be compiled ahead of time."""
+    """(program, *arguments) for each program run here, to compile them ahead of time."""
     cells, edges = Cells(values, LONGS, 0, LONGS, True), Edges(LONGS, LONGS)
+    columns = SortedColumns(LONGS, LONGS, LONGS, True, Pointer(np.uint8), True)
     return [
         (_write_keys, cells, True, LONGS),
         (_restore_keys, LONGS),
@@ -160,6 +167,7 @@ def example_calls(values: DenseValues) -> list[tuple[Any, ...]]:
         (_count_cell, cells, edges, LONGS),
         (_collect_cell, cells, edges, LONGS, 0, Catch(LONGS, LONGS, LONGS, LONGS)),
         (_take, LONGS, LONGS, LONGS),
+        (choose_bins, columns, 0, Choice(LONGS, LONGS, LONGS, LONGS)),
     ]
 
 
