@@ -43,12 +43,13 @@ def run(work: Work) -> None:
 
 
 def load(fused: Work) -> None:
-    """Compile the new kernels side by side: the pool from the first, this thread from the last."""
+    """Compile new kernels side by side: the pool the longest first, this thread the shortest."""
     kernels = (launch.kernel for launch in fused if isinstance(launch, Launch))
     new = {kernel.function: kernel for kernel in kernels if kernel.function.raw is None}
-    for kernel in new.values():
+    by_length = sorted(new.values(), key=lambda kernel: len(kernel.function.source))
+    for kernel in reversed(by_length):
         kernel.prepare()
-    for kernel in reversed(new.values()):
+    for kernel in by_length:
         kernel.load()
 
 
