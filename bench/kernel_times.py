@@ -17,6 +17,7 @@ from bench.races import Session
 from bench.report import duration
 from gpuboost.backends.cuda.handles import Kernel
 from gpuboost.backends.cuda.launches import Launch
+from gpuboost.backends.queue import Replay
 
 SHAPES = (Shape(10_000_000, 28), Shape(100_000, 2000))
 
@@ -26,11 +27,12 @@ def time_kernels(run: Callable[[], object]) -> dict[str, list[float]]:
     start_launch, spans = Kernel.start, []
 
     def timed(kernel: Any, launch: Launch) -> None:
-        start = kernel._runtime.record(timing=True)  # An event also keeps the launch out of graphs.
+        start = kernel._runtime.record(timing=True)
         start_launch(kernel, launch)
         spans.append((kernel.name, start, kernel._runtime.record(timing=True)))
 
-    with mock.patch.object(Kernel, "start", timed):
+    no_graphs = mock.patch.object(Replay, "run", lambda replay, work: work())
+    with mock.patch.object(Kernel, "start", timed), no_graphs:
         run()
     seconds = defaultdict(list)
     for name, start, stop in spans:

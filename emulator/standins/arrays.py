@@ -22,6 +22,7 @@ __all__ = [
     "ndarray",
     "ones",
     "ones_like",
+    "sort",
     "where",
     "zeros",
     "zeros_like",
@@ -243,3 +244,7 @@ def _from_interface(owner):
 def from_dlpack(array):
     with cuda.Device(array.__dlpack_device__()[1]):
         return array.__dlpack__(stream=cuda.get_current_stream().ptr or 1)
+
+
+def sort(a):
+    return _compute(empty(a.shape, a.dtype), np.sort, a)
