@@ -11,7 +11,6 @@ from emulator.memory import WRITTEN, arena
 from emulator.standins import cuda, runtime
 
 __all__ = [
-    "argsort",
     "array",
     "asarray",
     "ascontiguousarray",
@@ -248,15 +247,4 @@ def from_dlpack(array):
 
 
 def sort(a):
-    return _thrust(a, a.dtype, np.sort)
-
-
-def argsort(a):
-    return _thrust(a, np.int64, lambda keys: np.argsort(keys, kind="stable"))
-
-
-def _thrust(keys, dtype, function):
-    """Thrust takes a second buffer of the keys' size, and cannot be captured."""
-    cuda.get_current_stream()._queue.refuse_in_capture()
-    result, _scratch = empty(keys.shape, dtype), empty(keys.shape, keys.dtype)
-    return _compute(result, function, keys)
+    return _compute(empty(a.shape, a.dtype), np.sort, a)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.cuda import devices
 from gpuboost.backends.cuda.examples import (
+    FEATURES,
     FLAGS,
     FLOATS,
     GRADIENTS,
@@ -21,11 +22,12 @@ from gpuboost.backends.cuda.examples import (
     STATES,
     declare,
 )
-from gpuboost.backends.cuda.source import Pointer, Record, Source
+from gpuboost.backends.cuda.launches import for_lanes
+from gpuboost.backends.cuda.quantize import quantize_source
+from gpuboost.backends.cuda.source import Pointer, Record, Source, read_file
 from gpuboost.backends.stages import histogram, partition, quantize, split
 from gpuboost.backends.stages.growing import MOST_LISTED, MOST_PAIRS, PAIR, SPLIT, STATE, TOTALS
 from gpuboost.backends.stages.histogram import (
-    Features,
     SharedHistograms,
     SharedWork,
     TreeHistograms,
@@ -43,10 +45,16 @@ ROWS_PER_THREAD = 8
 SHARED_BYTES = 256 * 64 * 4
 SEARCH_BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, so that the last one matters little.
 WAVES = 4  # Of the histogram kernels' blocks, where trees share them: their work is unequal.
-_KERNELS = (
-    "route_rows plan_lists histogram wide_histogram copy_by_row "
-    "search_categories search_numbers pick_splits"
-)
+# Each module's files and kernels. Those that only some fits launch have modules of their own.
+MODULES = {
+    "tree": (
+        "partition.cu histogram.cuh histogram.cu split.cuh split.cu",
+        "route_rows plan_lists histogram search_numbers pick_splits",
+    ),
+    "rows": ("histogram_rows.cu", "copy_by_row"),
+    "wide": ("histogram.cuh histogram_wide.cu", "wide_histogram"),
+    "categories": ("split.cuh split_categories.cu", "search_categories"),
+}
 _MEMORY_ADVICE = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
 
 PLAN = np.dtype(
@@ -76,7 +84,12 @@ class Sums(NamedTuple):
 
 
 @functools.cache
-def histogram_source() -> str:
+def histogram_source(module: str) -> str:
+    return _declarations() + "\n".join(map(read_file, MODULES[module][0].split()))
+
+
+@functools.cache
+def _declarations() -> str:
     source = Source().constants(
         THREADS=THREADS,
         HISTOGRAM_THREADS=HISTOGRAM_THREADS,
@@ -92,7 +105,6 @@ def histogram_source() -> str:
     records = {"State": STATE, "Totals": TOTALS, "Split": SPLIT, "Pair": PAIR, "Plan": PLAN}
     for name, dtype in records.items():
         source.record(name, dtype)
-    features = Features(LONGS, FLOATS, FLAGS, FLAGS, INTS, FLAGS, 0, FLOATS)
     page, one_split = Page(0, 0, Pointer(np.uint8), INTS), Record(SPLIT)
     lists = Lists(INTS, INTS, INTS, INTS, Pointer(PLAN))
     sums = Sums(LONGS, LONGS, 0, FLAGS, 0, one_split, 0, INTS)
@@ -101,21 +113,19 @@ def histogram_source() -> str:
         (split.split_score, ONE_STATE, ONE_TOTAL, 0, 0, 0),
         (split.order_of, 0, 0, 0),
         (split.record_split, one_split, 0.0, 0.0, 0, 0, 0, 0),
-        (split.may_split, GROWTH, features, 0, 0),
+        (split.may_split, GROWTH, FEATURES, 0, 0),
         (split.next_drawn, ONE_STATE, 0, 0, 0, 0),
         (split.category_key, ONE_STATE, ONE_TOTAL, 0, 0),
         (split.is_bulk, 0, 0),
         (split.owed_to_followers, ONE_STATE, ONE_TOTAL, 0.0, 0, 0, 0, 0),
         (split.has_lighter_twin, 0, 0, 0, 0),
         (split.subset_penalty, ONE_STATE, FLOATS, 0, 0),
-        (histogram.adopt_split, GROWTH, features, 0, one_split),
+        (histogram.adopt_split, GROWTH, FEATURES, 0, one_split),
         (histogram.adopt_category, GROWTH, 0, INTS, 0, 0, 0),
-        (partition.child_of, GROWTH, features, page, 0, 0),
+        (partition.child_of, GROWTH, FEATURES, page, 0, 0),
     ]
-    declare(source, (GROWTH, GRADIENTS, features, page, lists, sums), calls)
-    for name in ("block.cuh", "partition.cu", "histogram.cu", "split.cu"):
-        source.file(name)
-    return source.text
+    declare(source, (GROWTH, GRADIENTS, FEATURES, page, lists, sums), calls)
+    return source.file("block.cuh").text
 
 
 def _slot_bins(cuts: Cuts, n_groups: int, lane_bits: int) -> NDArray[np.int64]:
@@ -129,6 +139,13 @@ class CudaHistogram:
     def __init__(self, backend: CudaBackend) -> None:
         self._backend = backend
 
+    def expect(self, in_lanes: bool) -> None:
+        """Start compiling what every tree launches."""
+        runtime = self._backend.runtime
+        for source in (histogram_source("tree"), quantize_source()):
+            runtime.prepare(for_lanes(source) if in_lanes else source)
+        runtime.prepare(histogram_source("rows"))
+
     def share(self, work: SharedWork) -> SharedHistograms:
         return _Shared(self._backend, work)
 
@@ -138,7 +155,11 @@ class _Shared:
         self.work, self.runtime = work, backend.runtime
         runtime, cuts = backend.runtime, work.cuts
         self.is_alone = work.resident is not None and backend.comm.size == 1
-        self.kernels = {name: runtime.kernel(histogram_source(), name) for name in _KERNELS.split()}
+        self.kernels = {
+            name: runtime.kernel(histogram_source(module), name)
+            for module, (_, names) in MODULES.items()
+            for name in names.split()
+        }
         self.n_groups = -(-len(cuts.narrow) // 32)
         self.lane_bits = min(max(len(cuts.narrow) - 1, 3).bit_length() - 2, 3)
         n_words = self.n_groups * work.page_rows << self.lane_bits

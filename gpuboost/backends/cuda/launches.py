@@ -35,8 +35,22 @@ class Launch(NamedTuple):
 
 def run(work: Work) -> None:
     """Besides launches and lanes, work may hold functions that queue a fill or a copy."""
-    for launch in fuse(work):
+    fused = fuse(work)
+    if len(fused) > 1:
+        load(fused)
+    for launch in fused:
         launch()
+
+
+def load(fused: Work) -> None:
+    """Compile new kernels side by side: the pool the longest first, this thread the shortest."""
+    kernels = (launch.kernel for launch in fused if isinstance(launch, Launch))
+    new = {kernel.function: kernel for kernel in kernels if kernel.function.raw is None}
+    by_length = sorted(new.values(), key=lambda kernel: len(kernel.function.source))
+    for kernel in reversed(by_length):
+        kernel.prepare()
+    for kernel in by_length:
+        kernel.load()
 
 
 def fuse(work: Work) -> Work:
