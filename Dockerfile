@@ -7,26 +7,21 @@ RUN apt-get update \
     && useradd --uid 10001 --create-home gpuboost \
     && install -d -o gpuboost /opt/gpuboost/cache /data
 
-ENV PATH=/opt/gpuboost/venv/bin:$PATH \
-    NUMBA_CACHE_DIR=/opt/gpuboost/cache/numba \
-    CUPY_CACHE_DIR=/opt/gpuboost/cache/cupy
+ENV PATH=/opt/gpuboost/venv/bin:$PATH
 
+# Installing compiles the CPU code.
 COPY . /opt/gpuboost/source
 ARG EXTRAS=cuda12
 RUN python3 -m venv /opt/gpuboost/venv \
     && python3 -m pip install --quiet --no-cache-dir "/opt/gpuboost/source[$EXTRAS]"
 
+ENV GPUBOOST_CACHE_DIR=/opt/gpuboost/cache/gpuboost \
+    CUPY_CACHE_DIR=/opt/gpuboost/cache/cupy
+
 USER 10001
-WORKDIR /opt/gpuboost/source/examples
-# Fill the CPU's compile cache, and leave it open to whatever user `docker run --user` names.
-RUN for target in species sex body_mass_g; do \
-        gpuboost train penguins.csv --target "$target" --validation-fraction 0.2 --rounds 3 \
-            --output /opt/gpuboost/cache/model.json \
-        && gpuboost predict /opt/gpuboost/cache/model.json penguins.csv > /dev/null \
-        || exit 1; \
-    done \
-    && rm /opt/gpuboost/cache/model.json \
-    && chmod -R a+rwX /opt/gpuboost/cache
+# Compile the CUDA code, and leave the cache open to whatever user `docker run --user` names.
+ARG ARCHITECTURES=sm_75,sm_80,sm_90,sm_100,sm_120
+RUN gpuboost compile --arch "$ARCHITECTURES" && chmod -R a+rwX /opt/gpuboost/cache
 
 WORKDIR /data
 ENTRYPOINT ["gpuboost"]

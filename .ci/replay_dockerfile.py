@@ -57,7 +57,8 @@ def main():
     penguins = ROOT / "examples/penguins.csv"
     command = [*entry_point, "train", penguins, "--target", "species", "--device", "cpu"]
     log = subprocess.run(command, check=True, stderr=subprocess.PIPE, text=True, **container).stderr
-    assert "compiling" not in log, "the build did not warm the compile cache"
+    assert "compiling" not in log, "the install did not build the CPU code"
+    assert list((scratch / "opt/cache/gpuboost/cuda").iterdir()), "no CUDA code was compiled"
     assert (scratch / "data/model.json").exists()
 
 

@@ -3,17 +3,22 @@
 import contextlib
 import functools
 import importlib
+import os
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from emulator import emulated_cuda
 from emulator.toolchain import MissingTool
-from gpuboost.backends import select_backend
+from gpuboost.backends import code_cache, select_backend
 from gpuboost.backends.cpu.runtime import loading
 from gpuboost.backends.cuda.devices import why_unusable
 from tests.optional import in_ci, skip_or_fail
+
+# Tests keep their compiled code apart from the user's.
+os.environ.setdefault(code_cache.VARIABLE, str(Path(__file__).parents[1] / ".pytest_cache/code"))
 
 if in_ci():  # A package that is missing there must not go unnoticed.
     pytest.importorskip = importlib.import_module

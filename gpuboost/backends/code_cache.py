@@ -13,6 +13,7 @@ from pathlib import Path
 from gpuboost.files import write_atomically
 
 VARIABLE = "GPUBOOST_CACHE_DIR"
+ADVICE = f"Set {VARIABLE} to a folder that can be written."
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -40,7 +41,7 @@ class CodeCache:
     def write(self, key: str, code: bytes) -> str | None:
         """Gives the reason if the code could not be kept."""
         if self.folder is None:
-            return f"there is no home folder, and {VARIABLE} is not set"
+            return "there is no home folder"
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self.folder / key, _checksum(key, code) + code)

@@ -29,6 +29,7 @@ _COMMANDS = {
     "explain": ("applying", "explain"),
     "export": ("applying", "export"),
     "info": ("info", "info"),
+    "compile": ("compiling", "compile_code"),
 }
 # The library's warnings speak of Python's arguments.
 _REWORDED = {

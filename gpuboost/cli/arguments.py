@@ -153,6 +153,14 @@ def _build() -> argparse.ArgumentParser:
 
     info = command("info", "Describe this machine's devices, or a model.")
     info.add_argument("model", nargs="?", metavar="MODEL", help="a gpuboost or XGBoost model file")
+
+    command("compile", "Compile all built-in code now, so that no later run waits.").add_argument(
+        "--arch",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a GPU architecture such as sm_90; repeatable; default: those of this machine's cards",
+    )
     return parser
 
 

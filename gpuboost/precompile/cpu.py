@@ -8,11 +8,12 @@ from __future__ import annotations
 import gc
 import multiprocessing
 import shutil
+import signal
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from gpuboost.backends.code_cache import users_cache
+from gpuboost.backends.code_cache import ADVICE, users_cache
 from gpuboost.backends.cpu.runtime import built, loading
 from gpuboost.backends.cpu.runtime.machine_code import this_processor
 from gpuboost.backends.cpu.runtime.threads import usable_cores
@@ -24,7 +25,7 @@ MOST_PROCESSES = 6  # Each takes some 600 MB.
 def fill_cache() -> None:
     """Put the code for this processor in the user's cache."""
     if failure := users_cache("cpu").write("probe", b""):
-        raise OSError(f"compiled code cannot be kept: {failure}")
+        raise RuntimeError(f"The CPU code cannot be kept: {failure}. {ADVICE}")
     _rehearse_with(_for_this_processor)
 
 
@@ -59,6 +60,7 @@ def _rehearse_with(code_source: Callable[[loading.Request], bytes]) -> None:
 
 def _start_process(code_source: Callable[[loading.Request], bytes]) -> None:
     loading.code_source = code_source
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The parent reports Ctrl-C.
     gc.set_threshold(100_000)  # Numba makes many objects, and keeps most.
 
 

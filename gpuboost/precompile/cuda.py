@@ -6,11 +6,18 @@ import importlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from gpuboost.backends import code_cache
+from gpuboost.backends.code_cache import ADVICE
 from gpuboost.backends.cuda.compiler import Compiler, count_threads
 from gpuboost.backends.cuda.devices import OLDEST_CARD
 from gpuboost.backends.cuda.nvrtc import Nvrtc
 from gpuboost.precompile.cuda_sources import every_source
+
+
+def check_architectures(architectures: Sequence[str]) -> None:
+    """Raise as `compile_cuda` would for a bad name or a missing NVRTC."""
+    nvrtc = _find_nvrtc()
+    for name in architectures:
+        _number_of(name, nvrtc)
 
 
 def compile_cuda(architectures: Sequence[str], rehearse: Callable[[], None]) -> int:
@@ -27,10 +34,7 @@ def compile_cuda(architectures: Sequence[str], rehearse: Callable[[], None]) -> 
             jobs = [pool.submit(each.keep, source) for source in sources for each in compilers]
             for job in jobs:
                 if reason := job.result():
-                    raise RuntimeError(
-                        f"The CUDA code cannot be kept: {reason}. "
-                        f"Set {code_cache.VARIABLE} to a folder that can be written."
-                    )
+                    raise RuntimeError(f"The CUDA code cannot be kept: {reason}. {ADVICE}")
         finally:
             pool.shutdown(cancel_futures=True)
     return len(sources)

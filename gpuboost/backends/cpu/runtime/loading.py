@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import llvmlite
 
-from gpuboost.backends.code_cache import key_of, users_cache
+from gpuboost.backends.code_cache import ADVICE, key_of, users_cache
 from gpuboost.backends.cpu.runtime.fingerprint import fingerprint, name_of
 from gpuboost.backends.cpu.runtime.marks import Compiled
 from gpuboost.lazy import cached_property
@@ -48,7 +48,7 @@ class Request:
             on_miss()
             code = machine_code.compile_ir(self._ir, target)
             if failure := cache.write(key, code):
-                _say_once(f"the compiled code cannot be kept for next time: {failure}")
+                _say_once(f"the compiled code cannot be kept for next time: {failure}. {ADVICE}")
         return code
 
     @cached_property
