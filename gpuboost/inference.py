@@ -46,9 +46,7 @@ def predict_row(
         return None
     if model.schema.categorical or model.schema.times or model.has_offset:
         return None
-    result = predict.row_margins(model, data, missing, rounds)
-    if kind == "value":
-        result = model.objective.predict_row(result)
+    result = predict.one_row(model, data, missing, rounds, kind == "value")
     return result if result.size == 1 and not strict_shape else result.reshape(1, -1)
 
 

@@ -70,6 +70,8 @@ class Model:
     def resolve_rounds(self, iteration_range: Rounds | None) -> Rounds:
         """Check a user's `iteration_range`. An end of 0 means the best round, or else the last."""
         n_rounds = self.n_rounds
+        if iteration_range is None and self.best_iteration is None:  # Quickly, for single rows.
+            return 0, n_rounds
         try:
             start, stop = (
                 (0, 0) if iteration_range is None else map(operator.index, iteration_range)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.predict import OneRow
+from gpuboost.backends.cpu.one_row import OneRow
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import (
     MISSING_RANK,

@@ -19,6 +19,7 @@ from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
 from gpuboost.model.model import Model, Rounds
 from gpuboost.model.packing import Packed, upload_bundle
+from gpuboost.objectives.links import OF_ONE_MARGIN
 from gpuboost.portable import portable
 from gpuboost.portable.arrays import fill
 
@@ -123,30 +124,43 @@ def leaves(backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | No
     return result
 
 
-def row_margins(
-    model: Model, row: NDArray[Any], missing: float, rounds: Rounds | None = None
+def one_row(
+    model: Model,
+    row: NDArray[Any],
+    missing: float,
+    rounds: Rounds | None = None,
+    converts: bool = False,
 ) -> NDArray[np.float64]:
-    """The margins (n_outputs,) of one host row, on the calling thread and with no data set.
+    """The margins (n_outputs,) of one host row, or if it `converts` them, the prediction.
 
-    `row` holds the schema's `n_features` numbers in any shape, with categories as codes.
+    It runs on the calling thread and with no data set. `row` holds the schema's `n_features`
+    numbers in any shape, with categories as codes.
     """
     n_features = model.schema.n_features
     if row.size != n_features:
         raise ValueError(f"data has {row.size} features, but the model has {n_features}")
     if missing == missing and row.dtype == np.float32:
         missing = float(np.float32(missing))
-    values = row.astype(np.float64).ravel()
+    values = np.asarray(row, np.float64).ravel()
     result = model.base_margin.astype(np.float64)
     learner = model.learner
     if isinstance(learner, Linear):
-        return learner.add_row(values, missing, result)
-    packed, trees = learner.packed(n_features, model.xgboost_rules), learner.trees_of(rounds)
-    if packed.one_row is not None:
-        packed.one_row.add(trees, values, missing, result)
+        result = learner.add_row(values, missing, result)
+    elif quick := (packed := learner.packed(n_features, model.xgboost_rules)).one_row:
+        link = OF_ONE_MARGIN.get(model.objective.kind.link) if converts else None
+        quick.add(learner.trees_of(rounds), values, missing, result, link or _as_it_is)
+        if link:
+            return result
     else:
         dense = DenseValues(values, 1, n_features, n_features, 1, float(missing))
-        select_backend("cpu", 1).walks.add_margins(packed.joined, trees, dense, result[:, None], 0)
-    return result
+        walks, trees = select_backend("cpu", 1).walks, learner.trees_of(rounds)
+        walks.add_margins(packed.joined, trees, dense, result[:, None], 0)
+    return model.objective.predict_row(result) if converts else result
+
+
+@portable
+def _as_it_is(margin: float) -> float:
+    return margin
 
 
 def by_row(backend: Backend, per_output: Array) -> Array:

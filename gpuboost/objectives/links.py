@@ -150,11 +150,9 @@ def _add_gaps(index: int, tiles: Tiles, margins: Array, out: Array) -> None:
             out[place] = out[place - tiles.n_rows] + (1e-6 + softplus(margins[place]))
 
 
+OF_ONE_MARGIN = {"log": exp, "logit": sigmoid, "half_logit": _double_sigmoid, "step": _step}
 _LINKS = {
-    "log": _on_each_value(exp),
-    "logit": _on_each_value(sigmoid),
-    "half_logit": _on_each_value(_double_sigmoid),
-    "step": _on_each_value(_step),
+    **{name: _on_each_value(function) for name, function in OF_ONE_MARGIN.items()},
     "softmax": _softmax,
     "argmax": _argmax,
     "sorted": _sort,
@@ -211,7 +209,7 @@ def predict_row(
         return margins
     margins = np.ascontiguousarray(margins, np.float64)
     out = np.empty(1 if link == "argmax" else len(margins))
-    scratch = _by_level(levels) if link == "sorted" else np.empty(2)  # Softmax takes two numbers.
+    scratch = np.empty(2) if link == "softmax" else _by_level(levels) if link == "sorted" else out
     _row_converter(link)(id(margins), len(margins), id(scratch), len(scratch), id(out), len(out))
     return out
 

@@ -30,7 +30,7 @@ def fill_cache() -> None:
 
 
 def build() -> None:
-    """Put the code for every level of instruction set in the package."""
+    """Put the code for several levels of instruction set in the package."""
     shutil.rmtree(built.FOLDER, ignore_errors=True)
     if built.levels():
         source = built.current_source()
@@ -44,7 +44,7 @@ def _for_this_processor(request: loading.Request) -> bytes:
 
 def _for_every_level(source: str, request: loading.Request) -> bytes:
     usable = []
-    for level in built.levels():
+    for level in built.levels_to_build():
         code = request.code_for(level.target)
         built.Built(level, source).write(request.name, code)
         usable += [code] if built.runs_here(level) else []

@@ -192,6 +192,7 @@ def objectives(names: list[str]) -> None:
                 model = _fit(DMatrix(VALUES, **fields), params)
                 model.inplace_predict(VALUES[:1])
                 model.inplace_predict(VALUES)
+                model._model.objective.predict_row(np.zeros(model._model.n_outputs))
 
 
 def many_classes() -> None:

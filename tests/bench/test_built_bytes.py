@@ -26,5 +26,5 @@ def test_built_code_gives_the_bytes_of_code_compiled_just_in_time():
         pytest.skip("this install has no built code; .ci/packaging runs this on a wheel")
     expected = results_with(built.JUST_IN_TIME).splitlines()
     assert len(expected) > 40
-    for level in filter(built.runs_here, built.levels()):
+    for level in filter(built.runs_here, built.levels_to_build()):
         assert results_with(level.name).splitlines() == expected, level.name

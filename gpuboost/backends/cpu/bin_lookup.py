@@ -103,12 +103,13 @@ class Guide(NamedTuple):
 
 def make_guide(grid: Grid, edges: Array) -> Guide:
     below = np.zeros(grid.n_cells + 1, np.uint32)
-    _fill_guide(grid, edges, below)
+    fill_guide(grid, edges, below)
     return Guide(edges, below)
 
 
 @kernel
-def _fill_guide(grid: Grid, edges: Array, below: Array) -> None:
+def fill_guide(grid: Grid, edges: Array, below: Array) -> None:
+    """`below` starts as zeros."""
     for edge in range(1, len(edges)):
         below[cell_of(grid, edges[edge]) + index(1)] = edge
     last = below[0]

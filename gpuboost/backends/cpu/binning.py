@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.cpu.bin_lookup import (
     Grid,
     Guide,
+    fill_guide,
     find_cells,
     locate,
     make_grid,
@@ -122,6 +123,22 @@ def _sort_columns(first: int, last: int, starts: Array, entries: Entries) -> Non
     _sort_each(own, entries, new_spare(int(np.diff(own).max(initial=0)), entries.weighted))
 
 
+@kernel
+def _cut_and_assign(
+    grid: Grid, run: Run, weights: Array, n_bins: int, work: Workspace, below: Array, bins: Array
+) -> None:
+    """Choose a whole column's bins, in `work.choice`, and put its rows in them.
+
+    One call does it all, since on a small table the calls take longer than the work.
+    """
+    find_cells(grid, run.keys, run.cells)
+    column = Rows(len(bins), run.keys, run.cells, grid.n_cells, weights, len(weights) > 0)
+    cut_column(column, n_bins, work)
+    edges = work.choice.lows[: max(work.choice.counts[0], 1)]
+    fill_guide(grid, edges, below)
+    _assign_run(Guide(edges, below), run, False, bins)
+
+
 def _search(edges: Array) -> tuple[Grid, Guide]:
     grid = make_grid(edges[1:])
     return grid, make_guide(grid, edges)
@@ -161,12 +178,9 @@ class CpuBinning(Binning):
             if not hasattr(local, "work"):
                 local.work = Workspace.new(n_rows, most_cells(n_rows // step + 1), n_bins)
             grid, choice = make_grid(run.keys[::step].copy()), local.work.choice
-            find_cells(grid, *run)
-            column = Rows(n_rows, *run, grid.n_cells, weights, len(weights) > 0)
-            cut_column(column, n_bins, local.work)
+            below = np.zeros(grid.n_cells + 1, np.uint32)
+            _cut_and_assign(grid, run, weights, n_bins, local.work, below, bins[feature])
             lows[feature] = choice.lows[: choice.counts[0]].copy()
-            guide = make_guide(grid, choice.lows[: max(choice.counts[0], 1)])
-            _assign_run(guide, run, False, bins[feature])
 
         self._visit(values, np.arange(values.n_features), bin_column, run_rows=n_rows)
         counts = np.array([len(own) for own in lows], np.int64)[n_categories == 0]

@@ -17,12 +17,9 @@ from gpuboost.backends.cpu.runtime.launch import Kernel, kernel
 from gpuboost.backends.cpu.runtime.marks import inline, specialise
 from gpuboost.backends.cpu.tiles import BLOCK_ROWS, LANES, fill_dense, fill_sparse
 from gpuboost.backends.stages.predict import (
-    MISSING_RANK,
     SET_FLAG,
     RankedForest,
-    compared_value,
     in_set,
-    rank_of,
 )
 from gpuboost.layout import EVERY_OUTPUT, Array, SparseValues, Values
 
@@ -172,7 +169,7 @@ def _predict_rows(
 
 
 @inline
-def _add_vector(forest: RankedForest, leaf: Any, margins: Array, first: Any, size: int) -> None:
+def add_vector(forest: RankedForest, leaf: Any, margins: Array, first: Any, size: int) -> None:
     """Add a leaf's vector to the `size` margins from `first` on."""
     start = uint64(forest.vector_starts[leaf])
     for output in range(uint64(size)):
@@ -212,7 +209,7 @@ def _predict_vector_rows(
                 _walk_numeric(forest, tree, tile, count, ends)
             if header.output == EVERY_OUTPUT:
                 for row in range(count):
-                    _add_vector(forest, ends[row], by_row, uint64(row * n_outputs), n_outputs)
+                    add_vector(forest, ends[row], by_row, uint64(row * n_outputs), n_outputs)
             else:
                 for row in range(count):
                     by_row[uint64(row * n_outputs + header.output)] += forest.values[ends[row]]
@@ -220,86 +217,3 @@ def _predict_vector_rows(
             cell = output * n_rows + first_row + first
             for row in range(count):
                 margins[uint64(cell + row)] = by_row[uint64(row * n_outputs + output)]
-
-
-class OneRow:
-    """Adds a forest's trees to the margins of one row, on the calling thread."""
-
-    def __init__(self, forest: RankedForest) -> None:
-        loop = _add_one_vector_row if len(forest.vectors) else _add_one_row
-        self._n_cells = 2 * len(forest.features) + len(forest.trees)
-        floats, cells = np.empty(0), np.empty(0, np.uint32)
-        self._add = loop.unchecked((forest,), (0, 0, 0.0, floats, cells, floats))
-
-    def add(self, trees: range, row: Array, missing: float, margins: Array) -> None:
-        """Both arrays must be flat, contiguous and float64."""
-        scratch = np.empty(self._n_cells, np.uint32)
-        arrays = id(row), len(row), id(scratch), len(scratch), id(margins), len(margins)
-        self._add(trees.start, trees.stop, missing, *arrays)
-
-
-@inline
-def _walk_one_row(
-    forest: RankedForest, trees: Array, row: Array, missing: float, scratch: Array, ends: Array
-) -> None:
-    """Write the row's leaf in each tree to `ends`. `scratch` is uint32, with room for the slots.
-
-    All trees take a step before any takes the next, so their cache misses overlap.
-    """
-    nodes = forest.nodes
-    for column, feature in enumerate(forest.features):
-        value = compared_value(row[uint64(feature)], missing, forest.xgboost_rules)
-        rank = rank_of(forest, column, value)
-        scratch[2 * column], scratch[2 * column + 1] = rank, 0 if rank == MISSING_RANK else rank
-    depth = 0
-    for tree in range(len(trees)):
-        ends[tree], depth = trees[tree].root, max(depth, trees[tree].depth)
-    for _ in range(depth):
-        progress = uint64(0)
-        for tree in range(uint64(len(trees))):
-            node: Any = uint64(ends[tree])
-            slot = uint64(nodes[node].slot)
-            if slot < SET_FLAG:
-                goes_right = scratch[slot] > nodes[node].rank
-            else:
-                goes_right = in_set(forest, node, scratch[slot - uint64(SET_FLAG)])
-            ends[tree] = child = uint64(nodes[node].left) + uint64(goes_right)
-            progress |= child ^ node
-        if not progress:
-            break
-
-
-@kernel
-def _add_one_row(
-    forest: RankedForest,
-    start: int,
-    stop: int,
-    missing: float,
-    row: Array,
-    scratch: Array,
-    margins: Array,
-) -> None:
-    trees, ends = forest.trees[start:stop], scratch[2 * len(forest.features) :]
-    _walk_one_row(forest, trees, row, missing, scratch, ends)
-    for tree in range(len(trees)):
-        margins[np.uint32(trees[tree].output)] += forest.values[ends[tree]]
-
-
-@kernel
-def _add_one_vector_row(
-    forest: RankedForest,
-    start: int,
-    stop: int,
-    missing: float,
-    row: Array,
-    scratch: Array,
-    margins: Array,
-) -> None:
-    """As `_add_one_row`, for a forest that has vector trees."""
-    trees, ends = forest.trees[start:stop], scratch[2 * len(forest.features) :]
-    _walk_one_row(forest, trees, row, missing, scratch, ends)
-    for tree in range(len(trees)):
-        if trees[tree].output == EVERY_OUTPUT:
-            _add_vector(forest, ends[tree], margins, uint64(0), len(margins))
-        else:
-            margins[np.uint32(trees[tree].output)] += forest.values[ends[tree]]

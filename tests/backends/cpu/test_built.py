@@ -37,6 +37,7 @@ def package(tmp_path, monkeypatch):
     monkeypatch.delenv(built.VARIABLE, raising=False)
     monkeypatch.setenv(code_cache.VARIABLE, str(tmp_path / "while building"))
     loading._compilers_version()
+    monkeypatch.setattr(built, "levels_to_build", built.levels)
     monkeypatch.setattr(built, "PACKAGE", tmp_path)
     monkeypatch.setattr(built, "FOLDER", tmp_path / "built")
     with monkeypatch.context() as building:
@@ -72,6 +73,18 @@ def test_a_processor_gets_the_best_level_that_it_can_run(package, monkeypatch):
     for level, next_best in zip(built.levels(), [*names[1:], "lacks instructions"], strict=True):
         assert choice_for(level.needs.split()) == level.name
         assert next_best in choice_for(level.needs.split()[:-1])
+
+
+@pytest.mark.parametrize(("best", "others"), [(0, ["avx512-amd"]), (2, []), (3, ["sse4"])])
+def test_a_build_has_the_common_levels_and_the_builders_own(monkeypatch, best, others):
+    monkeypatch.setattr(built, "runs_here", lambda level: level in built.levels()[best:])
+    assert {level.name for level in built.levels_to_build()} == {"avx512", "avx2", *others}
+
+
+def test_a_level_that_was_not_built_is_passed_over(package, monkeypatch):
+    monkeypatch.setattr(built, "levels_to_build", lambda: built.levels()[-1:])
+    built.write_manifest(built.current_source())
+    assert built.choose()[0].level.name == "sse4"
 
 
 def test_code_from_other_source_is_never_used(package):

@@ -23,6 +23,7 @@ from gpuboost.backends.cuda.nvrtc import Nvrtc
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.signature import KERNEL
 from gpuboost.precompile.cuda import compile_cuda
+from gpuboost.precompile.rehearsals import rehearse
 
 SOURCE = 'extern "C" __global__ void seven(int* out) { *out = 7; }'
 X = np.random.default_rng(0).normal(size=(200, 3))
@@ -206,7 +207,7 @@ def test_a_child_forked_during_a_compile_can_compile(pytestconfig):
 def test_no_workload_compiles_after_compile_cuda():
     built_in = [workload for name, workload in WORKLOADS.items() if name != "own-loss"]
     with new_process() as gpu:
-        n_modules = compile_cuda(["sm_90"], lambda: [workload("cpu") for workload in built_in])
+        n_modules = compile_cuda(["sm_90"], rehearse)
         assert (len(gpu.compiled), gpu.cuda_process) == (n_modules, None)
     with new_process() as gpu:
         for workload in built_in:

@@ -1,7 +1,7 @@
 """The machine code that a wheel carries, and whether it can be used here.
 
 `gpuboost/built/` has a folder of object files for each level of instruction set, and a manifest.
-The manifest has a hash of the source that they were built from. That hash is also part of each
+The manifest has the platform, a hash of the source and the levels. That hash is also part of each
 file's name, so code that was built from other source is never found.
 """
 
@@ -35,14 +35,17 @@ class Level(NamedTuple):
     name: str
     target: Target
     needs: str = ""
+    is_common: bool = True
 
 
 # For each family of processors, the best first.
 _LEVELS = {
     "x86_64": [
+        # Full-width vectors. Only AMD has SSE4a, and some of Intel's slow their clock for those.
+        Level("avx512-amd", Target("x86-64-v4", "-prefer-256-bit"), f"{_V4} sse4a", False),
         Level("avx512", Target("x86-64-v4"), _V4),
         Level("avx2", Target("x86-64-v3"), _V3),
-        Level("sse4", Target("x86-64-v2"), _V2),
+        Level("sse4", Target("x86-64-v2"), _V2, False),
     ],
     "aarch64": [Level("neon", Target("generic"))],
     "arm64": [Level("neon", Target("generic"))],
@@ -50,13 +53,19 @@ _LEVELS = {
 
 
 def levels() -> list[Level]:
-    """Those that a build on this platform makes."""
+    """Those of this family of processors."""
     return _LEVELS.get(_family(), [])
 
 
 def runs_here(level: Level) -> bool:
     features = machine_code.this_processor().features.split(",")
     return all(f"+{needed}" in features for needed in level.needs.split())
+
+
+def levels_to_build() -> list[Level]:
+    """The common ones, and this processor's best. Each makes the build a sixth longer."""
+    best = next(filter(runs_here, levels()), None)
+    return [level for level in levels() if level.is_common or level == best]
 
 
 def hash_of_source(files: Iterable[Path]) -> str:
@@ -81,13 +90,14 @@ class Built:
 
 
 def write_manifest(source: str) -> None:
-    _write(CodeCache(FOLDER), "manifest", f"{_platform()}\n{source}".encode())
+    lines = _platform(), source, *(level.name for level in levels_to_build())
+    _write(CodeCache(FOLDER), "manifest", "\n".join(lines).encode())
 
 
 def choose() -> tuple[Built | None, str]:
     """The best built code that can be used, if any, and the reason for that choice."""
-    wanted, names = os.environ.get(VARIABLE), [level.name for level in levels()]
-    if wanted and wanted not in (allowed := [*names, JUST_IN_TIME]):
+    wanted, allowed = os.environ.get(VARIABLE), [*(level.name for level in levels()), JUST_IN_TIME]
+    if wanted and wanted not in allowed:
         raise ValueError(f"{VARIABLE} must be one of {', '.join(allowed)}, got {wanted!r}")
     if wanted == JUST_IN_TIME:
         return None, f"{VARIABLE} asks for it"
@@ -95,16 +105,18 @@ def choose() -> tuple[Built | None, str]:
         return None, "this install is editable, or was made without built code"
     if (manifest := CodeCache(FOLDER).read("manifest")) is None:
         return None, f"the built code in {FOLDER} cannot be read"
-    platform, source = manifest.decode().splitlines()
+    platform, source, *present = manifest.decode().splitlines()
     if platform != _platform():
         return None, f"the built code is for {platform}, and this is {_platform()}"
     if source != current_source():
         return None, "the source has changed since the code was built"
-    for level in filter(runs_here, levels()[names.index(wanted) if wanted else 0 :]):
-        if level.name == wanted:
-            return Built(level, source), f"{VARIABLE} asks for it"
-        return Built(level, source), "it is the best that this processor can run"
-    return None, "this processor lacks instructions that the built code needs"
+    usable = {level.name: level for level in levels() if level.name in present and runs_here(level)}
+    if wanted in usable:
+        return Built(usable[wanted], source), f"{VARIABLE} asks for it"
+    if not usable:
+        return None, "this processor lacks instructions that the built code needs"
+    best = next(iter(usable.values()))
+    return Built(best, source), "it is the best built code that this processor can run"
 
 
 def _family() -> str:

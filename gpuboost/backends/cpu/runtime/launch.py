@@ -38,10 +38,11 @@ def share_of(task: Task, count: int) -> tuple[int, int]:
 
 # Numba's convention: room for a result and for an exception come first, and 0 means success.
 _Room = ctypes.c_int64 * 1
-_ENTRY = ctypes.CFUNCTYPE(
+_WITH_TASK = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3, ctypes.c_char_p
 )
-_IGNORED = _Room()
+_POINTERS_ONLY = ctypes.CFUNCTYPE(ctypes.c_int)  # Naming their types would triple a call's time.
+_IGNORED = ctypes.byref(_Room())
 FAILURE = "a compiled loop failed"
 
 
@@ -81,8 +82,10 @@ class Launch(NamedTuple):
 class Loop:
     """Compiled from `entry(task, words)`, once for each combination of argument types."""
 
-    def __init__(self, entry: Compiled) -> None:
+    def __init__(self, entry: Compiled, has_tasks: bool = True) -> None:
         self._function = entry
+        self._task = kind_of(Task(0, 0, 0)) if has_tasks else ()
+        self._caller = _WITH_TASK if has_tasks else _POINTERS_ONLY
         self._entries: dict[tuple[Any, ...], Entry] = {}
 
     def bind(self, n_tasks: int | Array, *arguments: Any, cost: int = 0) -> Launch:
@@ -95,10 +98,13 @@ class Loop:
         pack(arguments, kinds, words)
         entry = self._entries.get(key := tuple(kinds))
         if entry is None:
-            request = loading.Request(self._function, kind_of(Task(0, 0, 0)), kind_of(arguments))
-            address = loading.address_of(request)
+            address = loading.address_of(
+                loading.Request(self._function, self._task, kind_of(arguments))
+            )
             layout = "".join("d" if isinstance(word, float) else "q" for word in words)
-            entry = self._entries[key] = Entry(address, _ENTRY(address), struct.Struct(layout))
+            entry = self._entries[key] = Entry(
+                address, self._caller(address), struct.Struct(layout)
+            )
         return entry, entry.layout.pack(*words)
 
 
@@ -118,7 +124,7 @@ def loop(function: Callable[..., None]) -> Loop:
 
 
 @entry
-def _enter_kernel(task: Task, words: Any) -> Any:
+def _enter_kernel(no_task: tuple[()], words: Any) -> Any:
     return LOOP(*unpack(words))
 
 
@@ -127,11 +133,11 @@ class Kernel(Compiled):
 
     @cached_property
     def _loop(self) -> Loop:
-        return Loop(specialise(_enter_kernel, LOOP=self))
+        return Loop(specialise(_enter_kernel, LOOP=self), has_tasks=False)
 
     def __call__(self, *arguments: Any) -> Any:
         (entry, words), result = self._loop.entry_for(arguments), _Room()
-        if entry.call(result, _IGNORED, 0, 1, 0, words) > 0:
+        if entry.call(result, _IGNORED, words) > 0:
             raise RuntimeError(FAILURE)
         return result[0]
 
@@ -147,10 +153,11 @@ class Kernel(Compiled):
         head, run = words[: 8 * len(known)], entry.call
         pack_rest = struct.Struct(entry.layout.format[len(known) :]).pack
 
-        def call(*rest: float, keeps_alive: Any = first) -> None:
-            if run(_IGNORED, _IGNORED, 0, 1, 0, head + pack_rest(*rest)) > 0:
+        def call(*rest: float) -> None:
+            if run(_IGNORED, _IGNORED, head + pack_rest(*rest)) > 0:
                 raise RuntimeError(FAILURE)
 
+        vars(call)["first"] = first  # Keeps its arrays alive.
         return call
 
 

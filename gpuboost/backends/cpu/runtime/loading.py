@@ -34,9 +34,9 @@ _busy = threading.RLock()
 class Request:
     """`entry(task, words)` for some types of task and of arguments, as `kind_of` gives them."""
 
-    def __init__(self, entry: Compiled, *kinds: Any) -> None:
-        self._entry, self._kinds = entry, kinds
-        self.name = name_of((entry, kinds[-1]))
+    def __init__(self, entry: Compiled, task: Any, arguments: Any) -> None:
+        self._entry, self._kinds = entry, (task, arguments)
+        self.name = name_of((entry, arguments))
 
     def code_for(self, target: Target, on_miss: Callable[[], None] = lambda: None) -> bytes:
         """From the user's cache, or else compiled and kept there."""
