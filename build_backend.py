@@ -4,6 +4,7 @@ An editable install skips that step, and so does any with GPUBOOST_CPU_CODE=just
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -29,11 +30,23 @@ def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
 class BuildPackage(build_py):
     def run(self) -> None:
         super().run()
+        shutil.rmtree(Path(self.build_lib, "gpuboost", "built"), ignore_errors=True)
         if BUILDS_CODE and not self.editable_mode:
-            command = [sys.executable, "-B", "-m", "gpuboost.precompile.cpu"]
-            with tempfile.TemporaryDirectory() as cache:  # Unless the user names one.
-                environment = {"GPUBOOST_CACHE_DIR": cache, **os.environ}
-                subprocess.run(command, cwd=self.build_lib, env=environment, check=True)
+            _compile_into(os.path.abspath(self.build_lib))
+
+
+def _compile_into(folder: str) -> None:
+    """Numba's settings are left out, since some would change the code or stop it compiling."""
+    environment = {name: text for name, text in os.environ.items() if not name.startswith("NUMBA_")}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))
+    with tempfile.TemporaryDirectory() as cache:
+        environment["GPUBOOST_CACHE_DIR"] = os.getenv("GPUBOOST_CACHE_DIR") or cache
+        command = [sys.executable, "-B", "-P", "-m", "gpuboost.precompile.cpu"]
+        if subprocess.run(command, env=environment).returncode:
+            sys.exit(
+                "gpuboost's CPU code could not be compiled, for the reason above. To install "
+                "without it, and compile on first use, set GPUBOOST_CPU_CODE=just-in-time."
+            )
 
 
 class BuildWheel(bdist_wheel):

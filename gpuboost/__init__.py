@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gpuboost import installed as _installed  # noqa: F401 (It must be the first to load.)
+
 if TYPE_CHECKING:
     from gpuboost import callback, math
     from gpuboost.backends.cuda.backend import release_gpu_memory

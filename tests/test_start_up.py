@@ -85,3 +85,16 @@ except KeyboardInterrupt:
     print(double(21))
 """
     assert run(program, GPUBOOST_CACHE_DIR=str(tmp_path)).stdout == "42\n"
+
+
+def test_a_column_of_many_levels_needs_no_code_that_the_rehearsals_lack():
+    program = """
+from gpuboost.backends.cpu.runtime import loading
+from gpuboost.precompile.rehearsals import rehearse
+
+rehearse("trees")
+loading.code_source = lambda request: sys.exit(request.name)
+codes = np.arange(9000)[:, None] % 300
+gb.train({"device": "cpu"}, gb.DMatrix(codes, codes % 7, feature_types=["c"]), 2)
+"""
+    run(program)

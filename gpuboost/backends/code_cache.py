@@ -53,9 +53,13 @@ class CodeCache:
 def users_cache(kind: str) -> CodeCache:
     """Where this user keeps "cpu" or "cuda" code."""
     if given := os.environ.get(VARIABLE):
-        return CodeCache(Path(os.path.expanduser(given), kind))
-    root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return CodeCache(root / "gpuboost" / kind if root.is_absolute() else None)
+        root = Path(given)
+    else:
+        root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gpuboost")
+    try:
+        return CodeCache(root.expanduser() / kind)
+    except RuntimeError:  # No home folder
+        return CodeCache(None)
 
 
 def _checksum(key: str, code: bytes) -> bytes:

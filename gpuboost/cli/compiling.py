@@ -23,7 +23,7 @@ def compile_code(args: Namespace, stack: contextlib.ExitStack) -> None:
     built, reason = loading.chosen()
     if built is None:
         note(f"Compiling the CPU code, because {reason}. That takes a minute or two.")
-        cpu.fill_cache()
+    cpu.fill_cache()
     if names:
         note(f"Compiling the CUDA code for {', '.join(names)}. Each takes up to a minute.")
         cuda.compile_cuda(names, rehearse)

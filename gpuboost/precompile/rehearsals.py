@@ -98,6 +98,8 @@ def _apply(model: Booster, data: DMatrix, has_trees: bool = True) -> None:
 def trees() -> None:
     for values in (VALUES, VALUES.astype(np.float32)):  # These are too full to be kept sparse.
         _fit(DMatrix(_sparse(values + 1), SHARES), {})
+    many_levels = DMatrix(ROWS[:, None], SHARES, feature_types=["c"])  # Its bins are wide.
+    _fit(many_levels, {"min_cat_rows": 1})
     for data in _in_memory(SHARES):
         for method in ("hist", "approx", "exact"):
             if not (method == "exact" and "c" in (data.feature_types or ())):

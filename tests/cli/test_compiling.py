@@ -51,7 +51,8 @@ def test_a_bad_architecture_is_refused_before_any_work(monkeypatch, capsys):
 def test_a_cache_that_cannot_be_written_is_an_error_here(tmp_path, monkeypatch, capsys):
     (tmp_path / "cpu").touch()
     monkeypatch.setenv(code_cache.VARIABLE, str(tmp_path))
-    monkeypatch.setattr(loading, "chosen", lambda: (None, "of this test"))
+    monkeypatch.setenv(built.VARIABLE, built.JUST_IN_TIME)
+    monkeypatch.setattr(compiling.cpu, "REHEARSALS", ["trees"])
     assert main(["compile"]) == 1
     assert f"{tmp_path / 'cpu'} cannot be written" in capsys.readouterr().err
 

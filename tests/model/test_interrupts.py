@@ -1,11 +1,14 @@
 """Ctrl-C stops a long prediction or explanation after a small share of its work."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 
 import gpuboost as gb
-from gpuboost.backends.cpu import shap
-from gpuboost.backends.cpu.runtime import launch, threads
+from gpuboost.backends.cpu import shap, walks
+from gpuboost.backends.cpu.runtime import launch, schedule, threads
 
 X = np.random.default_rng(0).normal(size=(4000, 5))
 
@@ -41,3 +44,33 @@ def test_long_work_returns_to_python_often_and_gives_the_same(model, options, nt
     calls.clear()
     assert model.predict(gb.DMatrix(X), **options).tobytes() == expected.tobytes()
     assert len(calls) >= n_calls + 6
+
+
+@pytest.mark.parametrize("nthread", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"iteration_range": (0, 2)}, {"pred_contribs": True}])
+def test_after_ctrl_c_no_thread_starts_another_task(model, options, nthread, monkeypatch):
+    model.set_param({"nthread": nthread})
+    for module in (threads, shap):
+        monkeypatch.setattr(module, "LONGEST_TASK", 100)
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 10)
+    monkeypatch.setattr(schedule, "WORTH_A_THREAD", 10)
+    monkeypatch.setattr(threads, "WORTH_A_TASK", 10)
+    run, call, started = launch.Launch.run, launch.Kernel.__call__, []
+
+    def start_task():
+        """Each takes a moment, and the caller's first is interrupted."""
+        started.append(1)
+        time.sleep(0.02)
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+
+    def run_task(self, *task):
+        if self.entry in walks._add_blocks._entries.values():
+            start_task()
+        run(self, *task)
+
+    monkeypatch.setattr(launch.Launch, "run", run_task)
+    monkeypatch.setattr(launch.Kernel, "__call__", lambda *a: start_task() or call(*a))
+    with pytest.raises(KeyboardInterrupt):
+        model.predict(gb.DMatrix(X), **options)
+    assert len(started) < 100  # Of over a thousand

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 SHALLOW = 8  # Below this depth, a group checks whether all its rows have found their leaves.
-TREE_NANOSECONDS = 5  # For a row in a scalar tree.
+TREE_NANOSECONDS = 1  # For a row in a scalar tree, besides one for each level.
+COLUMN_NANOSECONDS = 3  # To rank a value.
 
 Scratch: TypeAlias = tuple[Array, Array, Array]
 """A block's tile, and a uint32 and a float64 for each of its rows. The integers start as zeros."""
@@ -76,7 +77,8 @@ class CpuPrediction:
             by_row = np.empty(min(BLOCK_ROWS, stop - start) * n_by_row)
             loop(start, stop, forest, values, scratch, *outputs, *[by_row] * bool(n_by_row))
 
-        cost = (TREE_NANOSECONDS + n_by_row // 4) * len(trees)
+        cost = (TREE_NANOSECONDS + n_by_row // 4) * len(trees) + int(forest.trees["depth"].sum())
+        cost += COLUMN_NANOSECONDS * len(forest.features) * (fill is fill_dense)
         self._threads.split(predict_range, values.n_rows, cost=cost)
 
 

@@ -6,6 +6,7 @@ import platform
 import numpy as np
 import pytest
 
+from gpuboost import installed
 from gpuboost.backends import code_cache
 from gpuboost.backends.cpu.runtime import built, loading, machine_code
 from gpuboost.backends.cpu.runtime.fingerprint import name_of
@@ -91,6 +92,12 @@ def test_code_from_other_source_is_never_used(package):
     (package / "loops.py").write_text("ONE = 2\n")
     assert built.choose() == (None, "the source has changed since the code was built")
     built.write_manifest(built.current_source())  # Not even if the manifest claims otherwise.
+    assert is_compiled(package)
+
+
+def test_code_that_was_installed_after_the_import_is_not_used(package, monkeypatch):
+    monkeypatch.setattr(installed, "_MANIFEST", package / "built/manifest")
+    assert "installed again" in built.choose()[1]
     assert is_compiled(package)
 
 

@@ -103,9 +103,10 @@ def test_a_file_in_place_of_the_folder_is_a_miss(cache, caplog):
     assert "cannot be kept" in caplog.text
 
 
-def test_with_no_home_folder_nothing_is_written(tmp_path, monkeypatch, caplog):
-    for name in (code_cache.VARIABLE, "XDG_CACHE_HOME"):
-        monkeypatch.delenv(name, raising=False)
+@pytest.mark.parametrize("given", ["", "~/code"])
+def test_with_no_home_folder_nothing_is_written(given, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv(code_cache.VARIABLE, given)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setattr(os.path, "expanduser", lambda path: path)  # As for a user with no entry.
     monkeypatch.chdir(tmp_path)
     assert total_anew() == 6

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuboost import installed
 from gpuboost.backends.code_cache import CodeCache, key_of
 from gpuboost.backends.cpu.runtime import machine_code
 from gpuboost.backends.cpu.runtime.machine_code import Target
@@ -108,6 +109,8 @@ def choose() -> tuple[Built | None, str]:
     platform, source, *present = manifest.decode().splitlines()
     if platform != _platform():
         return None, f"the built code is for {platform}, and this is {_platform()}"
+    if installed.is_replaced():
+        return None, "gpuboost was installed again after this process imported it"
     if source != current_source():
         return None, "the source has changed since the code was built"
     usable = {level.name: level for level in levels() if level.name in present and runs_here(level)}

@@ -38,17 +38,24 @@ class Request:
         self._entry, self._kinds = entry, (task, arguments)
         self.name = name_of((entry, arguments))
 
-    def code_for(self, target: Target, on_miss: Callable[[], None] = lambda: None) -> bytes:
-        """From the user's cache, or else compiled and kept there."""
+    def code_for(self, target: Target, is_awaited: bool = False) -> bytes:
+        """From the user's cache, or else compiled and kept there.
+
+        If a user's work `is_awaited`, a compile is announced, and failing to keep it is no error.
+        """
         from gpuboost.backends.cpu.runtime import machine_code
 
         cache = users_cache("cpu")
         key = key_of(self.name, fingerprint(self._entry.function), _compilers_version(), target)
         if (code := cache.read(key)) is None:
-            on_miss()
+            if is_awaited:
+                _announce()
             code = machine_code.compile_ir(self._ir, target)
             if failure := cache.write(key, code):
-                _say_once(f"the compiled code cannot be kept for next time: {failure}. {ADVICE}")
+                message = f"the compiled code cannot be kept for next time: {failure}. {ADVICE}"
+                if not is_awaited:
+                    raise RuntimeError(message)
+                _say_once(message)
         return code
 
     @cached_property
@@ -77,23 +84,30 @@ def chosen() -> tuple[Built | None, str]:
     return built.choose()
 
 
-def _usual_code(request: Request) -> bytes:
+def find_code(request: Request, is_awaited: bool = True) -> bytes:
     from gpuboost.backends.cpu.runtime import machine_code
 
-    built, reason = chosen()
+    built = chosen()[0]
     if built and (code := built.read(request.name)):
         return code
+    return request.code_for(machine_code.this_processor(), is_awaited)
+
+
+code_source: Callable[[Request], bytes] = find_code  # `precompile` puts its own here.
+
+
+def _announce() -> None:
+    built, reason = chosen()
     if built:
-        notice = "compiling CPU code that is not built in, such as a loss of your own"
+        _say_once(
+            "compiling CPU code that the install lacks. That is normal for a loss of your own. "
+            "Otherwise a built file may be damaged, and installing again will mend it"
+        )
     else:
-        notice = (
+        _say_once(
             f"compiling CPU code, because {reason}. There will be a pause at the first use of each "
             "feature; `gpuboost compile` does them all at once"
         )
-    return request.code_for(machine_code.this_processor(), lambda: _say_once(notice))
-
-
-code_source: Callable[[Request], bytes] = _usual_code  # A build puts its own here.
 
 
 @functools.cache

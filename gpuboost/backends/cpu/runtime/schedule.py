@@ -78,8 +78,12 @@ def _run_alone(threads: Threads, launch: Launch, n_tasks: int) -> None:
     waiting = iter(range(n_tasks))
 
     def serve(thread: int) -> None:
-        for number in waiting:
-            launch.run(number, n_tasks, thread)
+        try:
+            for number in waiting:
+                launch.run(number, n_tasks, thread)
+        finally:
+            for _ in waiting:  # After Ctrl-C, the others stop at their current task.
+                pass
 
     if (n_threads := min(_threads_for(threads, launch.cost), n_tasks)) > 1:
         threads.run(serve, n_threads)
