@@ -78,6 +78,7 @@ class Interrupter:
 def double(number):
     return 2 * number
 
+signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.meta_path.insert(0, Interrupter())
 try:
     double(1)

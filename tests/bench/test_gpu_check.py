@@ -66,7 +66,7 @@ def test_the_rehearsal_passes_on_a_bare_machine(bare_python, tmp_path):
     assert "histogram" in column("kernel-times", "Kernel")
     assert len(column("race-tables", "gpuboost time")) == 1
     assert [work.rpartition("=")[2] for work in column("threads", "Work")] == ["1", "4", "16"] * 2
-    assert sum("empty caches" in step for step in column("first-fit", "In a new process")) == 2
+    assert len(column("first-fit", "Empty caches")) == 4  # The import and a fit, on each device
 
 
 @pytest.mark.parametrize(("in_ci", "outcome"), [("", "1 skipped"), ("true", "1 error")])

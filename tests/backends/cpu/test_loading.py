@@ -131,8 +131,11 @@ def test_ctrl_c_ends_the_wait_and_the_compile_is_not_lost(compiles, monkeypatch)
         return compile_ir(*arguments)
 
     monkeypatch.setattr(machine_code, "compile_ir", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # It may be ignored.
     with pytest.raises(KeyboardInterrupt):
         total_anew()
+    signal.signal(signal.SIGINT, previous)
+    monkeypatch.setattr(machine_code, "compile_ir", compile_ir)
     assert not compiles
     caught.set()
     assert total_anew() == 6

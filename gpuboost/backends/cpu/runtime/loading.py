@@ -132,7 +132,8 @@ def address_of(request: Request) -> int:
 
     running.acquire()
     threading.Thread(target=load, name="gpuboost-compiler", daemon=True).start()
-    running.acquire()
+    while not running.acquire(timeout=0.05):  # An endless wait can miss a signal as it begins.
+        pass
     if isinstance(outcome[0], BaseException):
         raise outcome.pop()
     return outcome[0]
