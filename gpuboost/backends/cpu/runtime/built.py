@@ -27,7 +27,9 @@ FOLDER = PACKAGE / "built"
 
 _V2 = "cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"
 _V3 = f"{_V2} avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
-_V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+_AVX512 = "avx512f avx512bw avx512cd avx512dq avx512vl"
+_V4 = f"{_V3} {_AVX512}"
+_ADD_AVX512 = ",".join(f"+{name}" for name in _AVX512.split())
 
 
 class Level(NamedTuple):
@@ -42,8 +44,8 @@ class Level(NamedTuple):
 # For each family of processors, the best first.
 _LEVELS = {
     "x86_64": [
-        # Full-width vectors. Only AMD has SSE4a, and some of Intel's slow their clock for those.
-        Level("avx512-amd", Target("x86-64-v4", "-prefer-256-bit"), f"{_V4} sse4a", False),
+        # Full-width vectors and more unrolling. LLVM 15 knows no later Zen, and only AMD has SSE4a.
+        Level("avx512-amd", Target("znver3", _ADD_AVX512), f"{_V4} adx vpclmulqdq sse4a", False),
         Level("avx512", Target("x86-64-v4"), _V4),
         Level("avx2", Target("x86-64-v3"), _V3),
         Level("sse4", Target("x86-64-v2"), _V2, False),
