@@ -42,7 +42,8 @@ FLAGS, CLASSES = SHARES > 0.5, np.digitize(SHARES, [0.4, 0.6])
 WEIGHTS = 1.0 + ROWS % 3
 CATEGORIES: dict[str, Any] = {"feature_types": [*"q" * (N_COLUMNS - 2), "c", "c"]}
 
-BASE = {"device": "cpu", "nthread": 1, "max_depth": 3, "verbosity": 0, "min_child_weight": 0.0}
+QUIET = {"device": "cpu", "nthread": 1, "verbosity": 0}
+BASE = QUIET | {"max_depth": 3, "min_child_weight": 0.0}
 SOFTMAX = {"objective": "multi:softprob", "num_class": 3}
 VECTORS = SOFTMAX | {"multi_strategy": "multi_output_tree"}
 ADABOOST = {"booster": "adaboost", "num_class": 3}
@@ -77,12 +78,8 @@ def _in_memory(label: Any) -> list[DMatrix]:
 def _fit(data: Any, params: dict[str, Any], **options: Any) -> Booster:
     """Scores a second set as well, whose margins come from walking the new trees."""
     held = data.slice(ROWS) if isinstance(data, DMatrix) else data
-    return train(_settings(params), data, 3, [(held, "held")], verbose_eval=False, **options)
-
-
-def _settings(params: dict[str, Any]) -> dict[str, Any]:
-    is_linear = params.get("booster") == "gblinear"
-    return {name: BASE[name] for name in list(BASE)[: 2 if is_linear else None]} | params
+    params = (QUIET if params.get("booster") == "gblinear" else BASE) | params
+    return train(params, data, 3, [(held, "held")], verbose_eval=False, **options)
 
 
 def _apply(model: Booster, data: DMatrix, has_trees: bool = True) -> None:
@@ -208,10 +205,9 @@ def many_classes() -> None:
 
 
 def metrics() -> None:
-    levels = {"quantile_alpha": 0.5, "expectile_alpha": 0.5}
+    settings = {"quantile_alpha": 0.5, "expectile_alpha": 0.5, "tweedie_variance_power": 1.5}
     areas, binary = ["auc", "aucpr"], {"objective": "binary:logistic"}
-    _fit(DMatrix(VALUES, FLAGS), binary | levels | {"eval_metric": [*POINTWISE[:-1], *areas]})
-    _fit(DMatrix(VALUES, FLAGS), binary | {"eval_metric": "tweedie-nloglik@1.5"})
+    _fit(DMatrix(VALUES, FLAGS), binary | settings | {"eval_metric": [*POINTWISE, *areas]})
     _fit(DMatrix(VALUES, FLAGS), {"objective": "binary:logitraw"})
     _fit(DMatrix(VALUES, CLASSES), SOFTMAX | {"eval_metric": ["merror", "mlogloss", *areas]})
     _fit(DMatrix(VALUES, FLAGS, qid=ROWS // 16), binary | {"eval_metric": [*RANKING, *areas]})
@@ -252,12 +248,11 @@ def automatic() -> None:
     days = np.datetime64("2000-01-01T00") + ROWS * 7
     table = np.array([days.tolist(), WEIGHTS, *VALUES.T[:2]], object).T
     counts = DMatrix(table, np.round(9 * SHARES + 3 * (ROWS % 24 < 12)), weight=WEIGHTS)
-    params = {"device": "cpu", "nthread": 1, "verbosity": 0}
-    fit = AutoFit(params | {"objective": "count:poisson"}, counts, "fast", exposure=1)
+    fit = AutoFit(QUIET | {"objective": "count:poisson"}, counts, "fast", exposure=1)
     _apply(fit.run().booster, counts)
-    AutoFit(params, DMatrix(VALUES, SHARES), "fast", groups=ROWS // 80).run()
+    AutoFit(QUIET, DMatrix(VALUES, SHARES), "fast", groups=ROWS // 80).run()
     many = DMatrix(VALUES, CLASSES * 3 + ROWS % 3)
-    AutoFit(params | SOFTMAX | {"num_class": 9}, many, "fast", time=ROWS).run()
+    AutoFit(QUIET | SOFTMAX | {"num_class": 9}, many, "fast", time=ROWS).run()
 
 
 REHEARSALS: dict[str, Callable[[], None]] = {

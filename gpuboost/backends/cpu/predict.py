@@ -74,8 +74,8 @@ class CpuPrediction:
         def predict_range(start: int, stop: int) -> None:
             tile = np.zeros(2 * len(forest.features) * BLOCK_ROWS, np.uint16)
             scratch = tile, np.zeros(BLOCK_ROWS, np.uint32), np.empty(BLOCK_ROWS)
-            by_row = np.empty(min(BLOCK_ROWS, stop - start) * n_by_row)
-            loop(start, stop, forest, values, scratch, *outputs, *[by_row] * bool(n_by_row))
+            by_row = (np.empty(min(BLOCK_ROWS, stop - start) * n_by_row),) if n_by_row else ()
+            loop(start, stop, forest, values, scratch, *outputs, *by_row)
 
         cost = (TREE_NANOSECONDS + n_by_row // 4) * len(trees) + int(forest.trees["depth"].sum())
         cost += COLUMN_NANOSECONDS * len(forest.features) * (fill is fill_dense)

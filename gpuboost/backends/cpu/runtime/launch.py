@@ -1,7 +1,7 @@
 """Calling compiled code: a kernel at once, or a loop as a launch of some tasks.
 
 Every loop is entered in one way, `entry(task, words)`, so that compiled code can run any sequence
-of launches. `words` holds the arguments, as words.py describes.
+of launches. `words` holds the arguments, as words.py describes. A kernel's task is empty.
 """
 
 from __future__ import annotations
@@ -98,13 +98,11 @@ class Loop:
         pack(arguments, kinds, words)
         entry = self._entries.get(key := tuple(kinds))
         if entry is None:
-            address = loading.address_of(
-                loading.Request(self._function, self._task, kind_of(arguments))
-            )
+            request = loading.Request(self._function, self._task, kind_of(arguments))
+            address = loading.address_of(request)
             layout = "".join("d" if isinstance(word, float) else "q" for word in words)
-            entry = self._entries[key] = Entry(
-                address, self._caller(address), struct.Struct(layout)
-            )
+            entry = Entry(address, self._caller(address), struct.Struct(layout))
+            self._entries[key] = entry
         return entry, entry.layout.pack(*words)
 
 
