@@ -59,7 +59,20 @@ for milliseconds in range(1, 40):
         signal.setitimer(signal.ITIMER_REAL, 0)
     except KeyboardInterrupt:
         n_caught += 1
+    except RuntimeError as error:  # Python 3.11 wraps it, if it comes while a class is made.
+        assert isinstance(error.__cause__, KeyboardInterrupt)
 assert n_caught > 3
+print(use())
+"""
+    assert run(program).stdout == results
+
+
+def test_an_import_lock_left_taken_by_ctrl_c_holds_up_no_fit(results):
+    program = """
+import _imp
+signal.alarm(60)
+_imp.acquire_lock()
+_imp.acquire_lock()
 print(use())
 """
     assert run(program).stdout == results

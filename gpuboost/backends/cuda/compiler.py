@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from gpuboost.backends import code_cache
 from gpuboost.backends.cuda.nvrtc import Nvrtc
+from gpuboost.interrupts import free_import_lock
 
 MOST_THREADS = 8
 _TEGRA = (72, 87, 88, 101)  # These run no other architecture's code.
@@ -36,6 +37,7 @@ class Compiler:
 
     def code(self, source: str) -> bytes:
         """The caller's thread does the work, unless another has started it."""
+        free_import_lock()
         job = self._begun.pop(source, None)
         return self._fetch(source) if job is None or job.cancel() else job.result()
 

@@ -21,6 +21,7 @@ import llvmlite
 from gpuboost.backends.code_cache import ADVICE, key_of, users_cache
 from gpuboost.backends.cpu.runtime.fingerprint import fingerprint, name_of
 from gpuboost.backends.cpu.runtime.marks import Compiled
+from gpuboost.interrupts import free_import_lock
 from gpuboost.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -131,6 +132,7 @@ def address_of(request: Request) -> int:
         running.release()
 
     running.acquire()
+    free_import_lock()
     threading.Thread(target=load, name="gpuboost-compiler", daemon=True).start()
     while not running.acquire(timeout=0.05):  # An endless wait can miss a signal as it begins.
         pass

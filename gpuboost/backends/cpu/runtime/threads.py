@@ -13,6 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from gpuboost.interrupts import free_import_lock
+
 WORTH_A_THREAD = 100_000  # Nanoseconds of work that repay waking one.
 WORTH_A_TASK = 10_000  # And that repay handing them to a thread which is awake.
 LONGEST_TASK = 50_000_000  # Python sees to Ctrl-C only between tasks.
@@ -75,6 +77,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _start(work: Callable[[], None]) -> _Job:
+    free_import_lock()
     try:
         worker = _idle.pop()
     except IndexError:
