@@ -15,13 +15,14 @@ from gpuboost.data.dmatrix import DMatrix, as_dataset
 from gpuboost.data.inputs.adapters import as_row
 from gpuboost.files import write_atomically
 from gpuboost.formats.config import read_config, write_config
+from gpuboost.inspection import Inspection
 from gpuboost.model.model import Model, Rounds
 from gpuboost.params import ParamsLike, canonical, parse_params
 
 _BEST: dict[str, Any] = {"best_iteration": int, "best_score": float}
 
 
-class Booster:
+class Booster(Inspection):
     """A trained model. `train` returns one, and `model_file` (a path or bytes) opens one.
 
     Of `params`, `device` and `nthread` steer prediction, `eval_metric` steers `eval`, and the rest
@@ -356,49 +357,3 @@ class Booster:
     def num_features(self) -> int:
         """The number of features that the model reads."""
         return self._model.schema.n_columns
-
-    # Inspection
-
-    def get_score(self, fmap: str = "", importance_type: str = "weight") -> dict[str, Any]:
-        """Each used feature's "weight", "gain", "cover", "total_gain" or "total_cover"."""
-        from gpuboost.model.importance import importance
-
-        return importance(self._inspected(fmap), importance_type)
-
-    def get_fscore(self, fmap: str = "") -> dict[str, Any]:
-        """The number of splits on each used feature."""
-        return self.get_score(fmap)
-
-    def get_dump(
-        self, fmap: str = "", with_stats: bool = False, dump_format: str = "text"
-    ) -> list[str]:
-        """Each tree as "text", "json" or "dot"."""
-        from gpuboost.model.dump import dump
-
-        return dump(self._inspected(fmap), with_stats, dump_format)
-
-    def dump_model(
-        self, fout: Any, fmap: str = "", with_stats: bool = False, dump_format: str = "text"
-    ) -> None:
-        """Write `get_dump` to a path or an open text file, for reading: it cannot be loaded."""
-        from gpuboost.model.dump import joined
-
-        text = joined(self.get_dump(fmap, with_stats, dump_format), dump_format)
-        if isinstance(fout, str | os.PathLike):
-            write_atomically(fout, text.encode())
-        else:
-            fout.write(text)
-
-    def trees_to_dataframe(self, fmap: str = "") -> Any:
-        """A pandas DataFrame with a row for each node, and for each output of a vector leaf."""
-        import pandas
-
-        from gpuboost.model.dump import tree_table
-
-        frame = pandas.DataFrame(tree_table(self._inspected(fmap)))
-        return frame.astype({"Target": "Int64"}) if frame["Target"].dtype.kind == "f" else frame
-
-    def _inspected(self, fmap: str) -> Model:
-        if fmap:
-            raise ValueError("fmap is not supported. Assign the Booster's feature_names instead.")
-        return self._model

@@ -1,0 +1,5 @@
+"""Exceptions under XGBoost's names."""
+
+
+class XGBoostError(ValueError):
+    """A model file that cannot be opened."""
