@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
+import importlib.util
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gpuboost import formats, inference
+from gpuboost import formats, inference, notices
+from gpuboost.attributes import Attributes
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix, as_dataset
 from gpuboost.data.inputs.adapters import as_row
 from gpuboost.files import write_atomically
-from gpuboost.formats.config import read_config, write_config
 from gpuboost.inspection import Inspection
 from gpuboost.model.model import Model, Rounds
 from gpuboost.params import ParamsLike, canonical, parse_params
 
-_BEST: dict[str, Any] = {"best_iteration": int, "best_score": float}
+# Who would expect a file of that suffix to be in their own format, and that format's name.
+_FOREIGN_SUFFIXES = {".ubj": ("XGBoost", "xgboost"), ".onnx": ("an ONNX runtime", "onnx")}
 
 
-class Booster(Inspection):
-    """A trained model. `train` returns one, and `model_file` (a path or bytes) opens one.
+class Booster(Attributes, Inspection):
+    """A trained model. `train` returns one, and `model_file` opens one.
 
-    Of `params`, `device` and `nthread` steer prediction, `eval_metric` steers `eval`, and the rest
-    steer `update`. With a `cache`, which is not kept, it predicts where `boost` will start from.
+    `booster[a:b]` is a Booster of those rounds alone.
+
+    Parameters
+    ----------
+    params : dict or list of pairs, optional
+        `device` and `nthread` steer prediction, `eval_metric` steers `eval`, and the rest steer
+        `update`, `boost` and `refit`.
+    cache : list of DMatrix, optional
+        It is not kept. With one, an empty Booster predicts the margins that `boost` starts from.
+    model_file : path, bytes or Booster, optional
+        A model in gpuboost's format or XGBoost's.
     """
 
     _is_for_boosting = False
@@ -76,7 +86,6 @@ class Booster(Inspection):
         self,
         data: Any,
         output_margin: bool = False,
-        *,
         pred_leaf: bool = False,
         pred_contribs: bool = False,
         approx_contribs: bool = False,
@@ -86,15 +95,37 @@ class Booster(Inspection):
         iteration_range: Rounds | None = None,
         strict_shape: bool = False,
     ) -> Any:
-        """Predictions for a DMatrix, or for anything that a DMatrix accepts, where the data lives.
+        """Predictions, margins, leaves or SHAP values for some rows.
 
-        The result is (rows, outputs); (rows, trees) with `pred_leaf`; (rows, outputs, features + 1)
-        with `pred_contribs`, the bias last; and has one more such axis with `pred_interactions`.
-        A second axis of length 1 is dropped unless `strict_shape` is set.
+        Parameters
+        ----------
+        data : DMatrix, table, array or records
+            Whatever a DMatrix accepts, one record as a dict or a Series, or a list of dicts.
+        output_margin : bool
+            Give the sum of the trees, before the link function.
+        pred_leaf : bool
+            Give the leaf that each row reaches in each tree.
+        pred_contribs : bool
+            Give SHAP values, on the scale of the margin.
+        approx_contribs : bool
+            Has no effect: SHAP values are always exact.
+        pred_interactions : bool
+            Give SHAP interaction values.
+        validate_features : bool
+            False takes columns by position instead of by name.
+        training : bool
+            Has no effect: no tree is dropped.
+        iteration_range : (int, int), optional
+            The first round to use and the one after the last. By default they end with the best.
+        strict_shape : bool
+            Keep a second axis of length 1. Leaves are then (rows, rounds, outputs, parallel trees).
 
-        `iteration_range` is (start, stop) in rounds, and ends with the best round by default.
-        `validate_features=False` takes columns by position instead of by name. Contributions are
-        always exact and no tree is dropped, whatever `approx_contribs` and `training` say.
+        Returns
+        -------
+        array
+            CuPy's for data on a GPU, and otherwise NumPy's. It is (rows, outputs); (rows, trees)
+            for leaves; (rows, outputs, features + 1) for SHAP values, the bias last; and has one
+            more such axis for interactions. A second axis of length 1 is dropped.
         """
         kind: inference.Kind = "margin" if output_margin else "value"
         if pred_leaf or pred_contribs or pred_interactions:
@@ -113,7 +144,25 @@ class Booster(Inspection):
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Any:
-        """`predict` for raw data. `missing` defaults to the value that training used."""
+        """`predict` for raw data, with the arguments that a DMatrix would have been given.
+
+        Parameters
+        ----------
+        data : DMatrix, table, array or records
+            Whatever a DMatrix accepts, one record as a dict or a Series, or a list of dicts.
+        iteration_range : (int, int), optional
+            The first round to use and the one after the last. By default they end with the best.
+        predict_type : "value" or "margin"
+            Whether to apply the link function.
+        missing : float, optional
+            The value that stands for a missing one. By default it is the one that training used.
+        validate_features : bool
+            False takes columns by position instead of by name.
+        base_margin : array, optional
+            Each row's starting margin, in place of `base_score`.
+        strict_shape : bool
+            Keep a second axis of length 1.
+        """
         if predict_type not in ("value", "margin"):
             raise ValueError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
         if missing is not None or base_margin is not None:
@@ -150,7 +199,17 @@ class Booster(Inspection):
         return inference.predict_rows(model, self._params, dataset, kind, rounds, strict_shape)
 
     def eval(self, data: Dataset, name: str = "eval", iteration: int = 0) -> str:
-        """The metrics of one data set, as a line such as "[0]\\teval-rmse:0.25"."""
+        """The metrics of one data set, as a line such as `[0]\\teval-rmse:0.25`.
+
+        Parameters
+        ----------
+        data : DMatrix
+            Rows with labels.
+        name : str
+            What the line calls them.
+        iteration : int
+            The number at the start of the line. It selects no rounds.
+        """
         return self.eval_set([(data, name)], iteration)
 
     def eval_set(
@@ -160,7 +219,19 @@ class Booster(Inspection):
         feval: Callable[[Any, Any], Any] | None = None,
         output_margin: bool = True,
     ) -> str:
-        """The metrics of each (data, name), and what `feval(predictions, data)` adds, as a line."""
+        """The metrics of several data sets, as one line.
+
+        Parameters
+        ----------
+        evals : list of (DMatrix, str)
+            Rows with labels, and what the line calls them.
+        iteration : int
+            The number at the start of the line. It selects no rounds.
+        feval : function, optional
+            `feval(predictions, data)` gives a further (name, score), or a list of those.
+        output_margin : bool
+            Whether `feval` gets margins in place of predictions.
+        """
         line = f"[{iteration}]"
         for data, name in evals:
             if not isinstance(data, Dataset):
@@ -178,7 +249,17 @@ class Booster(Inspection):
     def update(
         self, dtrain: Dataset, iteration: int = 0, fobj: Callable[..., Any] | None = None
     ) -> None:
-        """Add one round. Each call starts from the raw data, so `train` is much faster."""
+        """Add one round. Each call starts from the raw data, so `train` is much faster.
+
+        Parameters
+        ----------
+        dtrain : DMatrix
+            The training rows.
+        iteration : int
+            Has no effect: the model counts its own rounds.
+        fobj : function, optional
+            `fobj(margins, dtrain)` gives gradients and hessians, in place of the objective's.
+        """
         from gpuboost.boosting.fit import Fit
         from gpuboost.boosting.loop import add_round
 
@@ -187,41 +268,146 @@ class Booster(Inspection):
         add_round(fit)
         self._model = fit.finish()
 
-    def boost(self, dtrain: Dataset, iteration: int, grad: Any, hess: Any) -> None:
-        """Add one round that is fitted to these gradients and hessians."""
+    def boost(
+        self,
+        dtrain: Dataset,
+        iteration: int,
+        grad: Any = None,
+        hess: Any = None,
+        fobj: Callable[..., Any] | None = None,
+    ) -> None:
+        """Add one round that is fitted to your own gradients and hessians.
+
+        Parameters
+        ----------
+        dtrain : DMatrix
+            The training rows.
+        iteration : int
+            Has no effect: the model counts its own rounds.
+        grad, hess : array, optional
+            A value for each row, or for each row and output.
+        fobj : function, optional
+            In place of those, `fobj(margins, dtrain)` gives them.
+        """
+        if (grad is None) != (hess is None) or (grad is None) == (fobj is None):
+            raise ValueError(
+                "boost needs either grad and hess, or a function fobj that gives them."
+            )
+        if fobj is not None:
+            return self.update(dtrain, iteration, fobj)
         if isinstance(dtrain, DMatrix):
             grad, hess = map(dtrain._rows.in_query_order, (grad, hess))
             dtrain = dtrain.grouped_by_query()
         self.update(dtrain, iteration, lambda margins, data: (grad, hess))
+
+    def refit(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        decay_rate: float = 0.0,
+    ) -> Booster:
+        """A new Booster with the same splits, whose leaves are fitted to these rows.
+
+        Parameters
+        ----------
+        data : DMatrix, table or array
+            The new rows.
+        label, weight, base_margin : array, optional
+            As in a DMatrix. Leave them out if `data` is one.
+        decay_rate : float
+            The share of each leaf's old value that is kept, from 0 to 1.
+        """
+        from gpuboost.boosting.refit import refit_leaves
+
+        model, fields = self._model, {"label": label, "weight": weight, "base_margin": base_margin}
+        if not isinstance(data, Dataset):
+            data = DMatrix(data, missing=model.missing, **fields)
+        elif given := [name for name, value in fields.items() if value is not None]:
+            raise TypeError(f"Give {' and '.join(given)} to the DMatrix, or pass raw data.")
+        backend = inference.backend_for(self._params, data)
+        refitted = refit_leaves(backend, self._params, data, model, decay_rate)
+        return self._from_model(refitted, self._params)
 
     # Files and copies
 
     def save_model(
         self,
         fname: str | os.PathLike[str],
-        format: str = "gpuboost",
+        format: str | None = None,
         *,
         category_names: bool = False,
     ) -> None:
-        """Write the model atomically, as JSON.
+        """Write the model to a file, atomically.
 
-        `format="xgboost"` writes XGBoost's format instead, as UBJSON if the name ends in ".ubj".
-        With `category_names`, XGBoost matches categories by value, but Treelite refuses the file.
+        Parameters
+        ----------
+        fname : path
+            Where to write. The name does not choose the format.
+        format : "gpuboost", "xgboost" or "onnx"
+            By default gpuboost's JSON. XGBoost's is UBJSON if the name ends in .ubj, and else JSON.
+        category_names : bool
+            In XGBoost's format, store the categories' names. XGBoost then matches a frame's by
+            value, but Treelite refuses the file.
         """
-        binary = os.fspath(fname).lower().endswith(".ubj")
-        write_atomically(fname, formats.dumps(self._model, format, binary, category_names))
+        name = os.fspath(fname).lower()
+        written = "gpuboost" if format is None else format
+        contents = formats.dumps(self._model, written, name.endswith(".ubj"), category_names)
+        write_atomically(fname, contents)
+        if format is None and (foreign := _FOREIGN_SUFFIXES.get(os.path.splitext(name)[1])):
+            reader, needed = foreign
+            notices.warn(
+                f"{os.fspath(fname)!r} is in gpuboost's own format, whatever its name. For "
+                f'{reader}, pass format="{needed}". format="gpuboost" silences this warning.'
+            )
 
     def save_raw(
         self, raw_format: str = "json", *, format: str = "gpuboost", category_names: bool = False
     ) -> bytearray:
-        """What `save_model` writes. `raw_format="ubj"` applies to XGBoost's format alone."""
+        """The bytes that `save_model` would write.
+
+        Parameters
+        ----------
+        raw_format : "json" or "ubj"
+            It applies to XGBoost's format alone.
+        format : "gpuboost", "xgboost" or "onnx"
+            The kind of file.
+        category_names : bool
+            In XGBoost's format, store the categories' names. XGBoost then matches a frame's by
+            value, but Treelite refuses the file.
+        """
         if raw_format not in ("json", "ubj"):
             raise ValueError(f"raw_format must be 'json' or 'ubj', not {raw_format!r}.")
         return bytearray(formats.dumps(self._model, format, raw_format == "ubj", category_names))
 
     def load_model(self, fname: formats.ModelSource) -> None:
-        """Replace the model with gpuboost's or XGBoost's in a file or in bytes."""
+        """Replace the model. The parameters stay as they are.
+
+        Parameters
+        ----------
+        fname : path or bytes
+            A model in gpuboost's format or XGBoost's.
+        """
         self._model = formats.load(fname)
+
+    def to_xgboost(self, *, category_names: bool = True) -> Any:
+        """The model as an `xgboost.Booster`, for tools that take no other class.
+
+        It has the limits, and gives the warnings, of `save_model(format="xgboost")`.
+
+        Parameters
+        ----------
+        category_names : bool
+            Whether XGBoost matches a frame's categories by value. Treelite needs False.
+        """
+        if importlib.util.find_spec("xgboost") is None:
+            raise ImportError("to_xgboost needs XGBoost: pip install xgboost")
+        import xgboost
+
+        contents = self.save_raw("ubj", format="xgboost", category_names=category_names)
+        return xgboost.Booster(model_file=contents)
 
     def __getstate__(self) -> dict[str, Any]:
         """Built-in types and no GPU, so that a pickle opens anywhere and in later versions."""
@@ -264,96 +450,3 @@ class Booster(Inspection):
 
     def __iter__(self) -> Iterator[Booster]:
         return (self[index] for index in range(self.num_boosted_rounds()))
-
-    # Parameters and attributes
-
-    def set_param(self, params: ParamsLike | str, value: Any = None) -> None:
-        """Change parameters: a name and its value, a dict, or a list of pairs."""
-        changes = {params: value} if isinstance(params, str) else params
-        self._params = parse_params(canonical(self._params) | canonical(changes))
-
-    def save_config(self) -> str:
-        """JSON: every parameter's value, the names of those that were set, and the model's own."""
-        return write_config(self._params, self._trained)
-
-    def load_config(self, config: str) -> None:
-        """Restore the parameters that `save_config` wrote."""
-        self._params = read_config(config)
-
-    def attributes(self) -> dict[str, str]:
-        """The strings that are saved with the model."""
-        best = {key: getattr(self._model, key) for key in _BEST}
-        return self._model.attributes | {k: str(v) for k, v in best.items() if v is not None}
-
-    def attr(self, key: str) -> str | None:
-        """One attribute, or None."""
-        return self.attributes().get(key)
-
-    def set_attr(self, **attributes: Any) -> None:
-        """Save each value with the model, as a string. None deletes an attribute."""
-        model = self._model
-        for key, value in attributes.items():
-            if key in _BEST:
-                number = None if value is None else _BEST[key](value)
-                if isinstance(number, int) and not 0 <= number < model.n_rounds:
-                    raise ValueError(
-                        f"best_iteration must be None or from 0 to {model.n_rounds - 1}, "
-                        f"not {value!r}."
-                    )
-                setattr(model, key, number)
-            if value is None or key in _BEST:
-                model.attributes.pop(key, None)
-            else:
-                model.attributes[key] = str(value)
-
-    def _best(self, key: str) -> Any:
-        text = None if self._trained is None else self.attr(key)
-        if text is None:
-            raise AttributeError(f"{key} is only defined after early stopping.")
-        return _BEST[key](text)
-
-    @property
-    def best_iteration(self) -> int:
-        """The round, from 0, that early stopping chose. Set it to None to use every round."""
-        return self._best("best_iteration")
-
-    @best_iteration.setter
-    def best_iteration(self, iteration: int | None) -> None:
-        self.set_attr(best_iteration=iteration)
-
-    @property
-    def best_score(self) -> float:
-        """The watched metric at the best round."""
-        return self._best("best_score")
-
-    @best_score.setter
-    def best_score(self, score: float | None) -> None:
-        self.set_attr(best_score=score)
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """The names by which a table's columns are matched, or None."""
-        names = None if self._trained is None else self._model.schema.feature_names
-        return None if names is None else list(names)
-
-    @feature_names.setter
-    def feature_names(self, names: Sequence[str] | None) -> None:
-        self._model.schema = dataclasses.replace(self._model.schema, feature_names=names)
-
-    @property
-    def feature_types(self) -> list[str] | None:
-        """Each feature's type, "c" if it is categorical, or None."""
-        types = None if self._trained is None else self._model.schema.feature_types
-        return None if types is None else list(types)
-
-    @feature_types.setter
-    def feature_types(self, types: Sequence[str] | None) -> None:
-        self._model.schema = dataclasses.replace(self._model.schema, feature_types=types)
-
-    def num_boosted_rounds(self) -> int:
-        """The number of rounds, those after the best one included."""
-        return 0 if self._trained is None else self._trained.n_rounds
-
-    def num_features(self) -> int:
-        """The number of features that the model reads."""
-        return self._model.schema.n_columns
