@@ -6,7 +6,7 @@ VENV ?= .venv
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9][0-9]*\).*/\1/p')
 EXTRA ?= $(if $(filter-out 9 10 11,$(CUDA)),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
 
-.PHONY: demo dev test test-quick
+.PHONY: demo dev docs test test-quick
 
 demo: $(VENV)/installed-$(EXTRA)
 	$(VENV)/bin/gpuboost train examples/penguins.csv --target species --drop year --auto \
@@ -14,6 +14,10 @@ demo: $(VENV)/installed-$(EXTRA)
 
 # The dev extra brings CuPy for CUDA 13, so it stays apart from the demo's environment.
 dev: $(VENV)/dev/installed-$(EXTRA)
+
+# The manual as a site, with the API reference. A warning, such as a broken link, is an error.
+docs: dev
+	$(VENV)/dev/bin/python -m sphinx --fail-on-warning --fresh-env --quiet --conf-dir docs . build/site
 
 test: dev
 	$(VENV)/dev/bin/python -m pytest -n auto --maxprocesses=4 --dist loadfile

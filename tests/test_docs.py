@@ -43,4 +43,4 @@ def test_the_blocks_run(page, tmp_path, monkeypatch, request):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_no_block_escapes_by_not_naming_its_language(page):
     fences = re.findall(r"^ *```(.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
-    assert set(fences[::2]) <= {"python", "sh", "text", "json", "toml", "cpp"}
+    assert set(fences[::2]) <= {"python", "sh", "text", "json", "toml", "cpp", "{eval-rst}"}
