@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost import notices
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix
+from gpuboost.data.inputs.encoder import encoder_for
+from gpuboost.data.inputs.few_rows import Cells, NotPlain, read_cells
 from gpuboost.data.inputs.table import match_columns
 from gpuboost.data.offsets import Offset
 from gpuboost.layout import EVERY_OUTPUT
 from gpuboost.model import predict
+from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model, Rounds
 from gpuboost.params import Params
+from gpuboost.portable.elementary import log
 
 Kind: TypeAlias = Literal["value", "margin", "leaf", "contributions", "interactions"]
+
+# Up to these sizes, rows are quicker one at a time than as a batch.
+MOST_ARRAY_ROWS, MOST_ENCODED_ROWS, MOST_LINEAR_ROWS = 32, 64, 4
+MOST_WALKS = 2**13  # Rows times trees.
 
 
 def backend_for(params: Params, dataset: Dataset) -> Backend:
@@ -50,11 +61,97 @@ def predict_row(
     return result if result.size == 1 and not strict_shape else result.reshape(1, -1)
 
 
+def predict_few(
+    model: Model,
+    params: Params,
+    data: Any,
+    missing: float,
+    kind: Kind,
+    rounds: Rounds,
+    strict_shape: bool = False,
+    by_name: bool = True,
+    unseen_categories: str = "other",
+) -> Any:
+    """The values or margins of a few plain rows on the host, worked out on the calling thread.
+
+    Gives None for anything that needs `predict_rows`, whose results these are to the bit. That
+    includes all data that deserves an error or a warning.
+    """
+    schema, offsets = model.schema, None
+    if type(missing) is not float or unseen_categories not in ("other", "missing", "error"):
+        return None
+    offset = Offset.stored(model.attributes, schema) if schema.empty else None
+    is_numeric = not (schema.categorical or schema.times or offset or model.has_offset)
+    if is_numeric and type(data) is np.ndarray and data.dtype.char in "fd":
+        if data.ndim != 2 or data.shape[1] != schema.n_features or not data.size:
+            return None
+        n_rows, rows = len(data), data
+        if n_rows > 1 and n_rows > _most_rows(model, params, MOST_ARRAY_ROWS):
+            return None
+    else:
+        try:
+            most_rows = 1 if type(data) is dict else _most_rows(model, params, MOST_ENCODED_ROWS)
+            cells = read_cells(data, schema, most_rows, by_name)
+            rows, offsets = _encoded(model, offset, cells, missing, by_name, unseen_categories)
+        except NotPlain:
+            return None
+        n_rows, missing = len(cells[1]), math.nan
+    result = predict.few_rows(model, rows, missing, rounds, kind == "value", offsets)
+    return result if len(result) == n_rows and not strict_shape else result.reshape(n_rows, -1)
+
+
+def _most_rows(model: Model, params: Params, limit: int) -> int:
+    """How many rows are quicker one at a time than as a batch. A GPU that is named gets batches."""
+    if params.device not in ("cpu", "auto"):
+        return 1
+    if isinstance(model.learner, Linear):
+        return MOST_LINEAR_ROWS
+    return max(1, min(limit, MOST_WALKS // max(1, len(model.learner.trees))))
+
+
+def _encoded(
+    model: Model,
+    offset: Offset | None,
+    cells: Cells,
+    missing: float,
+    by_name: bool,
+    unseen_categories: str,
+) -> tuple[NDArray[np.float64], list[float] | None]:
+    """The rows' features, and their offsets if the model names a column for those."""
+    schema = model.schema
+    # First, since a small file may claim millions of features, which would each get a reader.
+    if not cells[1] or not 0 < schema.n_columns - len(schema.empty) <= len(cells[1][0]):
+        raise NotPlain
+    encoder = encoder_for(schema, missing, unseen_categories)
+    rows = encoder.in_order(cells, by_name)
+    features = np.array(encoder.features(rows), np.float64)
+    if isinstance(model.learner, Linear) and np.isinf(features).any():
+        raise NotPlain  # A weight of 0 would make NaN of it, where a DMatrix skips the column.
+    if offset is None and not model.has_offset:
+        return features, None
+    if offset is None or model.n_outputs > 1:
+        raise NotPlain
+    offsets = [encoder.read_number(row[offset.column]) for row in rows]
+    least = 0.0 if offset.kind == "exposure" else -math.inf
+    if not all(least < value < math.inf for value in offsets):
+        raise NotPlain
+    return features, list(map(log, offsets)) if offset.kind == "exposure" else offsets
+
+
 @notices.once()
 def predict_rows(
-    model: Model, params: Params, dataset: Dataset, kind: Kind, rounds: Rounds, strict_shape: bool
+    model: Model,
+    params: Params,
+    dataset: Dataset,
+    kind: Kind,
+    rounds: Rounds,
+    strict_shape: bool,
+    explain: Callable[..., Any] | None = None,
 ) -> Any:
-    """A NumPy array for data on the host, and a CuPy array for data on a GPU."""
+    """A NumPy array for data on the host, and a CuPy array for data on a GPU.
+
+    `explain` takes the place of the path-dependent method for "contributions".
+    """
     backend = backend_for(params, dataset)
     dataset = dataset if kind == "leaf" else _with_own_offset(model, dataset)
     dataset = dataset.needing(model.used_features, model.schema)
@@ -67,7 +164,7 @@ def predict_rows(
 
         # The result is as wide as the model, so data of another width is refused before it is made.
         match_columns(dataset.feature_names, dataset.num_col(), model.schema, model.schema.empty)
-        explain = shap.contributions if kind == "contributions" else shap.interactions
+        explain = explain or (shap.contributions if kind == "contributions" else shap.interactions)
         result = explain(backend, model, dataset, rounds)
     else:
         result = predict.margins(backend, model, dataset, rounds)

@@ -139,23 +139,47 @@ def one_row(
     n_features = model.schema.n_features
     if row.size != n_features:
         raise ValueError(f"data has {row.size} features, but the model has {n_features}")
-    if missing == missing and row.dtype == np.float32:
+    return few_rows(model, row, missing, rounds, converts)
+
+
+def few_rows(
+    model: Model,
+    rows: NDArray[Any],
+    missing: float,
+    rounds: Rounds | None,
+    converts: bool,
+    offsets: list[float] | None = None,
+) -> NDArray[np.float64]:
+    """`one_row` for each of one or more whole rows, with the results end to end.
+
+    `offsets` take the place of the base margin of a model with one output.
+    """
+    if missing == missing and rows.dtype == np.float32:
         missing = float(np.float32(missing))
-    values = np.asarray(row, np.float64).ravel()
-    result = model.base_margin.astype(np.float64)
-    learner = model.learner
+    values, n_features = np.asarray(rows, np.float64).ravel(), model.schema.n_features
+    n_rows, learner = len(values) // n_features, model.learner
+    result = model.base_margin.astype(np.float64) if offsets is None else np.array(offsets)
+    if n_rows > 1 and offsets is None:
+        result = result[None].repeat(n_rows, axis=0).ravel()
     if isinstance(learner, Linear):
-        result = learner.add_row(values, missing, result)
+        pairs = zip(values.reshape(n_rows, -1), result.reshape(n_rows, -1), strict=True)
+        result = np.concatenate([learner.add_row(row, missing, start) for row, start in pairs])
     elif quick := (packed := learner.packed(n_features, model.xgboost_rules)).one_row:
         link = OF_ONE_MARGIN.get(model.objective.kind.link) if converts else None
         quick.add(learner.trees_of(rounds), values, missing, result, link or _as_it_is)
         if link:
             return result
     else:
-        dense = DenseValues(values, 1, n_features, n_features, 1, float(missing))
+        dense = DenseValues(values, n_rows, n_features, n_features, 1, float(missing))
         walks, trees = select_backend("cpu", 1).walks, learner.trees_of(rounds)
-        walks.add_margins(packed.joined, trees, dense, result[:, None], 0)
-    return model.objective.predict_row(result) if converts else result
+        by_output = result.reshape(n_rows, -1).T.copy()
+        walks.add_margins(packed.joined, trees, dense, by_output, 0)
+        result = by_output.T.ravel()
+    if not converts or model.objective.kind.link == "identity":
+        return result
+    if n_rows == 1:
+        return model.objective.predict_row(result)
+    return np.concatenate([model.objective.predict_row(row) for row in result.reshape(n_rows, -1)])
 
 
 @portable

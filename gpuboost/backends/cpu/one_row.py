@@ -1,4 +1,4 @@
-"""Prediction for one row, on the calling thread. It takes so little time that each call counts."""
+"""Prediction a row at a time, on the calling thread. It is so quick that each call counts."""
 
 from __future__ import annotations
 
@@ -33,14 +33,17 @@ class OneRow:
         self._calls: dict[Convert, Callable[..., None]] = {}
 
     def add(
-        self, trees: range, row: Array, missing: float, margins: Array, convert: Convert
+        self, trees: range, rows: Array, missing: float, margins: Array, convert: Convert
     ) -> None:
-        """Add the trees to the margins, and convert each. Both arrays must be flat float64."""
+        """Add the trees to the margins, and convert each.
+
+        Both arrays must be flat and contiguous float64, row after row, with at least one row.
+        """
         scratch = np.empty(self._n_cells, np.uint32)
         if (call := self._calls.get(convert)) is None:
-            loop, examples = specialise(_add, CONVERT=convert), (0, 0, 0.0, row, scratch, margins)
+            loop, examples = specialise(_add, CONVERT=convert), (0, 0, 0.0, rows, scratch, margins)
             call = self._calls[convert] = loop.unchecked((self._forest,), examples)
-        arrays = id(row), len(row), id(scratch), len(scratch), id(margins), len(margins)
+        arrays = id(rows), len(rows), id(scratch), len(scratch), id(margins), len(margins)
         call(trees.start, trees.stop, missing, *arrays)
 
 
@@ -81,16 +84,21 @@ def _add(
     start: int,
     stop: int,
     missing: float,
-    row: Array,
+    rows: Array,
     scratch: Array,
     margins: Array,
 ) -> None:
     trees, ends = forest.trees[start:stop], scratch[2 * len(forest.features) :]
-    _walk(forest, trees, row, missing, scratch, ends)
-    for tree in range(len(trees)):
-        if trees[tree].output == EVERY_OUTPUT:
-            add_vector(forest, ends[tree], margins, uint64(0), len(margins))
-        else:
-            margins[np.uint32(trees[tree].output)] += forest.values[ends[tree]]
-    for output in range(len(margins)):
-        margins[output] = CONVERT(margins[output])
+    n_features = len(forest.columns)
+    n_rows = len(rows) // n_features
+    n_outputs = len(margins) // n_rows
+    for row in range(n_rows):
+        _walk(forest, trees, rows[row * n_features :], missing, scratch, ends)
+        own = margins[row * n_outputs :]
+        for tree in range(len(trees)):
+            if trees[tree].output == EVERY_OUTPUT:
+                add_vector(forest, ends[tree], own, uint64(0), n_outputs)
+            else:
+                own[np.uint32(trees[tree].output)] += forest.values[ends[tree]]
+    for cell in range(len(margins)):
+        margins[cell] = CONVERT(margins[cell])

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.data.inputs.arrays import ArrayTable
 from gpuboost.data.inputs.cells import FLOAT64_INTEGERS, fit_float64, read_array_column, table_of
+from gpuboost.data.inputs.records import are_records, read_records
 from gpuboost.data.inputs.table import Table, check_shape, listed
 from gpuboost.data.schema import Schema
 
-ACCEPTED = "an array, a list of rows, a sparse matrix, or a pandas, polars or Arrow table"
+ACCEPTED = "an array, a list of rows, records, a sparse matrix, or a pandas, polars or Arrow table"
 
 
 def read_table(data: Any) -> Table:
@@ -29,6 +30,8 @@ def read_table(data: Any) -> Table:
 
 
 def _read(data: Any) -> Table:
+    if are_records(data):
+        return read_records(data)
     if isinstance(data, np.ndarray | list | tuple):
         return _read_array(data)
     if isinstance(data, str | bytes | os.PathLike):
@@ -116,4 +119,4 @@ def as_row(data: Any, schema: Schema) -> Any:
                 f"features: {listed(names)}. Pass a data frame with those columns"
             )
         return data.to_numpy()[None]
-    return data.to_frame().T
+    return data.to_frame().T.infer_objects()  # Each cell gets the type that its column would have.

@@ -1,0 +1,150 @@
+"""Takes the cells out of a few rows of a table, as Python objects for `encoder.py`.
+
+A column's type can change what its cells mean. Where it does, the cell is a `Level` or a `Time`,
+or else the whole table is `NotPlain`.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.data.calendar import DAY
+from gpuboost.data.inputs.records import are_records, column_names, rows_of
+from gpuboost.data.schema import DATE, DURATION, Schema
+
+MOST_PANDAS_ROWS = 8  # pandas takes as long to give this many rows as to give all its columns.
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+Cells = tuple[Sequence[Any] | None, Sequence[Sequence[Any]]]
+"""The columns' keys, or None if they go by position, and each row's cells."""
+
+
+class NotPlain(Exception):
+    """The input needs a DMatrix, which converts it, warns of it or refuses it."""
+
+
+class Level(NamedTuple):
+    """The value in a categorical column: never a code, though it may be a number."""
+
+    value: Any
+
+
+class Time(NamedTuple):
+    """A date or a duration that is counted in seconds already."""
+
+    seconds: float
+    kind: str  # DATE or DURATION
+    has_zone: bool = False
+
+    @classmethod
+    def of_ticks(cls, ticks: int, unit: str, kind: str, has_zone: bool = False) -> Time:
+        """Rounded as `times.seconds` rounds."""
+        whole, rest = divmod(ticks, _TICKS_PER_SECOND[unit])
+        return cls(whole + rest / _TICKS_PER_SECOND[unit], kind, has_zone)
+
+
+def read_cells(data: Any, schema: Schema, most_rows: int, by_name: bool) -> Cells:
+    """The cells of host data that has from 1 to `most_rows` rows. Otherwise raises `NotPlain`."""
+    kind = type(data)
+    if kind is dict:
+        return tuple(data), [tuple(data.values())]
+    if kind is np.ndarray:
+        if data.ndim == 2 and 0 < len(data) <= most_rows and _is_plain_dtype(data.dtype, "biufOU"):
+            return None, data.tolist()
+    elif kind is list or kind is tuple:
+        if 0 < len(data) <= most_rows:
+            return _list_cells(data)
+    elif (pandas := sys.modules.get("pandas")) and kind is pandas.DataFrame:
+        if 0 < len(data) <= min(most_rows, MOST_PANDAS_ROWS):
+            return _pandas_cells(data)
+    elif pandas and kind is pandas.Series:
+        # `as_row` decides what a Series is whose index does not name the features.
+        if by_name and schema.feature_names and len(data) <= schema.n_columns + 1000:
+            return _series_cells(data, schema.feature_names[0])
+    elif (polars := sys.modules.get("polars")) and kind is polars.DataFrame:
+        if 0 < len(data) <= most_rows:
+            return data.columns, list(zip(*map(_polars_cells, data.get_columns()), strict=True))
+    elif isinstance(data, Mapping) and are_records(data):
+        return rows_of([data])
+    raise NotPlain
+
+
+def _is_plain_dtype(dtype: np.dtype[Any], kinds: str) -> bool:
+    """Half and extended floats are not, since a cell could not tell how it was rounded."""
+    return dtype.kind in kinds and dtype.char not in "eg"
+
+
+def _list_cells(rows: Sequence[Any]) -> Cells:
+    kinds = set(map(type, rows))
+    if kinds == {dict}:
+        return rows_of(rows)
+    if kinds <= {list, tuple} and len(set(map(len, rows))) == 1:
+        return None, rows
+    raise NotPlain
+
+
+def _series_cells(series: Any, first_name: str) -> Cells:
+    dtype, names = series.dtype, column_names(series.index.tolist())
+    if isinstance(dtype, np.dtype) and _is_plain_dtype(dtype, "biufO") and first_name in names:
+        return names, [series.tolist()]
+    raise NotPlain
+
+
+def _pandas_cells(frame: Any) -> Cells:
+    dtypes = frame.dtypes.tolist()
+    categorical = [place for place, dtype in enumerate(dtypes) if _holds_levels(dtype)]
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        rows = frame.to_numpy().tolist()
+    else:
+        rows = [frame.iloc[row].tolist() for row in range(len(frame))]
+    for row in rows:
+        for place in categorical:
+            row[place] = Level(row[place])
+    return frame.columns.tolist(), rows
+
+
+def _holds_levels(dtype: Any) -> bool:
+    """Whether a pandas column is categorical. Raises `NotPlain` for a type that is seldom met."""
+    pandas = sys.modules["pandas"]
+    if isinstance(dtype, np.dtype):
+        is_plain = _is_plain_dtype(dtype, "biufOMm")
+    elif isinstance(dtype, pandas.CategoricalDtype):
+        levels = dtype.categories
+        if levels.inferred_type == "string" or levels.dtype in (np.int32, np.int64, np.float64):
+            return True
+        is_plain = False
+    elif isinstance(dtype, pandas.StringDtype | pandas.DatetimeTZDtype):
+        is_plain = True
+    else:  # The nullable numbers, and Arrow's numbers, strings and times.
+        is_plain = hasattr(dtype, "numpy_dtype") and _is_plain_dtype(dtype.numpy_dtype, "biufUMm")
+    if not is_plain:
+        raise NotPlain
+    return False
+
+
+def _polars_cells(series: Any) -> list[Any]:
+    polars, dtype = sys.modules["polars"], series.dtype
+    kind = type(dtype)
+    if kind is polars.Categorical or kind is polars.Enum:
+        return list(map(Level, series.to_list()))
+    if kind in (polars.String, polars.Boolean, polars.Float64, polars.Float32, polars.Null):
+        return series.to_list()
+    if dtype.is_integer() or kind is polars.Decimal:
+        return series.to_list()
+    if kind is polars.Date:
+        days = series.to_physical().to_list()
+        return [math.nan if day is None else Time(float(day * DAY), DATE) for day in days]
+    if kind is polars.Datetime or kind is polars.Duration:  # Python's times have no nanoseconds.
+        time = DATE if kind is polars.Datetime else DURATION
+        has_zone = bool(getattr(dtype, "time_zone", None))
+        return [
+            math.nan if ticks is None else Time.of_ticks(ticks, dtype.time_unit, time, has_zone)
+            for ticks in series.to_physical().to_list()
+        ]
+    raise NotPlain
