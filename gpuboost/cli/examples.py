@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 import gpuboost as gb
 from gpuboost.cli.inputs import LibsvmInput, TableInput, batch_bounds
 from gpuboost.cli.output import note
-from gpuboost.cli.reading.sheet import FileOptions
 from gpuboost.cli.task import Target, Task
 from gpuboost.data.holdout import hold_out
+from gpuboost.data.reading.sheet import FileOptions
 
 Rows = NDArray[np.int64]
 

@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.output import listed, note, quoted
-from gpuboost.cli.reading.cells import NOTHING, Cells, Reading
-from gpuboost.cli.reading.header import fold, warn_of_twins
-from gpuboost.cli.reading.libsvm import read_libsvm
-from gpuboost.cli.reading.sheet import FileOptions, Sheet, file_format
-from gpuboost.cli.reading.survey import Survey
+from gpuboost.cli.output import note, warn_of_twins
 from gpuboost.cli.task import Target, stored_dict, stored_list
 from gpuboost.data.calendar import UTC, in_zone
 from gpuboost.data.inputs.cells import FLOAT64_INTEGERS
 from gpuboost.data.inputs.columns import Coded, Column, ColumnTable
 from gpuboost.data.inputs.table import Table
+from gpuboost.data.reading.cells import NOTHING, Cells, Reading
+from gpuboost.data.reading.header import fold
+from gpuboost.data.reading.libsvm import read_libsvm
+from gpuboost.data.reading.sheet import FileOptions, Sheet, file_format
+from gpuboost.data.reading.survey import Survey
+from gpuboost.data.reading.wording import listed, quoted
 from gpuboost.data.schema import CATEGORICAL, DATE, Schema
 from gpuboost.lazy import cached_property
 from gpuboost.notices import warn
@@ -43,6 +44,7 @@ def file_options(args: Namespace, attributes: Mapping[str, str] | None) -> FileO
     given["missing"] = sorted({*map(str, stored_list(attributes, MISSING_WORDS)), *args.missing})
     return FileOptions(
         **given,
+        note=note,
         decimal_marks=stored_dict(attributes, DECIMAL_MARKS),
         date_formats=stored_dict(attributes, DATE_FORMATS),
     )

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
+from gpuboost.data.reading.header import fold
 from gpuboost.files import open_atomically
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@].", re.DOTALL)
@@ -24,17 +25,12 @@ def note(message: str) -> None:
     print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
 
 
-def listed(items: Sequence[Any], most: int = 10) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return (
-        ", ".join(repr(item[:40] if isinstance(item, str) else item) for item in items[:most])
-        + more
-    )
-
-
-def quoted(word: str) -> str:
-    """The word as it must be typed in a shell. Unlike shlex.quote, it always has quotes."""
-    return "'" + word.replace("'", "'\"'\"'") + "'"
+def warn_of_twins(name: str, values: Iterable[Any]) -> None:
+    seen: dict[str, Any] = {}
+    for value in values:
+        if (twin := seen.setdefault(fold(str(value)), value)) != value:
+            note(f"Warning: {name!r} holds both {twin!a} and {value!a}, which are kept apart.")
+            return
 
 
 def as_json(value: Any) -> str:

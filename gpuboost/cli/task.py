@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.output import listed, note
-from gpuboost.cli.reading.header import meaning, warn_of_twins
+from gpuboost.cli.output import note, warn_of_twins
 from gpuboost.data.inputs.columns import Coded, Column
+from gpuboost.data.reading.header import meaning
+from gpuboost.data.reading.wording import listed
 from gpuboost.model.model import Model
 
 CLASSES = "classes"  # The model's attribute that holds the labels, as a JSON list.

@@ -17,9 +17,9 @@ import duckdb
 from gpuboost.cli import main
 from gpuboost.cli.arguments import parse
 from gpuboost.cli.inputs import file_options, open_input
-from gpuboost.cli.reading.sheet import FileOptions, Sheet
 from gpuboost.cli.task import choose_task
 from gpuboost.data.inputs.columns import Coded, time_of
+from gpuboost.data.reading.sheet import FileOptions, Sheet
 from gpuboost.data.times import seconds
 
 HEADER = ["town", "price", "day", "y"]

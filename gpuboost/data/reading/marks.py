@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpuboost.cli.reading import spellings
-from gpuboost.cli.reading.sheet import Sheet
+from gpuboost.data.reading import spellings
+from gpuboost.data.reading.sheet import Sheet
 
 _SAMPLE = 200_000  # Cells
 

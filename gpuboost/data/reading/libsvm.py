@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.reading.sheet import open_text
 from gpuboost.data.inputs.sparse import SparseTable
+from gpuboost.data.reading.sheet import open_text
 
 MAX_INDEX = 2**24
 

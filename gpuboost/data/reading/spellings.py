@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpuboost.cli.reading.sheet import literal
+from gpuboost.data.reading.sheet import literal
 
 _GAPS = " \u00a0\u202f'\u2019"  # What stands between thousands, besides the other mark.
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

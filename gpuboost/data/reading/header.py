@@ -16,8 +16,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuboost.cli.output import note
-
 MAX_TITLE_ROWS = 50
 SEPARATORS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
 BLANKS = " \t\n\u00a0"
@@ -48,14 +46,6 @@ def meaning(label: Any) -> float | str:
 def squeeze(line: str) -> str:
     """A line of aligned columns, with one space between its cells."""
     return _QUOTED_OR_GAP.sub(lambda found: found[1] or " ", line.strip(BLANKS)) + "\n"
-
-
-def warn_of_twins(name: str, values: Iterable[Any]) -> None:
-    seen: dict[str, Any] = {}
-    for value in values:
-        if (twin := seen.setdefault(fold(str(value)), value)) != value:
-            note(f"Warning: {name!r} holds both {twin!a} and {value!a}, which are kept apart.")
-            return
 
 
 def is_spaced(path: Path, expected: Iterable[str]) -> bool:

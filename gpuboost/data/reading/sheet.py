@@ -10,15 +10,16 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
 import duckdb
 
-from gpuboost.cli.output import listed, note
-from gpuboost.cli.reading.header import BLANKS, SEPARATORS, find_header, fold, is_spaced, squeeze
+from gpuboost.data.reading.header import BLANKS, SEPARATORS, find_header, fold, is_spaced, squeeze
+from gpuboost.data.reading.wording import listed
+from gpuboost.notices import warn
 from gpuboost.param_values import suggest
 
 MAX_COLUMNS = 20_000
@@ -42,6 +43,7 @@ class FileOptions:
     paged: bool = False
     decimal_marks: Mapping[str, str] = field(default_factory=dict)  # By separator.
     date_formats: Mapping[str, str] = field(default_factory=dict)  # By feature.
+    note: Callable[[str], None] = warn  # Takes each remark on how the file was understood.
 
 
 def file_format(path: str, options: FileOptions) -> str:
@@ -241,7 +243,9 @@ class Sheet:
         if self.options.no_header:
             return header.separator, 0, [f"f{index}" for index in range(len(header.cells))]
         if header.has_title:
-            note(f"{self.path}: the header is row {header.row + 1}; the rows above are left out.")
+            self.options.note(
+                f"{self.path}: the header is row {header.row + 1}; the rows above are left out."
+            )
         return header.separator, header.row + 1, header.cells
 
     def _make_room(self, n_columns: int) -> None:

@@ -13,13 +13,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from gpuboost.cli.output import listed, note, quoted
-from gpuboost.cli.reading import spellings
-from gpuboost.cli.reading.header import fold, meaning
-from gpuboost.cli.reading.marks import decimal_marks, doubtful
-from gpuboost.cli.reading.sheet import Sheet, literal
-from gpuboost.cli.reading.survey import MISSING_TEXT, Stray, Survey, unless
 from gpuboost.data.inputs.columns import Coded, Column
+from gpuboost.data.reading import spellings
+from gpuboost.data.reading.header import fold, meaning
+from gpuboost.data.reading.marks import decimal_marks, doubtful
+from gpuboost.data.reading.sheet import Sheet, literal
+from gpuboost.data.reading.survey import MISSING_TEXT, Stray, Survey, unless
+from gpuboost.data.reading.wording import listed, quoted
 from gpuboost.data.schema import DATE, DURATION
 from gpuboost.lazy import cached_property
 
@@ -44,7 +44,7 @@ NOTHING = Reading("'nan'::FLOAT")
 class Cells:
     def __init__(self, sheet: Sheet, numeric: Iterable[int]) -> None:
         """`numeric` holds the columns that may be read as numbers."""
-        self.sheet = sheet
+        self.sheet, self._note = sheet, sheet.options.note
         self._strings = [column for column in numeric if sheet.types[column] == "VARCHAR"]
         self._missing = [word.strip() for word in sheet.options.missing]
         self._enums = 0
@@ -60,7 +60,7 @@ class Cells:
             return self.numbers(column)
         if not self.sheet.is_text:  # Parquet states its types.
             if survey.mostly(spellings.LIKE_A_NUMBER):
-                note(f"The {survey.title} is stored as text, so it is read as categories.")
+                self._note(f"The {survey.title} is stored as text, so it is read as categories.")
             return self.categories(column)
         if reading := self._convert(column):
             return reading
@@ -69,14 +69,14 @@ class Cells:
         if survey.mostly(f"{spellings.LIKE_A_NUMBER}|{spellings.LIKE_A_DATE}"):
             if not (code := survey.code_among_numbers()):
                 raise self._not_a_number(survey, advice)
-            note(
+            self._note(
                 f"The {survey.title} holds codes such as {listed([code])} among its numbers, so it "
                 "is read as categories."
             )
             return self.categories(column)
         reading = self.categories(column)
         if len(reading.levels or ()) > _MOST_WORDS and survey.mostly(spellings.LIKE_A_MEASURE):
-            note(
+            self._note(
                 f"Warning: {survey.title} is read as categories. If it holds amounts, remove "
                 "their units."
             )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from gpuboost.cli.reading import spellings
-from gpuboost.cli.reading.header import BLANKS
-from gpuboost.cli.reading.sheet import Sheet, literal
+from gpuboost.data.reading import spellings
+from gpuboost.data.reading.header import BLANKS
+from gpuboost.data.reading.sheet import Sheet, literal
 
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.
