@@ -12,6 +12,8 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.fit import Fit
 from gpuboost.boosting.scoring import Scorer, Scores
 from gpuboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
+from gpuboost.callback.base import Watcher, score_of
+from gpuboost.callback.foreign import Foreign, accept_callbacks, prints_scores
 from gpuboost.params import Params
 
 PROGRESS_DELAY = 1.0  # Seconds. A quicker fit draws no bar.
@@ -29,27 +31,20 @@ class ProgressBar(TrainingCallback):
         if evals_log:
             data, metrics = next(reversed(evals_log.items()))
             metric, scores = next(reversed(metrics.items()))
-            latest = scores[-1][0] if isinstance(scores[-1], tuple) else scores[-1]
-            self.bar.set_postfix_str(f"{data}-{metric}: {latest:.5g}", refresh=False)
+            self.bar.set_postfix_str(f"{data}-{metric}: {score_of(scores[-1]):.5g}", refresh=False)
         self.bar.update()
         return False
 
 
 def gather_callbacks(
-    callbacks: Iterable[TrainingCallback] | None,
+    callbacks: Iterable[Any] | None,
     early_stopping_rounds: int | None,
     maximize: bool | None,
     verbose_eval: bool | int | None,
     show_stdv: bool = False,
 ) -> list[TrainingCallback]:
     """Early stopping comes first, so that the others see the best round up to date."""
-    given = [callbacks] if isinstance(callbacks, TrainingCallback) else list(callbacks or ())
-    for callback in given:
-        if not isinstance(callback, TrainingCallback):
-            raise TypeError(
-                f"callbacks must hold instances of gpuboost.callback.TrainingCallback, "
-                f"not {callback!r}."
-            )
+    given = accept_callbacks(callbacks)
     if early_stopping_rounds:
         given.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     if verbose_eval:
@@ -78,17 +73,18 @@ class Monitor:
         self._rank = self._comm.rank
         self._callbacks = [callback for callback in callbacks if callback._runs_on(self._rank)]
         self._stoppers = [c for c in callbacks if isinstance(c, EarlyStopping)]
-        for stopper in self._stoppers:
-            stopper._directions = scorers[0].directions
+        for callback in callbacks:
+            if isinstance(callback, Watcher):
+                callback._directions = scorers[0].directions
         self._progress: ProgressBar | None = None
 
     def start(self, params: Params, n_rounds: int) -> None:
         for callback in self._callbacks:
             if callback.before_training(self._model) is not self._model:
                 raise TypeError(
-                    f"{type(callback).__name__}.before_training must return the model it was given."
+                    f"{_name(callback)}.before_training must return the model it was given."
                 )
-        prints = self._has_evals and any(isinstance(c, EvaluationMonitor) for c in self._callbacks)
+        prints = self._has_evals and any(map(prints_scores, self._callbacks))
         is_terminal = sys.stderr is not None and sys.stderr.isatty()
         if is_terminal and params.verbosity > 0 and self._rank == 0 and not prints:
             self._progress = ProgressBar(n_rounds)
@@ -118,7 +114,7 @@ class Monitor:
         for callback in self._callbacks:
             model = callback.after_training(model)
             if not isinstance(model, type(self._model)):
-                raise TypeError(f"{type(callback).__name__}.after_training must return the model.")
+                raise TypeError(f"{_name(callback)}.after_training must return the model.")
         return model
 
     def _append(self, by_fit: Sequence[Scores]) -> None:
@@ -129,3 +125,7 @@ class Monitor:
                     values = np.array([scores[data][metric] for scores in by_fit])
                     entry = float(values.mean()), float(values.std())
                 self.log.setdefault(data, {}).setdefault(metric, []).append(entry)
+
+
+def _name(callback: TrainingCallback) -> str:
+    return type(callback.given if isinstance(callback, Foreign) else callback).__name__

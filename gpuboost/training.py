@@ -14,7 +14,8 @@ from gpuboost.boosting.live import LiveModel, copy_model
 from gpuboost.boosting.loop import boost
 from gpuboost.boosting.scoring import Scorer
 from gpuboost.boosting.step import Rows
-from gpuboost.callback import EarlyStopping, TrainingCallback, keep_rounds
+from gpuboost.callback import EarlyStopping, keep_rounds
+from gpuboost.cross_validation import cv as cv  # XGBoost keeps it in this module.
 from gpuboost.model import predict
 from gpuboost.monitoring import Monitor, gather_callbacks
 from gpuboost.params import ParamsLike, canonical, parse_params
@@ -33,26 +34,69 @@ def train(
     dtrain: Dataset,
     num_boost_round: int = 10,
     evals: Sequence[tuple[Dataset, str]] | None = None,
-    *,
     obj: CustomObjective | None = None,
     maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     evals_result: dict[str, Any] | None = None,
     verbose_eval: bool | int | None = True,
     xgb_model: ModelSource | None = None,
-    callbacks: Sequence[TrainingCallback] | None = None,
+    callbacks: Sequence[Any] | None = None,
     custom_metric: CustomMetric | None = None,
 ) -> Booster:
-    """Boost `num_boost_round` rounds on `dtrain`. The arguments are XGBoost's.
+    """Train a model by boosting. The arguments, and their order, are XGBoost's.
 
-    `evals` are (data, name) pairs that are scored each round. The scores are printed every
-    `verbose_eval` rounds and put into `evals_result`. `early_stopping_rounds` watches the last
-    metric of the last set; `maximize` says whether higher is better, where its name does not.
+    Parameters
+    ----------
+    params : dict, or list of (name, value)
+        The objective, the size of the trees, the device and so on. An unknown name is an error.
+    dtrain : DMatrix
+        The training rows, with their labels. A paged matrix will do too.
+    num_boost_round : int, default 10
+        The number of rounds to add.
+    evals : list of (DMatrix, str), optional
+        Sets to score after each round, each with its name.
+    obj : callable, optional
+        Your own objective: `obj(margins, dtrain)` returns the gradients and the hessians, in the
+        shape of the margins and with any row weights applied.
+    maximize : bool, optional
+        Whether early stopping takes a higher score as better. By default the metric says.
+    early_stopping_rounds : int, optional
+        Stop when the last metric of the last of `evals` has not improved for this many rounds.
+        The model then has `best_iteration` and `best_score`, and predicts with the rounds up to
+        the best one.
+    evals_result : dict, optional
+        Receives the scores: `evals_result[set name][metric name]` lists one for each round.
+    verbose_eval : bool or int, default True
+        Print the scores every round (True), every so many rounds, or never (False).
+    xgb_model : Booster, path or bytes, optional
+        A model to add the rounds to, gpuboost's or a saved one of XGBoost's. It is copied.
+    callbacks : list, optional
+        Hooks around each round: those of `gpuboost.callback`, or any objects with the methods of
+        `TrainingCallback`, such as XGBoost's own.
+    custom_metric : callable, optional
+        Your own score: `custom_metric(predictions, data)` returns (name, score), or a list of
+        those. With `obj`, it is given margins.
 
-    `obj(margins, dtrain)` returns gradients and hessians, and `custom_metric(predictions, data)`
-    returns (name, score). `xgb_model`, a Booster, a path or saved bytes, is copied and continued.
+    Returns
+    -------
+    Booster
+        The trained model.
 
-    After Ctrl-C or a failed checkpoint, the exception's `booster` holds the finished rounds.
+    Raises
+    ------
+    KeyboardInterrupt
+        After Ctrl-C. Its `booster` attribute holds the finished rounds, as does that of the
+        OSError of a checkpoint that could not be written.
+
+    Examples
+    --------
+    >>> booster = gb.train(
+    ...     {"objective": "binary:logistic", "max_depth": 4},
+    ...     gb.DMatrix(X, label=y),
+    ...     500,
+    ...     evals=[(gb.DMatrix(X_valid, label=y_valid), "valid")],
+    ...     early_stopping_rounds=20,
+    ... )
     """
     return train_together(
         None,
@@ -85,7 +129,7 @@ def train_together(
     evals_result: dict[str, Any] | None = None,
     verbose_eval: bool | int | None = True,
     xgb_model: ModelSource | None = None,
-    callbacks: Sequence[TrainingCallback] | None = None,
+    callbacks: Sequence[Any] | None = None,
     custom_metric: CustomMetric | None = None,
 ) -> Booster:
     """`train` on one worker's rows, joined to the others' by `backend.comm`.

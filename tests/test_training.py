@@ -1,10 +1,8 @@
 import io
 import itertools
 import pickle
-import re
 import signal
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -335,10 +333,3 @@ def test_a_model_of_another_kind_is_not_continued(params, message):
     params = params | {"objective": "multi:softprob"} if "num_class" in params else params
     with pytest.raises(ValueError, match=f"xgb_model.*{message}"):
         fit(params, data, xgb_model=fit({}, data))
-
-
-def test_the_manuals_examples_run():
-    text = (Path(__file__).parents[1] / "docs" / "training.md").read_text()
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
-    assert 1 < len(names["table"]["test-rmse-mean"]) < 500

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 
 from gpuboost.backends.device import Alone, Communicator
 from gpuboost.backends.protocol import Backend
+from gpuboost.config import get_config
 
 _MakeBackend = Callable[[int, Communicator], Backend]
 _cpu_substitute: ContextVar[_MakeBackend | None] = ContextVar("cpu_substitute", default=None)
@@ -17,7 +18,10 @@ _cpu_substitute: ContextVar[_MakeBackend | None] = ContextVar("cpu_substitute", 
 def select_backend(
     device: str = "auto", nthread: int = 0, comm: Communicator | None = None
 ) -> Backend:
-    """The back end for `auto`, `cpu`, `cuda` or `cuda:N`. `nthread` 0 or less is every core."""
+    """The back end for `auto`, `cpu`, `cuda` or `cuda:N`.
+
+    `nthread` 0 is what `set_config` says, which at first is every core.
+    """
     comm = Alone() if comm is None else comm
     if device != "cpu":
         from gpuboost.backends.cuda import devices
@@ -34,7 +38,7 @@ def select_backend(
             raise RuntimeError(f"device={device!r} was asked for, but {reason}")
     from gpuboost.backends.cpu.backend import CpuBackend
 
-    return (_cpu_substitute.get() or CpuBackend)(nthread, comm)
+    return (_cpu_substitute.get() or CpuBackend)(nthread or get_config()["nthread"], comm)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ _LARGEST_LOSS = -math.log(1e-16)  # XGBoost floors a probability there.
 
 
 @portable
-def _best_class(row: int, margins: Array, n_rows: int, n_classes: int) -> int:
+def best_class(row: int, margins: Array, n_rows: int, n_classes: int) -> int:
     best = 0
     for other in range(1, n_classes):
         if margins[other * n_rows + row] > margins[best * n_rows + row]:
@@ -29,7 +29,7 @@ def _best_class(row: int, margins: Array, n_rows: int, n_classes: int) -> int:
 def _error_term(
     row: int, labels: Array, margins: Array, weights: Weights, n_rows: int, n_classes: int
 ) -> float:
-    right = float(_best_class(row, margins, n_rows, n_classes)) == labels[row]
+    right = float(best_class(row, margins, n_rows, n_classes)) == labels[row]
     return 0.0 if right else weight_of(row, weights)
 
 
@@ -40,7 +40,7 @@ def _log_loss_term(
     weight = weight_of(row, weights)
     if weight == 0.0:  # Its label may be anything.
         return 0.0
-    best = _best_class(row, margins, n_rows, n_classes)
+    best = best_class(row, margins, n_rows, n_classes)
     top = margins[best * n_rows + row]
     rest = 0.0
     for other in range(n_classes):

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from gpuboost.backends.stages.reduce import round_sum
 from gpuboost.layout import Array, Targets
 from gpuboost.metrics.classes import ClassMean
+from gpuboost.metrics.confusion import confusion_metric
 from gpuboost.metrics.curves import Area
 from gpuboost.metrics.metric import Metric, Scores, Scoring
-from gpuboost.metrics.names import POINTWISE, RANKING, parse_name
+from gpuboost.metrics.names import CONFUSION, POINTWISE, RANKING, parse_name
 from gpuboost.metrics.pointwise import pointwise_metric, user_metric
 from gpuboost.metrics.ranking import QueryMean
 from gpuboost.metrics.survival import CoxLikelihood, IntervalMean
@@ -33,6 +34,8 @@ def _make_metric(scoring: Scoring, text: str) -> Metric:
     name = parse_name(text)
     if name.kind in POINTWISE:
         return pointwise_metric(scoring, text, name)
+    if name.kind in CONFUSION:
+        return confusion_metric(scoring, text, name)
     if name.kind in ("auc", "aucpr"):
         by_query = scoring.targets.query_starts is not None and objective.n_outputs == 1
         return QueryMean(scoring, text, name) if by_query else Area(scoring, text)

@@ -15,9 +15,15 @@ POINTWISE = (
     *("logloss", "error", "exponential"),
     *("poisson-nloglik", "gamma-nloglik", "gamma-deviance", "tweedie-nloglik"),
 )
+CONFUSION = tuple(
+    measure + average
+    for measure in ("f1", "precision", "recall")
+    for average in ("", "_macro", "_micro", "_weighted", "_samples")
+)
 KINDS = (
     *POINTWISE,
     *("merror", "mlogloss", "auc", "aucpr"),
+    *CONFUSION,
     *RANKING,
     *("cox-nloglik", "aft-nloglik", "interval-regression-accuracy"),
 )
@@ -43,6 +49,7 @@ def parse_name(name: str) -> Name:
         if advice := metric_advice(kind):
             raise ValueError(f"Unknown eval_metric {name!r}. {advice}")
         word = kind.partition(":")[0].lower()  # CatBoost writes NDCG:top=5.
+        word = word.removesuffix("_score")  # And scikit-learn f1_score.
         hint = suggest(word, KINDS, 0.75) or f" The metrics are {', '.join(KINDS)}."
         raise ValueError(f"Unknown eval_metric {name!r}.{hint}")
     if minus and kind not in RANKING:
@@ -56,8 +63,8 @@ def parse_name(name: str) -> Name:
     if kind in RANKING:
         valid = 1 <= argument <= LARGEST_INTEGER and argument % 1 == 0
         wanted = f"a number of top positions, as in '{kind}@10'"
-    elif kind == "error":
-        valid, wanted = math.isfinite(argument), "a threshold, as in 'error@0.7'"
+    elif kind == "error" or kind in CONFUSION:
+        valid, wanted = math.isfinite(argument), f"a threshold, as in '{kind}@0.7'"
     elif kind == "tweedie-nloglik":
         valid, wanted = 1 <= argument < 2, "a variance power of at least 1 and below 2"
     else:
@@ -76,7 +83,8 @@ def direction_of(name: str) -> bool | None:
     """Whether higher is better, or None if the name does not say.
 
     A custom metric is judged by its first word, as in `auc_top`. A name such as `f1` says nothing:
-    scripts for XGBoost, which minimises it, return the negated score under that name.
+    scripts for XGBoost, which minimises it, return the negated score under that name. For a metric
+    that is known to be built in, ask `is_maximised`.
     """
     if name.startswith("neg"):
         return None
@@ -84,9 +92,10 @@ def direction_of(name: str) -> bool | None:
         return False
     if _MAXIMISED.match(name) or _MAXIMISED_BY_XGBOOST.match(name):
         return True
-    return False if name.partition("@")[0] in KINDS else None
+    kind = name.partition("@")[0]
+    return False if kind in KINDS and kind not in CONFUSION else None
 
 
 def is_maximised(name: str) -> bool:
-    """Whether early stopping maximises a metric of this name, unless told otherwise."""
-    return bool(direction_of(name))
+    """Whether early stopping maximises the built-in metric of this name, unless told otherwise."""
+    return name.partition("@")[0] in CONFUSION or bool(direction_of(name))
