@@ -13,8 +13,9 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.code_cache import users_cache
 from gpuboost.backends.cpu.runtime import loading
 from gpuboost.backends.cuda import devices
-from gpuboost.cli.output import as_json, listed
+from gpuboost.cli.output import as_json
 from gpuboost.cli.task import class_labels
+from gpuboost.data.reading.wording import listed
 from gpuboost.model.forest import Forest
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -13,9 +14,11 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.census import Census
 from gpuboost.data.schema import Schema
 from gpuboost.layout import Array, Targets, Values
+from gpuboost.notices import warn
 
 if TYPE_CHECKING:
     from gpuboost.data.binning.bins import Bins
+    from gpuboost.params import Params
 
 
 class Dataset(ABC):
@@ -27,6 +30,8 @@ class Dataset(ABC):
     missing: float = math.nan
     unseen_categories: str = "other"
     feature_weights: NDArray[Any] | None = None
+    _max_bin: int | None = None  # As given to a QuantileDMatrix.
+    _trained_max_bin: int | None = None  # That of the latest fit on these rows.
 
     @property
     def schema(self) -> Schema:
@@ -71,6 +76,22 @@ class Dataset(ABC):
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
     ) -> Bins:
         """The binned features. `weights`, on the back end, replaces the rows' own in the cuts."""
+
+    def _with_max_bin(self, params: Params) -> Params:
+        """The parameters of a fit on these rows: with the matrix's `max_bin` if they name none."""
+        if self._max_bin is not None and "max_bin" not in params.given:
+            params = replace(params, max_bin=self._max_bin, given=params.given | {"max_bin"})
+        elif self._max_bin not in (None, params.max_bin):
+            warn(
+                f"The matrix was made with max_bin={self._max_bin}, but the parameters say "
+                f"{params.max_bin}, which is used. Give max_bin in one place."
+            )
+        self._trained_max_bin = params.max_bin
+        return params
+
+    def _as_wide_as(self, schema: Schema) -> Dataset:
+        """These rows with the model's number of columns, if their file did not state a number."""
+        return self
 
     def grouped_by_query(self) -> Dataset:
         """The rows as training and metrics take them, with each query's rows adjacent."""
