@@ -1,4 +1,4 @@
-"""Plots of feature importance, of a tree and of learning curves. They need Matplotlib alone."""
+"""Plots of importance, of a tree and of learning curves. All but one need Matplotlib alone."""
 
 from __future__ import annotations
 
@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.booster import Booster
-from gpuboost.model.dump import Node, read_tree
+from gpuboost.interpret import booster_of
+from gpuboost.model.captions import node_label, short_number, shorten
+from gpuboost.model.dump import DotStyle, Node, as_dot, read_tree
+from gpuboost.model.feature_map import FeatureMap, mapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Names come from users' data, so "$" and "\" in them are never markup.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-LONGEST_NAME = 40
 MOST_BARS = 500
 MOST_TIPS = 128
-NAMED_CATEGORIES = 4
-SHOWN_OUTPUTS = 4
 
 TREE_FONT_SIZE = 9
 CHARACTER_INCHES = 0.075
@@ -44,15 +43,44 @@ def plot_importance(
     grid: bool = True,
     show_values: bool = True,
     values_format: str | None = None,
+    fmap: FeatureMap = "",
     **bar_options: Any,
 ) -> Axes:
-    """Draw a bar for each used feature, the largest on top, and return the axes.
+    """Draw a bar for each used feature, the largest on top.
 
-    `booster` is a Booster, a fitted estimator or a dict of scores. `importance_type` is as in
-    `Booster.get_score`. `values_format` is a pattern such as "{v:.2f}".
+    Parameters
+    ----------
+    booster : Booster, fitted estimator or dict
+        The model, or scores by name such as `Booster.get_score` gives.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure, as tall as the bars need.
+    importance_type : str, default "weight"
+        "weight", "gain", "cover", "total_gain" or "total_cover", as in `Booster.get_score`.
+    max_num_features : int, optional
+        How many of the largest to draw. It is needed above 500 features.
+    height : float, default 0.7
+        A bar's share of its row.
+    xlim, ylim : tuple of (float, float), optional
+        The limits of the axes.
+    title, xlabel, ylabel : str, optional
+        Plain text around the plot. `xlabel` defaults to the type of importance.
+    grid : bool, default True
+        Whether to draw vertical grid lines.
+    show_values : bool, default True
+        Whether to write each score beside its bar.
+    values_format : str, optional
+        A pattern for those scores, such as "{v:.2f}".
+    fmap : str or path, optional
+        A feature map, as in `Booster.get_score`.
+    **bar_options
+        Passed to Matplotlib's `barh`, such as `color`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     if not isinstance(booster, Mapping):
-        booster = _booster_of(booster).get_score(importance_type=importance_type)
+        booster = booster_of(booster).get_score(fmap, importance_type)
         xlabel = importance_type.replace("_", " ") if xlabel is None else xlabel
     scores = {name: v if np.ndim(v) == 0 else np.abs(v).sum() for name, v in booster.items()}
     if not scores:
@@ -68,10 +96,10 @@ def plot_importance(
 
     ax = ax or _new_axes(7.0, 1.3 + 0.27 * len(names))
     bars = ax.barh(range(len(names)), values, height=height, **bar_options)
-    ax.set_yticks(range(len(names)), [_shorten(name) for name in names], **PLAIN)
+    ax.set_yticks(range(len(names)), [shorten(name) for name in names], **PLAIN)
     if show_values:
         labels = [
-            _number(v) if values_format is None else values_format.format(v=v) for v in values
+            short_number(v) if values_format is None else values_format.format(v=v) for v in values
         ]
         ax.bar_label(bars, labels, padding=3, fontsize="small", **PLAIN)
         ax.margins(x=0.15)
@@ -93,19 +121,44 @@ def plot_tree(
     with_stats: bool = False,
     num_trees: int | None = None,
     rankdir: str | None = None,
+    fmap: FeatureMap = "",
+    yes_color: str | None = None,
+    no_color: str | None = None,
+    condition_node_params: Mapping[str, Any] | None = None,
+    leaf_node_params: Mapping[str, Any] | None = None,
 ) -> Axes:
-    """Draw one tree from left to right, and return the axes.
+    """Draw one tree from left to right, without Graphviz.
 
-    Splits `max_depth` levels below the root are drawn as dashed boxes; None draws every level.
-    `with_stats` adds gain and cover. `num_trees` is XGBoost's older name for `tree_idx`, and its
-    `rankdir` changes nothing. Of a long vector in a leaf, the values of greatest size are drawn.
+    Of a long vector in a leaf, the values of greatest size are drawn.
+
+    Parameters
+    ----------
+    booster : Booster or fitted estimator
+        The model.
+    tree_idx : int, default 0
+        Which tree, counted from 0.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure, as large as the tree needs.
+    max_depth : int or None, default 6
+        Splits this far below the root are drawn as dashed boxes. None draws every level.
+    with_stats : bool, default False
+        Whether to add each split's gain and each node's cover.
+    num_trees : int, optional
+        XGBoost's older name for `tree_idx`.
+    rankdir : str, optional
+        Changes nothing here. `to_graphviz` can draw in other directions.
+    fmap : str or path, optional
+        A feature map, as in `Booster.get_dump`.
+    yes_color, no_color : str, optional
+        The colours of the branches on which a condition holds, and on which it does not.
+    condition_node_params, leaf_node_params : dict, optional
+        Graphviz attributes of the splits and of the leaves. Only "fillcolor" is used here.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
-    model = _booster_of(booster)._model
-    n_trees = len(model.forest("plot_tree").trees)
-    index = _whole_number("tree_idx", tree_idx if num_trees is None else num_trees, 0)
-    if index >= n_trees:
-        raise ValueError(f"tree_idx is {index}, but the model has {n_trees} trees, counted from 0.")
-    nodes = {node.number: node for node in read_tree(model, index, "plot_tree")}
+    index, nodes = _read(booster, tree_idx if num_trees is None else num_trees, fmap, "plot_tree")
     depth = full_depth = max(node.depth for node in nodes.values())
     if max_depth is not None:
         depth = min(depth, _whole_number("max_depth", max_depth, 1))
@@ -116,7 +169,7 @@ def plot_tree(
             "Lower max_depth, or use Booster.trees_to_dataframe."
         )
 
-    labels = {number: _label(nodes[number], with_stats) for number in heights}
+    labels = {number: node_label(nodes[number], with_stats) for number in heights}
     widths = np.zeros(depth + 1)
     for number, label in labels.items():
         longest = max(map(len, label.split("\n")))
@@ -137,29 +190,106 @@ def plot_tree(
         x, is_cut = centres[node.depth], node.feature is not None and node.depth == depth
         colour = CUT_COLOUR if is_cut else SPLIT_COLOUR
         if node.feature is None:
-            colour = _leaf_colour(node.value)
+            colour = (leaf_node_params or {}).get("fillcolor", _leaf_colour(node.value))
+        elif not is_cut:
+            colour = (condition_node_params or {}).get("fillcolor", colour)
         box = {"boxstyle": "round", "fc": colour, "ec": "0.45", "ls": "--" if is_cut else "-"}
         ax.text(x, y, labels[number], ha="center", bbox=box, **text)
         if node.feature is None or is_cut:
             continue
         fork = ends[node.depth] - gap / 2 + 0.2
-        for answer, child in (("yes", node.yes), ("no", node.no)):
+        for answer, child, line in (("yes", node.yes, yes_color), ("no", node.no, no_color)):
             path = [x, fork, fork, centres[node.depth + 1]], [y, y, heights[child], heights[child]]
-            ax.plot(*path, color="0.6", linewidth=1)
+            ax.plot(*path, color=line or "0.6", linewidth=1)
             note = {**text, "va": "bottom", "fontsize": (TREE_FONT_SIZE - 1) * scale}
             answer += ", missing" if child == node.missing else ""
             ax.text(fork + 0.05, heights[child], answer, color="0.3", **note)
     return ax
 
 
+def to_graphviz(
+    booster: Any,
+    *,
+    fmap: FeatureMap = "",
+    num_trees: int | None = None,
+    rankdir: str | None = None,
+    yes_color: str | None = None,
+    no_color: str | None = None,
+    condition_node_params: Mapping[str, Any] | None = None,
+    leaf_node_params: Mapping[str, Any] | None = None,
+    with_stats: bool = False,
+    tree_idx: int = 0,
+    **graph_attributes: Any,
+) -> Any:
+    """One whole tree as a Graphviz graph, which a notebook shows and `render` writes to a file.
+
+    This needs the graphviz package, and drawing needs Graphviz's programs too.
+
+    Parameters
+    ----------
+    booster : Booster or fitted estimator
+        The model.
+    fmap : str or path, optional
+        A feature map, as in `Booster.get_dump`.
+    num_trees : int, optional
+        XGBoost's older name for `tree_idx`.
+    rankdir : {"TB", "LR", "BT", "RL"}, optional
+        The direction in which the tree grows. By default, from the top to the bottom.
+    yes_color, no_color : str, optional
+        The colours of the edges on which a condition holds (blue), and on which it does not (red).
+    condition_node_params, leaf_node_params : dict, optional
+        Graphviz attributes of the splits and of the leaves, such as `{"shape": "box"}`.
+    with_stats : bool, default False
+        Whether to add each split's gain and each node's cover.
+    tree_idx : int, default 0
+        Which tree, counted from 0.
+    **graph_attributes
+        Graphviz attributes of the graph, such as `size="8,8"`.
+
+    Returns
+    -------
+    graphviz.Source
+    """
+    try:
+        from graphviz import Source
+    except ImportError as error:
+        raise ImportError(
+            "to_graphviz needs the graphviz package. Run: pip install graphviz. Or use plot_tree."
+        ) from error
+    if num_trees is not None and tree_idx not in (0, num_trees):
+        raise ValueError("num_trees is an older name for tree_idx. Give tree_idx alone.")
+    nodes = _read(booster, tree_idx if num_trees is None else num_trees, fmap, "to_graphviz")[1]
+    style = DotStyle(
+        graph={"rankdir": rankdir or "TB", **graph_attributes},
+        split=condition_node_params or {},
+        leaf=leaf_node_params or {},
+        yes={"color": yes_color or "#0000FF"},
+        no={"color": no_color or "#FF0000"},
+        names_categories=True,
+    )
+    return Source(as_dot(iter(nodes.values()), with_stats, style))
+
+
 def plot_learning_curves(
     results: Any, *, metric: str | None = None, ax: Axes | None = None, title: str | None = None
 ) -> Axes:
-    """Draw one metric against the round, a line for each data set, and return the axes.
+    """Draw one metric against the round, with a line for each data set.
 
-    `results` is the dict that `train` fills as `evals_result`, an estimator fitted with an
-    evaluation set, or what `cv` returns, whose deviations are drawn as bands. `metric` defaults to
-    the last one, which early stopping watches.
+    Parameters
+    ----------
+    results : dict, fitted estimator or DataFrame
+        The dict that `train` fills as `evals_result`, an estimator fitted with an evaluation set,
+        or what `cv` returns, whose deviations are drawn as bands.
+    metric : str, optional
+        Which metric. By default the last one, which early stopping watches.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure.
+    title : str, optional
+        Plain text above the plot.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     curves = _curves(results)
     metrics = list(dict.fromkeys(name for _, name in curves))
@@ -182,7 +312,7 @@ def plot_learning_curves(
     # Matplotlib leaves out labels that start with "_", so the names are put in afterwards.
     legend = ax.legend(list(lines.values()), ["data"] * len(lines), frameon=False)
     for entry, data in zip(legend.get_texts(), lines, strict=True):
-        entry.set(text=_shorten(data), **PLAIN)
+        entry.set(text=shorten(data), **PLAIN)
     ax.locator_params(axis="x", integer=True)
     ax.grid(alpha=0.3)
     _finish(ax, title, "round", metric)
@@ -214,6 +344,15 @@ def _curves(results: Any) -> dict[tuple[str, str], tuple[Any, Any]]:
     return curves
 
 
+def _read(booster: Any, tree: int, fmap: FeatureMap, purpose: str) -> tuple[int, dict[int, Node]]:
+    """A user's choice of tree once it is checked, and its nodes by number."""
+    model, types = mapped(booster_of(booster)._model, fmap)
+    index, n_trees = _whole_number("tree_idx", tree, 0), len(model.forest(purpose).trees)
+    if index >= n_trees:
+        raise ValueError(f"tree_idx is {index}, but the model has {n_trees} trees, counted from 0.")
+    return index, {node.number: node for node in read_tree(model, index, purpose, types)}
+
+
 def _place(nodes: dict[int, Node], depth: int) -> tuple[dict[int, float], int]:
     """Each drawn node's height, and the number of tips. "Yes" lies above "no"."""
     heights: dict[int, float] = {}
@@ -237,37 +376,6 @@ def _leaf_colour(value: float | list[float]) -> str:
     return RAISES_COLOUR if value > 0 else LOWERS_COLOUR
 
 
-def _leaf_label(value: float | list[float]) -> str:
-    if not isinstance(value, list):
-        return f"{value:+.4g}"
-    if len(value) <= SHOWN_OUTPUTS:
-        return f"[{', '.join(f'{number:+.3g}' for number in value)}]"
-    largest = np.argsort(-np.abs(value), kind="stable")[: SHOWN_OUTPUTS - 1]
-    shown = ", ".join(f"{output}: {value[output]:+.3g}" for output in largest)
-    return f"{shown}\nand {len(value) - len(largest):,} more outputs"
-
-
-def _label(node: Node, with_stats: bool) -> str:
-    if node.feature is None:
-        return _leaf_label(node.value) + (f"\ncover {_number(node.cover)}" if with_stats else "")
-    name = _shorten(node.feature, 28)
-    space = "\n" if len(name) > 16 else " "
-    if node.categories:
-        named = [_shorten(value, 14) for value in node.categories[:NAMED_CATEGORIES]]
-        if rest := len(node.categories) - len(named):
-            named.append(f"{rest} more")
-        label = (
-            f"{name}{space}= {named[0]}" if len(named) == 1 else f"{name} in\n{', '.join(named)}"
-        )
-    elif node.threshold == -np.inf:
-        label = f"{name} is missing" if node.missing == node.yes else f"{name} < -inf"
-    else:
-        digits = 12 if abs(node.threshold) >= 1e5 else 6  # Dates and times need them all.
-        label = f"{name}{space}< {node.threshold:.{digits}g}"
-    stats = f"\ngain {_number(node.gain)}, cover {_number(node.cover)}"
-    return label + stats if with_stats else label
-
-
 def _fit(ax: Axes, width: float, height: float) -> float:
     """The factor on type sizes with which a drawing of that many inches fits the axes."""
     if ax.get_label() == __name__:
@@ -276,27 +384,10 @@ def _fit(ax: Axes, width: float, height: float) -> float:
     return min(1.0, room.width / ax.figure.dpi / width, room.height / ax.figure.dpi / height)
 
 
-def _booster_of(source: Any) -> Booster:
-    booster = source.get_booster() if hasattr(type(source), "get_booster") else source
-    if not isinstance(booster, Booster):
-        kind = f"{type(source).__module__}.{type(source).__name__}"
-        raise TypeError(f"booster must be a gpuboost Booster or a fitted estimator, not {kind}.")
-    return booster
-
-
 def _whole_number(name: str, value: Any, least: int) -> int:
     if not hasattr(value, "__index__") or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return operator.index(value)
-
-
-def _shorten(name: object, longest: int = LONGEST_NAME) -> str:
-    text = " ".join(str(name).split())
-    return text if len(text) <= longest else f"{text[: longest - 6]}…{text[-5:]}"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _new_axes(width: float, height: float) -> Axes:

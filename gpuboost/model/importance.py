@@ -25,10 +25,16 @@ def importance(model: Model, importance_type: str) -> dict[str, Any]:
 
 
 def feature_importances(model: Model, importance_type: str) -> NDArray[np.float64]:
-    """Every feature's share of the scores' sizes. They sum to 1, unless all are 0."""
+    """Every feature's share of the scores' sizes. They sum to 1, unless all are 0.
+
+    A linear model of several classes gives (features, classes).
+    """
     features, scores = _scores(model, importance_type)
-    shares = np.zeros(model.schema.n_columns)
-    shares[features] = np.abs(scores) if scores.ndim == 1 else np.abs(scores).sum(axis=1)
+    sizes = np.abs(scores)
+    if sizes.ndim == 2 and not model.objective.name.startswith("multi:"):
+        sizes = sizes.sum(axis=1)
+    shares = np.zeros((model.schema.n_columns, *sizes.shape[1:]))
+    shares[features] = sizes
     return shares / (shares.sum() or 1.0)
 
 

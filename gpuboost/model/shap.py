@@ -58,16 +58,22 @@ def interactions(
     return _explain(backend, model, dataset, rounds, pairs=True)
 
 
-def _explain(
-    backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | None, pairs: bool
-) -> Array:
-    n_rows, n_outputs, width = dataset.num_row(), model.n_outputs, model.schema.n_columns + 1
+def new_result(backend: Backend, model: Model, n_rows: int, pairs: bool) -> Result:
+    """Zeros, or a MemoryError that says what to do."""
+    n_outputs, width = model.n_outputs, model.schema.n_columns + 1
     shape = (n_rows, n_outputs, width, width) if pairs else (n_rows, n_outputs, width)
     backend.require_memory(
         8 * n_rows * n_outputs * width * (width if pairs else 1),
         f"The SHAP values have the shape {shape}: explain fewer rows at a time.",
     )
-    result = Result(backend.zeros(shape, np.float64), n_outputs, width, pairs)
+    return Result(backend.zeros(shape, np.float64), n_outputs, width, pairs)
+
+
+def _explain(
+    backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | None, pairs: bool
+) -> Array:
+    result = new_result(backend, model, dataset.num_row(), pairs)
+    n_rows, n_outputs, width = dataset.num_row(), result.n_outputs, result.width
     if isinstance(model.learner, Linear):
         means, weights = model.learner.bias, backend.upload(model.learner.weights)
         for first_row, values in dataset.batches(backend, model.schema):
