@@ -1,4 +1,7 @@
-"""Model files: gpuboost's own and XGBoost's. A file's contents, not its name, say which it is."""
+"""Model files: gpuboost's own and XGBoost's, and ONNX graphs, which are only written.
+
+A file's contents, not its name, say which it is.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,20 @@ from gpuboost.formats import native, ubjson, xgboost_reader, xgboost_writer
 from gpuboost.formats.fields import MAX_FEATURES, MAX_FILE_BYTES, Fields, ModelFileError
 from gpuboost.model.model import Model
 
-__all__ = ["ModelFileError", "ModelSource", "dumps", "load"]
+__all__ = ["ModelFileError", "ModelNotFoundError", "ModelSource", "dumps", "load"]
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("|\}|$)')
 _UBJSON_START = re.compile(rb"\{[iUIlL]")
+_ONNX_START = re.compile(
+    rb"\x08[\x03-\x1f][\x12\x1a\x3a]"
+)  # Its version, then a producer or graph.
 _CHUNK_BYTES = 2**20
+
+
+class ModelNotFoundError(FileNotFoundError, ValueError):
+    """A model file that does not exist. XGBoost's users catch that as a ValueError."""
 
 
 def load(source: ModelSource) -> Model:
@@ -34,6 +44,8 @@ def load(source: ModelSource) -> Model:
         if document.has("learner"):
             return xgboost_reader.read(document)
         raise ModelFileError("it holds neither a gpuboost model nor an XGBoost model")
+    except FileNotFoundError as error:
+        raise ModelNotFoundError(error.errno, error.strerror, error.filename) from None
     except ValueError as error:
         raise ModelFileError(f"Cannot load {name}: {str(error).rstrip('.')}.") from None
 
@@ -46,8 +58,12 @@ def dumps(
         contents = native.dumps(model)
     elif format == "xgboost":
         contents = xgboost_writer.dumps(model, binary, category_names)
+    elif format == "onnx":
+        from gpuboost.formats import onnx
+
+        return onnx.dumps(model)
     else:
-        raise ValueError(f"format must be 'gpuboost' or 'xgboost', not {format!r}.")
+        raise ValueError(f"format must be 'gpuboost', 'xgboost' or 'onnx', not {format!r}.")
     if len(contents) > MAX_FILE_BYTES or model.schema.n_features > MAX_FEATURES:
         raise ValueError(
             f"A model file holds at most {MAX_FILE_BYTES:,} bytes and {MAX_FEATURES:,} features, "
@@ -83,6 +99,11 @@ def _check_start(start: bytes) -> None:
     if start.startswith(b"\x80"):
         raise ModelFileError(
             "it looks like a pickle. If you trust it, open it with pickle and call save_model"
+        )
+    if _ONNX_START.match(start):
+        raise ModelFileError(
+            "it is an ONNX graph, which gpuboost writes but does not read. Run it with ONNX "
+            "Runtime, or load the model that was saved in gpuboost's own format"
         )
     if not (_JSON_START.match(start) or _UBJSON_START.match(start)):
         raise ModelFileError(

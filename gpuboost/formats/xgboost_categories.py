@@ -98,7 +98,7 @@ def warn_about_unlisted(schema: Schema) -> None:
     if unlisted := [schema.name(feature) for feature in schema.rare if schema.is_open(feature)]:
         warn(
             f"The model does not list the rare categories of {reprlib.repr(unlisted)}, and XGBoost "
-            "refuses a category that is not listed. Leave out category_names, and give them any "
+            "refuses a category that is not listed. Pass category_names=False, and give them any "
             f"code past the end of their list in the file's attribute {CATEGORIES_ATTRIBUTE!r}."
         )
 

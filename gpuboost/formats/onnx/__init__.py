@@ -1,0 +1,38 @@
+"""Writes a model as an ONNX graph that takes raw columns. docs/onnx.md describes the graph.
+
+`inputs` and `calendar` turn columns into features, `margins` adds up the trees or the linear
+terms, and `outputs` applies the link. Only `graph` imports the onnx package.
+"""
+
+from __future__ import annotations
+
+from gpuboost.formats.onnx import margins, outputs
+from gpuboost.formats.onnx.graph import Graph, cannot_hold
+from gpuboost.formats.onnx.inputs import Inputs
+from gpuboost.model.classes import classifies
+from gpuboost.model.model import Model
+
+
+def dumps(model: Model, unseen_categories: str = "other") -> bytes:
+    """The contents of an ONNX file. Equal models give equal bytes.
+
+    Parameters
+    ----------
+    model : Model
+        The rounds that prediction uses are written.
+    unseen_categories : "other" or "missing"
+        What a category that training never saw is, as in `DMatrix`.
+    """
+    if unseen_categories == "error" and model.schema.categorical:
+        raise cannot_hold(
+            'unseen_categories="error", since a graph cannot refuse a row',
+            'Set it to "other" or "missing" before saving.',
+        )
+    graph = Graph(model.feature_names)
+    inputs = Inputs(graph, model, unseen_categories)
+    margin = margins.add_up(graph, model, inputs)
+    if classifies(model):
+        outputs.give_classes(graph, model, margin)
+    else:
+        outputs.give_predictions(graph, model, margin)
+    return graph.dumps(f"A {model.booster} model with the objective {model.objective.name}.")
