@@ -89,6 +89,7 @@ PARAMETERS = _table(
         "callbacks",
         "Pass [gb.callback.TrainingCheckPoint(folder, interval=rounds)].",
     ),
+    ("refit_decay_rate", "decay_rate", "It is an argument of refit()."),
     ("drop_rate", "rate_drop", ""),
     ("uniform_drop", "sample_type", "It is 'uniform' or 'weighted'."),
     ("max_drop xgboost_dart_mode", None, "Dropout follows XGBoost: see rate_drop and skip_drop."),
@@ -237,7 +238,7 @@ PARAMETERS = _table(
         num_grad_quant_bins quant_train_renew_leaf stochastic_rounding monotone_constraints_method
         monotone_constraining_method mc_method monotone_penalty monotone_splits_penalty mc_penalty
         ms_penalty feature_contri feature_contrib feature_penalty fc fp cegb_tradeoff
-        cegb_penalty_split cegb_penalty_feature_lazy cegb_penalty_feature_coupled refit_decay_rate
+        cegb_penalty_split cegb_penalty_feature_lazy cegb_penalty_feature_coupled
         forcedsplits_filename forced_splits forced_splits_file forced_splits_filename fs
         forcedbins_filename auc_mu_weights multi_error_top_k pred_early_stop pred_early_stop_freq
         pred_early_stop_margin predict_disable_shape_check saved_feature_importance_type
@@ -400,6 +401,7 @@ METRICS = _table(
     ("average_precision prauc pr_auc", "aucpr", "It interpolates between the curve's points."),
     ("ndcg_score lambdarank rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart", "ndcg", ""),
     ("mean_average_precision", "map", ""),
+    ("totalf1", "f1_weighted", ""),
     ("precisionat", "pre", "Put the position in the name, as in 'pre@5'."),
     ("brier brierscore", "rmse", "It is the square root, for two classes."),
     ("r2 explained_variance", None, f"'rmse' ranks models as R² does. {_FUNCTION}"),
@@ -407,10 +409,8 @@ METRICS = _table(
     ("survivalaft", "aft-nloglik", ""),
     ("none null na custom", None, "To score nothing else, set disable_default_eval_metric=True."),
     (
-        """f1 f1_macro f1_micro f1_weighted f1_samples totalf1 precision precision_macro
-        precision_micro precision_weighted precision_samples recall recall_macro recall_micro
-        recall_weighted recall_samples recallat jaccard balanced_accuracy balancedaccuracy
-        balancederrorrate top_k_accuracy matthews_corrcoef mcc kappa wkappa hingeloss max_error
+        """recallat jaccard balanced_accuracy balancedaccuracy balancederrorrate top_k_accuracy
+        matthews_corrcoef mcc kappa wkappa hingeloss max_error
         median_absolute_error medianabsoluteerror smape fair kullback_leibler kldiv dcg mrr
         cross_entropy_lambda xentlambda normalizedgini d2_absolute_error d2_log_loss d2_brier
         hinge_loss err pfound filtereddcg averagegain multiclassonevsall""",

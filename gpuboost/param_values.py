@@ -21,6 +21,7 @@ from gpuboost.other_libraries import objective_advice, value_advice
 Reader: TypeAlias = Callable[[str, Any], Any]
 
 LARGEST_INTEGER = 2**31 - 1
+REVISING_UPDATERS = ("refresh", "prune")
 _LONGEST_TEXT = 1_000_000
 
 
@@ -99,6 +100,14 @@ def choice(*options: str) -> Reader:
         return str(value)
 
     return reader
+
+
+def updater(name: str, value: Any) -> str:
+    """One of the linear booster's, or a list such as "refresh,prune" of those that revise trees."""
+    parts = [part.strip() for part in value.split(",")] if isinstance(value, str) else [""]
+    if set(parts) <= set(REVISING_UPDATERS):
+        return ",".join(parts)
+    return str(choice("shotgun", "coord_descent", *REVISING_UPDATERS, "refresh,prune")(name, value))
 
 
 def flag(name: str, value: Any) -> bool:

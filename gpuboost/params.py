@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost import param_values as read
+from gpuboost.config import get_config
 from gpuboost.other_libraries import PARAMETERS, parameter_advice
 
 ParamsLike: TypeAlias = "Params | Mapping[str, Any] | Iterable[tuple[str, Any]] | None"
 
 BOOSTERS = ("gbtree", "dart", "gblinear", "gbdt", "adaboost")
+ESTIMATOR_ATTRIBUTE = "gpuboost_estimator"  # In which a file keeps an estimator's arguments.
 MOST_SYMMETRIC_DEPTH = 11  # The last level's 1,024 leaves are the most that one step can split.
 
 _FRACTION = read.number(0, 1, low_excluded=True)
@@ -80,8 +82,12 @@ class Params:
     sample_type: str = _field("uniform", read.choice("uniform", "weighted"))
     normalize_type: str = _field("tree", read.choice("tree", "forest"))
 
-    # Linear learners
-    updater: str = _field("shotgun", read.choice("shotgun", "coord_descent"))
+    # Revising an earlier model's trees
+    process_type: str = _field("default", read.choice("default", "update"))
+    refresh_leaf: bool = _field(True, read.flag)
+
+    # Linear learners. With process_type="update", `updater` says how trees are revised.
+    updater: str = _field("shotgun", read.updater)
     feature_selector: str = _field(
         "cyclic", read.choice("cyclic", "shuffle", "random", "greedy", "thrifty")
     )
@@ -119,6 +125,11 @@ class Params:
     def drops_trees(self) -> bool:
         """Whether rounds use dropout."""
         return (self.rate_drop > 0 or self.one_drop) and self.skip_drop < 1
+
+    @property
+    def revisions(self) -> list[str]:
+        """The updaters that revise trees, in their order."""
+        return [name for name in self.updater.split(",") if name in read.REVISING_UPDATERS]
 
     def monotone(self, names: Sequence[str] | None, n_features: int) -> NDArray[np.int32]:
         """Each feature's constraint: -1, 0 or 1."""
@@ -173,14 +184,13 @@ ALIASES = {
 IGNORED = frozenset(
     """cache_opt debug_synchronize deterministic_histogram enable_categorical extmem_single_page
     fail_on_invalid_gpu_id importance_type max_cached_hist_node n_gpus num_feature num_pbuffer
-    num_target opt_dense_col predictor refresh_leaf seed_per_iteration silent
+    num_target opt_dense_col predictor seed_per_iteration silent
     single_precision_histogram sketch_eps sketch_ratio sparse_threshold use_cuda_async_pool
     use_label_encoder use_rmm validate_parameters""".split()  # noqa: SIM905
 )
 
 # XGBoost's options of which only the default exists here, and what to do about the other values.
 _FIXED = {
-    "process_type": ("default", "Train a new model, or add rounds with xgb_model=."),
     "default_direction": ("learn", "Leave it out: each split learns where missing values go."),
 }
 
@@ -258,6 +268,12 @@ def canonical(params: ParamsLike) -> dict[str, Any]:
     return values
 
 
+def lasting_params(params: Params) -> dict[str, Any]:
+    """`canonical`, less what asks for trees to be revised, which holds for one fit alone."""
+    passing = {"process_type", "refresh_leaf", *(["updater"] if params.revisions else [])}
+    return {name: value for name, value in canonical(params).items() if name not in passing}
+
+
 def _pairs(params: Any) -> list[tuple[str, Any]]:
     if params is None:
         return []
@@ -307,8 +323,9 @@ def _translate_old_spellings(values: dict[str, Any]) -> None:
 
 
 def _defaults(given: dict[str, Any]) -> dict[str, Any]:
-    """The defaults that depend on other parameters."""
+    """The defaults that depend on other parameters, or on `set_config`."""
     defaults = dict(_BOOSTER_DEFAULTS.get(given.get("booster", ""), {}))
+    defaults["verbosity"] = get_config()["verbosity"]
     if given.get("booster") == "adaboost":
         multiclass = given.get("num_class", 0) > 1
         defaults["objective"] = "multi:softprob" if multiclass else "binary:exponential"

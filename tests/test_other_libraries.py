@@ -80,7 +80,7 @@ def test_the_equivalent_follows_did_you_mean(params, right, note):
 
 @pytest.mark.parametrize(
     "params",
-    [{"bagging_freq": 1}, {"langevin": True}, {"objective": "mape"}, {"eval_metric": "F1"}],
+    [{"bagging_freq": 1}, {"langevin": True}, {"objective": "mape"}, {"eval_metric": "MCC"}],
 )
 def test_no_guess_where_there_is_no_equivalent(params):
     assert "There is no equivalent" in advice_for(params)
@@ -90,6 +90,7 @@ def test_no_guess_where_there_is_no_equivalent(params):
 @pytest.mark.parametrize("name", advised("PARAMETERS"))
 def test_an_advised_parameter_is_accepted(name):
     calls = gb.train, gb.DMatrix.__init__, gb.GPUBoostClassifier, gb.callback.EarlyStopping
+    calls += (gb.Booster.refit,)
     assert is_parameter(name) or name in arguments(*calls)
 
 

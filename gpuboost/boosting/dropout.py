@@ -19,6 +19,7 @@ from gpuboost.boosting.step import Rows, State
 from gpuboost.layout import EVERY_OUTPUT, LEAF, Array, Tree, VectorTree
 from gpuboost.model.forest import Forest
 from gpuboost.model.predict import add_trees, base_margins
+from gpuboost.params import Params
 from gpuboost.portable import portable
 from gpuboost.portable.random import mix
 
@@ -57,7 +58,8 @@ class DropoutStep(NewtonStep):
         self._sum_afresh()
 
     def differentiate(self, round: int) -> None:
-        rounds, starts = self._choose_rounds(round), self.forest.round_starts
+        starts = self.forest.round_starts
+        rounds = choose_rounds(self.state.params, np.array(self.forest.weights)[starts[:-1]], round)
         self._n_dropped = len(rounds)
         self._dropped = [tree for r in rounds for tree in range(starts[r], starts[r + 1])]
         if self._dropped:
@@ -74,7 +76,7 @@ class DropoutStep(NewtonStep):
             for margins in self._held_out:
                 margins.add(removed)
 
-        shrink, weight = self._shares()
+        shrink, weight = shares(self.state.params, self._n_dropped)
         added = range(len(forest.trees), len(forest.trees) + len(trees))
         forest.add_round(trees, self.outputs, [weight] * len(trees))
         for tree in dropped:
@@ -90,31 +92,6 @@ class DropoutStep(NewtonStep):
 
     def collect(self) -> None:
         """A round joins the forest as it ends, with its weight."""
-
-    def _choose_rounds(self, round: int) -> list[int]:
-        params, forest = self.state.params, self.forest
-        key = mix(mix(params.seed, STREAM), round) % 2**64
-        draws = (np.random.PCG64(key).random_raw(forest.n_rounds + 2) >> np.uint64(11)) * 2.0**-53
-        if not forest.trees or draws[0] < params.skip_drop:
-            return []
-        shares = np.ones(forest.n_rounds)
-        if params.sample_type == "weighted":
-            shares = np.array(forest.weights)[forest.round_starts[:-1]]
-        totals = np.cumsum(shares)
-        chances = params.rate_drop * len(shares) * shares / totals[-1]
-        chosen = np.flatnonzero(draws[2:] < chances).tolist()
-        if params.one_drop and not chosen:
-            return [int(np.searchsorted(totals, draws[1] * totals[-1]))]
-        return chosen
-
-    def _shares(self) -> tuple[float, float]:
-        """The factor on the dropped trees' weights, and the new trees' weight."""
-        eta, k = self.state.params.eta, self._n_dropped
-        if k == 0:
-            return 1.0, 1.0
-        if self.state.params.normalize_type == "forest":
-            return 1 / (1 + eta), 1 / (1 + eta)
-        return k / (k + eta), 1 / (k + eta)
 
     def _find_grid(self) -> NDArray[np.float64]:
         """For each output, a unit that no sum of its trees holds 2^52 times."""
@@ -151,6 +128,32 @@ class DropoutStep(NewtonStep):
             for margins in (self._train, *self._held_out):
                 self.state.backend.clear(margins.tree_sums)
             self._add_everywhere(range(len(self.forest.trees)))
+
+
+def choose_rounds(params: Params, weights: NDArray[np.float64], round: int) -> list[int]:
+    """Which of the rounds so far, whose weights these are, a round leaves out."""
+    key = mix(mix(params.seed, STREAM), round) % 2**64
+    draws = (np.random.PCG64(key).random_raw(len(weights) + 2) >> np.uint64(11)) * 2.0**-53
+    if not len(weights) or draws[0] < params.skip_drop:
+        return []
+    if params.sample_type != "weighted":
+        weights = np.ones(len(weights))
+    totals = np.cumsum(weights)
+    chances = params.rate_drop * len(weights) * weights / totals[-1]
+    chosen = np.flatnonzero(draws[2:] < chances).tolist()
+    if params.one_drop and not chosen:
+        return [int(np.searchsorted(totals, draws[1] * totals[-1]))]
+    return chosen
+
+
+def shares(params: Params, n_dropped: int) -> tuple[float, float]:
+    """The factor on the dropped trees' weights, and the new trees' weight."""
+    eta, k = params.eta, n_dropped
+    if k == 0:
+        return 1.0, 1.0
+    if params.normalize_type == "forest":
+        return 1 / (1 + eta), 1 / (1 + eta)
+    return k / (k + eta), 1 / (k + eta)
 
 
 def _peak(tree: Tree | VectorTree) -> float:

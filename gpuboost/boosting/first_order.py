@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpuboost.boosting.leaf_steps import row_weights
 from gpuboost.boosting.newton import NewtonStep
 from gpuboost.layout import Array
 
@@ -12,14 +13,8 @@ class FirstOrderStep(NewtonStep):
     """With the row weights for hessians, the Newton gain is the fall in squared error of -g."""
 
     def _curvatures(self) -> Array:
-        backend, train = self.state.backend, self.state.train
-        weights = train.targets.weights
-        if weights is None:
-            weights = backend.upload(np.ones(train.targets.n_rows))
-        curvatures = backend.empty(train.margins.shape, np.float64)
+        backend, weights = self.state.backend, row_weights(self.state)
+        curvatures = backend.empty(self.state.train.margins.shape, np.float64)
         for output in range(self.state.model.n_outputs):
             backend.copy_into(curvatures[output], weights)
         return curvatures
-
-    def _refits_leaves(self) -> bool:
-        return True

@@ -14,11 +14,12 @@ from gpuboost.layout import Tree, VectorTree
 from gpuboost.model import predict
 from gpuboost.model.forest import Forest
 from gpuboost.notices import warn
-from gpuboost.params import Params
+from gpuboost.params import Params, lasting_params, parse_params
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
     from gpuboost.model.model import Model
+    from gpuboost.objectives import Problem
 
 # What a callback may set between rounds. The step is built again for any but `eta`.
 _ADJUSTABLE = frozenset(
@@ -26,14 +27,17 @@ _ADJUSTABLE = frozenset(
     sampling_method colsample_bytree colsample_bylevel colsample_bynode grow_policy max_bin seed
     max_cat_to_onehot max_cat_threshold cat_smooth cat_penalty sketch_size rate_drop skip_drop
     one_drop sample_type normalize_type feature_selector top_k tolerance verbosity random_thresholds
-    given""".split()  # noqa: SIM905
+    refresh_leaf given""".split()  # noqa: SIM905
 )
 _READ_BY_LOSSES = frozenset({"reg_lambda", "max_delta_step", "seed"})
 _NAMES = tuple(field.name for field in fields(Params))
 
 
 class Fit:
-    """Starts a new model, or carries on from a copy of `model`."""
+    """Starts a new model, or carries on from a copy of `model`, or revises that copy's trees.
+
+    `iteration` is what an `Objective` is told in the first round, and the first round to revise.
+    """
 
     def __init__(
         self,
@@ -44,21 +48,22 @@ class Fit:
         evals: Iterable[tuple[Dataset, str]] | None = None,
         model: Model | None = None,
         obj: CustomObjective | None = None,
+        iteration: int = 0,
     ) -> None:
         _check_dataset("dtrain", dtrain)
+        params = dtrain._with_max_bin(params)
+        if model is not None:
+            dtrain = dtrain._as_wide_as(model.schema)
         if obj is not None and dtrain.grouped_by_query() is not dtrain:
             warn(
                 "The rows of a query are not adjacent, so obj gets a copy of them that is grouped "
                 "by query. It must read labels from its arguments, or else sort the rows by qid."
             )
         dtrain, named = dtrain.grouped_by_query(), _read_evals(evals)
-        if obj is not None and not callable(obj):
-            raise TypeError(f"obj must be a function, not {obj!r}. Put a name in params instead.")
         if model is not None:
             params = inherit_params(params, model)
-        if _grows_from_histograms(params) and not dtrain.is_sparse:
-            backend.expect_histograms(max(params.num_class, params.num_parallel_tree) > 1)
-        model, problem = begin(backend, params, dtrain, model, is_custom=obj is not None)
+        self._revised = model if params.process_type == "update" else None
+        model, problem = _begin(backend, params, dtrain, model, obj is not None, iteration)
         self.n_rounds = self.first_round = model.n_rounds
 
         def rows(dataset: Dataset) -> Rows:
@@ -73,13 +78,13 @@ class Fit:
         self.evals = {name: by_identity[id(dataset)] for name, dataset in named.items()}
         for name, part in self.evals.items():
             _check_offsets(name, train, part)
-        loss = (
-            problem
-            if obj is None
-            else CustomProblem(backend, dtrain, train.targets, obj, params.reg_lambda)
-        )
+        loss: Problem | CustomProblem | None = problem
+        if obj is not None:
+            start = self.first_round - (iteration or 0)
+            loss = CustomProblem(backend, dtrain, train.targets, obj, params.reg_lambda, start)
         assert loss is not None
-        self.state = State(backend, params, model, loss, train, held_out)
+        earlier = None if self._revised is None else self._revised.forest("Revising")
+        self.state = State(backend, params, model, loss, train, held_out, earlier=earlier)
         self.step = _make_step(self.state)
         self.queue_scores: Callable[[], None] = lambda: None  # Ends each round, in the same graph.
 
@@ -118,7 +123,10 @@ class Fit:
         """The model, with a warning if `min_child_weight` kept it from learning."""
         model, params = self.collect(), self.state.params
         self.state.backend.synchronize()  # So that deleting the training data frees it.
-        if isinstance(model.learner, Forest) and params.verbosity > 0:
+        if self._revised is not None:
+            _keep_best_round(self._revised, model)
+            model.history = {name: of[: model.n_rounds] for name, of in model.history.items()}
+        elif isinstance(model.learner, Forest) and params.verbosity > 0:
             trees = model.learner.trees[model.learner.round_starts[self.first_round] :]
             if trees and all(len(tree.nodes) == 1 for tree in trees):
                 cover = max(map(_root_hessians, trees))
@@ -129,6 +137,41 @@ class Fit:
                         f"have {cover:.3g}. Lower min_child_weight, or scale the weights up."
                     )
         return model
+
+    def final_params(self) -> Params:
+        """Those that the trained Booster keeps. They name eta, which a refit may need."""
+        return parse_params(lasting_params(self.state.params) | {"eta": self.state.params.eta})
+
+
+def _begin(
+    backend: Backend,
+    params: Params,
+    dtrain: Dataset,
+    earlier: Model | None,
+    is_custom: bool,
+    iteration: int,
+) -> tuple[Model, Problem | None]:
+    """As `begin`, for either process type."""
+    if params.process_type == "update":
+        from gpuboost.boosting.update import begin_update
+
+        model = begin_update(backend, params, dtrain, earlier, iteration)
+        return model, None if is_custom else model.objective.bind(backend, dtrain.targets(backend))
+    if params.revisions:
+        raise ValueError(
+            f"updater={params.updater!r} revises trees and cannot grow them. Set "
+            "process_type='update' and pass the model as xgb_model, or leave updater out."
+        )
+    if _grows_from_histograms(params) and not dtrain.is_sparse:
+        backend.expect_histograms(max(params.num_class, params.num_parallel_tree) > 1)
+    return begin(backend, params, dtrain, earlier, is_custom)
+
+
+def _keep_best_round(earlier: Model, revised: Model) -> None:
+    """Predictions end with the same round as before, unless early stopping has chosen another."""
+    best = earlier.best_iteration
+    if revised.best_iteration is None and best is not None and best < revised.n_rounds:
+        revised.best_iteration = best
 
 
 def _grows_from_histograms(params: Params) -> bool:
@@ -185,6 +228,10 @@ def _read_evals(evals: Iterable[tuple[Dataset, str]] | None) -> dict[str, Datase
 
 def _make_step(state: State) -> Step:
     """Steps are imported on demand, so that a fit loads no other booster's code."""
+    if state.earlier is not None:
+        from gpuboost.boosting.update import UpdateStep
+
+        return UpdateStep(state)
     if state.params.booster == "gblinear":
         from gpuboost.boosting.linear import LinearStep
 

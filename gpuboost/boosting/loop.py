@@ -10,8 +10,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from gpuboost import param_values
+from gpuboost.boosting.fit import Fit
+
 if TYPE_CHECKING:
-    from gpuboost.boosting.fit import Fit
+    from gpuboost.backends.protocol import Backend
+    from gpuboost.boosting.custom import CustomObjective
+    from gpuboost.data.dataset import Dataset
+    from gpuboost.model.model import Model
+    from gpuboost.params import Params
 
 
 class Observer(Protocol):
@@ -37,3 +44,25 @@ def add_round(fit: Fit) -> bool:
     learned = fit.step.add_round(fit.n_rounds, fit.queue_scores)
     fit.n_rounds += learned
     return learned
+
+
+def one_round(
+    backend: Backend,
+    params: Params,
+    dtrain: Dataset,
+    model: Model | None,
+    iteration: int,
+    obj: CustomObjective | None,
+) -> Model:
+    """The model with one more round. process_type="update" revises round `iteration` instead."""
+    if params.process_type == "update":
+        n_rounds = 0 if model is None else model.n_rounds
+        iteration = param_values.integer(0, max(n_rounds - 1, 0))("iteration", iteration)
+    fit = Fit(backend, params, dtrain, model=model, obj=obj, iteration=iteration)
+    add_round(fit)
+    if (earlier := fit.state.earlier) is not None:
+        forest = fit.state.model.forest("Revising")
+        for round in range(iteration + 1, earlier.n_rounds):
+            later = earlier[round : round + 1]
+            forest.add_round(later.trees, later.outputs, later.weights)
+    return fit.finish()

@@ -9,11 +9,11 @@ import numpy as np
 
 from gpuboost.backends.queue import Replay
 from gpuboost.boosting.custom import CustomProblem
+from gpuboost.boosting.leaf_steps import LeafSteps, needs_leaf_steps
 from gpuboost.boosting.step import State, Step
 from gpuboost.layout import EVERY_OUTPUT, Array
 from gpuboost.model.predict import add_tree
 from gpuboost.objectives.softmax import Softmax
-from gpuboost.objectives.step_limits import StepLimit
 from gpuboost.tree import leaves
 from gpuboost.tree.batch import Batch, TreeSpec
 from gpuboost.tree.criteria import Criterion
@@ -38,7 +38,7 @@ class NewtonStep(Step):
         self.state, problem = state, state.problem
         backend, params, model, train = state.backend, state.params, state.model, state.train
         self.forest = model.forest("Boosting trees")
-        self._refits = self._refits_leaves()
+        self._refits = needs_leaf_steps(model, isinstance(problem, CustomProblem))
         is_vector = params.multi_strategy == "multi_output_tree" and model.n_outputs > 1
         outputs = [EVERY_OUTPUT] if is_vector else range(model.n_outputs)
         self.outputs = [output for output in outputs for _ in range(params.num_parallel_tree)]
@@ -54,19 +54,24 @@ class NewtonStep(Step):
             n_held = self._batch.room_for(n_held, ROW_BYTES * train.targets.n_rows)
             self._softmax = problem if n_held < model.n_outputs else None
         super().__init__(state, n_held)
-        self.grower = Grower(self._batch, self._criterion(is_vector))
+        self._reduced: tuple[Array, Array] | None = (
+            None  # What splits are searched on, if not g, h.
+        )
+        self.grower = Grower(self._batch, self._criterion())
         self._replay, self._uncollected_rounds = Replay(backend.queue), 0
 
         self._round_margins = train.margins  # As they were when the round began.
         if self._refits:
-            is_custom, self._limit = isinstance(problem, CustomProblem), None
-            if model.objective.has_log_margins or is_custom:
-                self._limit = StepLimit(backend, train.targets, model.objective, is_custom)
             if len(self.outputs) > 1:
                 self._round_margins = backend.empty(train.margins.shape, np.float64)
+            self._leaf_steps = LeafSteps(state, self._round_margins, self.gradients, self.hessians)
 
-    def _criterion(self, is_vector: bool) -> Criterion:
-        if is_vector:
+    def _criterion(self) -> Criterion:
+        if self._reduced is not None:
+            from gpuboost.tree.criteria.reduced import Reduced
+
+            return Reduced(self._batch, self._reduced, (self.gradients, self.hessians))
+        if self.outputs[0] == EVERY_OUTPUT:
             from gpuboost.tree.criteria.vector import Vector
 
             return Vector(self._batch, self.gradients, self._curvatures())
@@ -75,11 +80,6 @@ class NewtonStep(Step):
     def _curvatures(self) -> Array:
         """What the grower takes for hessians."""
         return self.hessians
-
-    def _refits_leaves(self) -> bool:
-        """Whether each leaf minimises the loss itself, as it must where the hessian is 0."""
-        is_custom = isinstance(self.state.problem, CustomProblem)
-        return self.state.model.objective.refits_leaves and not is_custom
 
     def add_round(self, round: int, score: Callable[[], None]) -> bool:
         """From the gradients to the metrics, a round is one replay unless it needs the host."""
@@ -113,6 +113,23 @@ class NewtonStep(Step):
             super().differentiate(round)
         else:
             self._softmax.begin_round(self.state.train.margins)
+        if isinstance(self.state.problem, CustomProblem):
+            self._search_on(self.state.problem.reduced_gradients(), round)
+
+    def _search_on(self, reduced: tuple[Array, Array] | None, round: int) -> None:
+        """Each number of reduced columns needs its own grower, and any round may change it."""
+        if reduced is self._reduced:
+            return
+        if self.outputs[0] != EVERY_OUTPUT:
+            raise ValueError(
+                "split_grad returned reduced gradients, which need vector leaves. Set "
+                "multi_strategy='multi_output_tree' for a model of several outputs, or return None."
+            )
+        self.collect()
+        self._reduced = reduced
+        del self.grower  # To free its arrays first.
+        self.grower = Grower(self._batch, self._criterion())
+        self.grower.begin_round(round)
 
     def add_learner(self, round: int) -> bool:
         for trees in self.grow_groups():
@@ -156,12 +173,7 @@ class NewtonStep(Step):
         state, capacity, own = self.state, tree.growth.nodes.size, tree.spec.output
         sampled = leaves.of_sample(state.backend, tree, self.grower.criterion)
         for output in range(state.model.n_outputs) if own == EVERY_OUTPUT else [own]:
-            steps = state.problem.leaf_steps(
-                self._round_margins, output, sampled, capacity, self.gradients, self.hessians
-            )
-            if self._limit is not None:
-                least = state.params.min_child_weight
-                self._limit.apply(steps, sampled, self.gradients[output], output, least)
+            steps = self._leaf_steps.find(output, sampled, capacity)
             leaves.set_steps(state.backend, tree, output, steps)
 
     def collect(self) -> None:

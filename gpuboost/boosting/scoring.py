@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuboost.backends.queue import Replay
 from gpuboost.boosting.custom import CustomMetric, custom_scores, for_user
-from gpuboost.metrics import Evaluator, Readout
+from gpuboost.metrics import Evaluator, Readout, is_maximised
 from gpuboost.objectives.user import Loss
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ def known_directions(params: Params, custom_metric: Any) -> dict[str, bool | Non
     """Whether higher is better, for the metrics that are not to be judged by their names."""
     own_loss = {params.objective._name: False} if isinstance(params.objective, Loss) else {}
     declared = custom_metric.directions if isinstance(custom_metric, MetricFunctions) else {}
-    return {**own_loss, **declared}
+    built_in = {name: is_maximised(name) for name in params.eval_metric}
+    return {**built_in, **own_loss, **declared}
 
 
 class Scorer:

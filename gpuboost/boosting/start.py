@@ -17,7 +17,7 @@ from gpuboost.model.linear import Linear
 from gpuboost.model.model import Model
 from gpuboost.notices import warn
 from gpuboost.objectives import Objective, Problem, make_objective
-from gpuboost.params import Params, ParamsLike, canonical, parse_params
+from gpuboost.params import ESTIMATOR_ATTRIBUTE, Params, ParamsLike, canonical, parse_params
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -57,8 +57,7 @@ def begin(
 
     A new model has `schema` if one is given, and otherwise that of the rows.
     """
-    if backend.comm.size == 1 and dtrain.num_row() == 0:
-        raise ValueError("dtrain has no rows.")
+    _check_rows(backend, dtrain)
     if is_custom and params.booster == "adaboost":
         raise ValueError("booster='adaboost' has its own loss. Leave obj out.")
     targets = dtrain.targets(backend)
@@ -68,12 +67,7 @@ def begin(
     if earlier is not None:
         model = _continued(earlier, params, objective, dtrain)
         extend_features(backend, params, dtrain, model)
-        if model.has_offset and not has_offset:
-            warn(
-                "xgb_model was trained with a base_margin, but dtrain has none, so its rows start "
-                "from base_score. Pass their offsets as base_margin."
-            )
-        model.has_offset |= has_offset
+        _note_offset(model, has_offset)
         return model, problem
 
     if params.booster == "adaboost" and params.base_score is None:
@@ -91,7 +85,43 @@ def begin(
     return model, problem
 
 
-def _continued(earlier: Model, params: Params, objective: Objective, dtrain: Dataset) -> Model:
+def begin_revising(
+    backend: Backend, params: Params, dtrain: Dataset, earlier: Model, purpose: str
+) -> Model:
+    """A copy of a model whose trees are to be revised. No split is added, so its features stay."""
+    _check_rows(backend, dtrain)
+    earlier.forest(purpose)
+    if earlier.booster == "adaboost":
+        raise ValueError(
+            f"{purpose} does not apply to booster='adaboost', whose leaves hold votes and not "
+            "steps. Train a new model."
+        )
+    targets = dtrain.targets(backend)
+    n_targets = earlier.n_outputs if targets.labels is None else len(targets.labels)
+    objective = make_objective(params, n_targets)
+    if objective.name == earlier.objective.name:  # An imported model may have a link of its own.
+        objective = replace(objective, kind=earlier.objective.kind)
+    model = _copy_for(earlier, params, objective)
+    _note_offset(model, targets.base_margin is not None)
+    return model
+
+
+def _check_rows(backend: Backend, dtrain: Dataset) -> None:
+    if backend.comm.size == 1 and dtrain.num_row() == 0:
+        raise ValueError("dtrain has no rows.")
+
+
+def _note_offset(model: Model, has_offset: bool) -> None:
+    if model.has_offset and not has_offset:
+        warn(
+            "xgb_model was trained with a base_margin, but dtrain has none, so its rows start "
+            "from base_score. Pass their offsets as base_margin."
+        )
+    model.has_offset |= has_offset
+
+
+def _copy_for(earlier: Model, params: Params, objective: Objective) -> Model:
+    """A copy with this booster and loss, and no best round."""
     if earlier.booster != params.booster and {earlier.booster, params.booster} - _REGRESSION_TREES:
         raise ValueError(
             f"xgb_model was trained with booster={earlier.booster!r}, so it cannot carry on with "
@@ -102,14 +132,25 @@ def _continued(earlier: Model, params: Params, objective: Objective, dtrain: Dat
             f"xgb_model has {earlier.n_outputs} output(s), but the parameters and labels ask for "
             f"{objective.n_outputs}."
         )
-    if offset := Offset.stored(earlier.attributes, earlier.schema):
-        raise ValueError(
-            f"xgb_model takes its {offset.kind} from {earlier.schema.name(offset.column)!r}, which "
-            "an ordinary fit would read as a feature. Run the automatic fit again."
-        )
     model = copy_model(earlier)
     model.objective, model.booster = objective, params.booster
     model.best_iteration = model.best_score = None
+    return model
+
+
+def refuse_offset_column(earlier: Model) -> None:
+    if offset := Offset.stored(earlier.attributes, earlier.schema):
+        raise ValueError(
+            f"xgb_model takes its {offset.kind} from {earlier.schema.name(offset.column)!r}, which "
+            "an ordinary fit would read as a feature. Train it again, or continue it with "
+            "gpuboost train --resume."
+        )
+
+
+def _continued(earlier: Model, params: Params, objective: Objective, dtrain: Dataset) -> Model:
+    model = _copy_for(earlier, params, objective)
+    refuse_offset_column(earlier)
+    model.attributes.pop(ESTIMATOR_ATTRIBUTE, None)  # They describe the earlier fit.
     if model.xgboost_rules:
         _adopt_own_rules(model, dtrain)
     return model

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpuboost.boosting.custom import CustomProblem
     from gpuboost.data.dataset import Dataset
     from gpuboost.layout import Array, Targets
+    from gpuboost.model.forest import Forest
     from gpuboost.model.model import Model
     from gpuboost.objectives import Problem
     from gpuboost.params import Params
@@ -39,6 +40,7 @@ class State:
     train: Rows
     held_out: list[Rows]  # The evaluation sets, except the training set itself.
     mask: Array | None = None  # bool: the training rows that trees learn from. All get margins.
+    earlier: Forest | None = None  # Trees to revise, round by round, in place of growing new ones.
 
 
 class Step(ABC):

@@ -123,7 +123,7 @@ def _derivatives(distribution: str) -> Derivatives:
     @portable
     def derivatives(rows: Rows, row: int, margin: float) -> tuple[float, float]:
         scale = rows.setting
-        low = (log(rows.labels[row]) - margin) / scale
+        low = (log(max(rows.labels[row], 0.0)) - margin) / scale
         high = (log(rows.upper_bounds[row]) - margin) / scale
         if low > farthest:
             high = farthest + (high - low)
@@ -145,7 +145,7 @@ def _derivatives(distribution: str) -> Derivatives:
 def _flag_bounds(
     row: int, first: Array, lower: Array, upper: Array, weights: Array, weighted: bool
 ) -> None:
-    ordered = lower[row] >= 0.0 and lower[row] <= upper[row]
+    ordered = (lower[row] >= 0.0 or lower[row] == -INFINITE) and lower[row] <= upper[row]
     valid = ordered and lower[row] < INFINITE and upper[row] > 0.0
     if not valid and (not weighted or weights[row] > 0.0):
         atomic_min(first, 0, row)
@@ -162,7 +162,8 @@ def bounds_complaint(backend: Backend, targets: Targets) -> str | None:
     return (
         f"label_lower_bound is {value_at(backend, lower, row)} and label_upper_bound is "
         f"{value_at(backend, upper, row)} in row {row}, but survival:aft needs 0 <= lower <= upper "
-        "and a time above 0 between them. Use 0 for an unknown lower bound and inf for an upper."
+        "and a time above 0 between them. Use 0 or -inf for an unknown lower bound and inf for "
+        "an upper."
     )
 
 

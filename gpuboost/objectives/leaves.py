@@ -68,6 +68,13 @@ def _stored_terms(
     return group_of(leaves[row], first), gradients[row], hessians[row]
 
 
+def derivative_sums(
+    backend: Backend, gradients: Array, hessians: Array, leaves: Array, capacity: int
+) -> Array:
+    """Float64 (capacity, 2): each leaf's G and H, from one output's rows."""
+    return leaf_sums(backend, _stored_terms, leaves.size, capacity, leaves, gradients, hessians)
+
+
 @portable
 def add_newton_step(leaf: int, sums: Array, penalty: float, scale: float, steps: Array) -> None:
     curvature = sums[2 * leaf + 1]
@@ -85,7 +92,7 @@ def newton_steps(
     scale: float = 1.0,
 ) -> Array:
     """-scale G / (H + penalty) in each leaf, from one output's rows. NaN where H is not above 0."""
-    sums = leaf_sums(backend, _stored_terms, leaves.size, capacity, leaves, gradients, hessians)
+    sums = derivative_sums(backend, gradients, hessians, leaves, capacity)
     steps = backend.zeros(capacity, np.float64)
     backend.for_each(add_newton_step, capacity, sums, penalty, scale, steps)
     return steps

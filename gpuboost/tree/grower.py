@@ -209,7 +209,8 @@ class Grower:
 
     def _allocate(self, capacity: int) -> None:
         batch, backend, criterion = self._batch, self._backend, self.criterion
-        capacity, signs = min(capacity, self._most_nodes), monotone_signs(batch)
+        capacity = min(capacity, self._most_nodes)
+        signs = monotone_signs(batch.params, batch.schema)
         step_width = self._finder.step_width
         self._replays: dict[tuple[Any, ...], Replay] = {}
         self._given = first_states(batch, capacity, step_width, bool(signs.any()))

@@ -17,7 +17,9 @@ from gpuboost.backends.stages.growing import (
     TOTALS,
     Growth,
 )
+from gpuboost.data.schema import Schema
 from gpuboost.layout import LEAF, NODE, Array, Tree, VectorTree
+from gpuboost.params import Params
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import as_signed
 from gpuboost.portable.random import mix
@@ -47,9 +49,8 @@ class GrowingTree:
         )
 
 
-def monotone_signs(batch: Batch) -> NDArray[np.int32]:
-    schema = batch.schema
-    signs = batch.params.monotone(schema.feature_names, schema.n_columns)
+def monotone_signs(params: Params, schema: Schema) -> NDArray[np.int32]:
+    signs = params.monotone(schema.feature_names, schema.n_columns)
     for feature in np.flatnonzero((signs != 0) & (schema.n_categories[: len(signs)] > 0))[:1]:
         raise ValueError(
             f"monotone_constraints cannot apply to {schema.name(feature)!r}: it is categorical, so "

@@ -223,7 +223,7 @@ class Vector:
         return ChannelFinder(batch, features, scoring, is_sparse)
 
     def new_statistics(self, capacity: int) -> VectorSums:
-        backend, n_rows, n_outputs = self._batch.backend, self._batch.n_rows, self.n_values
+        backend, n_rows, n_outputs = self._batch.backend, self._batch.n_rows, len(self._g)
         return VectorSums(
             new_node_sums(backend, n_rows, 1, self._n_channels, capacity),
             n_outputs,
