@@ -203,7 +203,7 @@ def cv(
             train, test, changed = fpreproc(train, test, _as_given(params, given))
             own = parse_params(canonical(changed) | ({"eval_metric": metrics} if metrics else {}))
         fit = Fit(backend, own, train, evals=[(train, "train"), (test, "test")], obj=obj)
-        objective = fit.state.model.objective
+        own, objective = fit.state.params, fit.state.model.objective
         if return_predictions:
             tested.append(_tested_rows(dtrain, test_rows, test))
         fits.append(fit)

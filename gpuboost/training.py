@@ -18,7 +18,7 @@ from gpuboost.callback import EarlyStopping, keep_rounds
 from gpuboost.cross_validation import cv as cv  # XGBoost keeps it in this module.
 from gpuboost.model import predict
 from gpuboost.monitoring import Monitor, gather_callbacks
-from gpuboost.params import ParamsLike, canonical, parse_params
+from gpuboost.params import ParamsLike, canonical, lasting_params, parse_params
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -145,7 +145,7 @@ def train_together(
     if xgb_model is not None:
         loaded = xgb_model if isinstance(xgb_model, Booster) else Booster(model_file=xgb_model)
         earlier = loaded._model
-        params = canonical(loaded._params) | canonical(params)
+        params = lasting_params(loaded._params) | canonical(params)
     params = parse_params(params)
 
     if backend is None:
@@ -162,7 +162,7 @@ def train_together(
     monitor = Monitor(booster, [booster], [fit], [scorer], callbacks)
     try:
         monitor.start(params, n_rounds)
-        if stoppers and earlier is not None:
+        if stoppers and earlier is not None and params.process_type == "default":
             _resume_stopping(stoppers, booster, earlier, fit, metrics)
         boost([fit], n_rounds, monitor)
     except KeyboardInterrupt as interrupt:

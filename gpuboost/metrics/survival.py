@@ -59,7 +59,7 @@ def _likelihood_term(distribution: str) -> Program:
     def term(
         row: int, lower: Array, upper: Array, margins: Array, weights: Weights, scale: float
     ) -> float:
-        low = (log(lower[row]) - margins[row]) / scale
+        low = (log(max(lower[row], 0.0)) - margins[row]) / scale
         high = (log(upper[row]) - margins[row]) / scale
         if lower[row] == upper[row]:
             mass, density_per_mass = above(low) if low > 0.0 else below(low)
