@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from gpuboost.data.categories import Categories
 from gpuboost.formats.config import read_config, write_config
 from gpuboost.model.model import Model
 from gpuboost.params import Params, ParamsLike, canonical, parse_params
@@ -128,6 +129,16 @@ class Attributes:
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
         self._model.schema = dataclasses.replace(self._model.schema, feature_types=types)
+
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """The levels that the model learned for each categorical feature.
+
+        Parameters
+        ----------
+        export_to_arrow : bool
+            As in `DMatrix.get_categories`.
+        """
+        return Categories(self._model.schema, export_to_arrow)
 
     def num_boosted_rounds(self) -> int:
         """The number of rounds, those after the best one included."""

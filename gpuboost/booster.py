@@ -169,9 +169,10 @@ class Booster(Attributes, Inspection):
             if isinstance(data, Dataset):
                 raise TypeError("Give missing and base_margin to the DMatrix, or pass raw data.")
             missing = self._model.missing if missing is None else missing
+            missing = float(missing) if type(missing) is int else missing
             if base_margin is not None or not isinstance(missing, float):
                 data = as_row(data, self._model.schema)
-                data = DMatrix(data, missing=missing, base_margin=base_margin)
+                data = as_dataset(data, missing, base_margin=base_margin)
         kind: inference.Kind = "value" if predict_type == "value" else "margin"
         return self._predict(data, kind, iteration_range, validate_features, strict_shape, missing)
 
@@ -189,7 +190,9 @@ class Booster(Attributes, Inspection):
         rounds = model.resolve_rounds(iteration_range)
         missing = model.missing if missing is None else missing
         if kind in ("value", "margin"):
-            result = inference.predict_row(model, data, missing, kind, rounds, strict_shape)
+            result = inference.predict_few(
+                model, self._params, data, missing, kind, rounds, strict_shape, by_name
+            )
             if result is not None:
                 return result
         dataset = as_dataset(as_row(data, model.schema), missing)
@@ -256,17 +259,14 @@ class Booster(Attributes, Inspection):
         dtrain : DMatrix
             The training rows.
         iteration : int
-            Has no effect: the model counts its own rounds.
+            What an `objective.Objective` is told, and the round that process_type="update" revises.
         fobj : function, optional
             `fobj(margins, dtrain)` gives gradients and hessians, in place of the objective's.
         """
-        from gpuboost.boosting.fit import Fit
-        from gpuboost.boosting.loop import add_round
+        from gpuboost.boosting.loop import one_round
 
         backend = inference.backend_for(self._params, dtrain)
-        fit = Fit(backend, self._params, dtrain, evals=[], model=self._trained, obj=fobj)
-        add_round(fit)
-        self._model = fit.finish()
+        self._model = one_round(backend, self._params, dtrain, self._trained, iteration, fobj)
 
     def boost(
         self,
@@ -283,7 +283,7 @@ class Booster(Attributes, Inspection):
         dtrain : DMatrix
             The training rows.
         iteration : int
-            Has no effect: the model counts its own rounds.
+            As in `update`.
         grad, hess : array, optional
             A value for each row, or for each row and output.
         fobj : function, optional
@@ -300,6 +300,7 @@ class Booster(Attributes, Inspection):
             dtrain = dtrain.grouped_by_query()
         self.update(dtrain, iteration, lambda margins, data: (grad, hess))
 
+    @notices.once()
     def refit(
         self,
         data: Any,
@@ -308,6 +309,7 @@ class Booster(Attributes, Inspection):
         weight: Any = None,
         base_margin: Any = None,
         decay_rate: float = 0.0,
+        obj: Callable[..., Any] | None = None,
     ) -> Booster:
         """A new Booster with the same splits, whose leaves are fitted to these rows.
 
@@ -319,16 +321,19 @@ class Booster(Attributes, Inspection):
             As in a DMatrix. Leave them out if `data` is one.
         decay_rate : float
             The share of each leaf's old value that is kept, from 0 to 1.
+        obj : function, optional
+            The custom objective that trained the model, which a model does not record.
         """
         from gpuboost.boosting.refit import refit_leaves
 
         model, fields = self._model, {"label": label, "weight": weight, "base_margin": base_margin}
         if not isinstance(data, Dataset):
-            data = DMatrix(data, missing=model.missing, **fields)
+            data = as_dataset(data, model.missing, **fields)
         elif given := [name for name, value in fields.items() if value is not None]:
             raise TypeError(f"Give {' and '.join(given)} to the DMatrix, or pass raw data.")
+        data = inference._with_own_offset(model, data)
         backend = inference.backend_for(self._params, data)
-        refitted = refit_leaves(backend, self._params, data, model, decay_rate)
+        refitted = refit_leaves(backend, self._params, data, model, decay_rate, obj)
         return self._from_model(refitted, self._params)
 
     # Files and copies

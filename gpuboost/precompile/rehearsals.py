@@ -28,6 +28,7 @@ from gpuboost.data.inputs.sparse import SparseTable
 from gpuboost.data.numbering import numbered
 from gpuboost.data.paging.paged import PagedDMatrix
 from gpuboost.data.schema import Schema
+from gpuboost.interpret import shap_values
 from gpuboost.metrics.names import POINTWISE, RANKING
 from gpuboost.objectives import links
 from gpuboost.objectives.objective import NAMES
@@ -88,8 +89,10 @@ def _apply(model: Booster, data: DMatrix, has_trees: bool = True) -> None:
         model.predict(rows, iteration_range=rounds if has_trees else (0, 0))
         if has_trees:
             model.predict(rows, iteration_range=rounds, pred_leaf=True)
-    model.predict(data.slice([0, 1]), pred_contribs=True)
-    model.predict(data.slice([0, 1]), pred_interactions=True)
+    few = data.slice([0, 1])
+    model.predict(few, pred_contribs=True)
+    model.predict(few, pred_interactions=True)
+    shap_values(model, few, X_background=few)
 
 
 def trees() -> None:
@@ -118,7 +121,7 @@ def tree_options() -> None:
     data.set_info(feature_weights=np.arange(1.0, N_COLUMNS + 1))
     _fit(data, columns | {"booster": "gbdt", "objective": "count:poisson", "subsample": 0.8})
     _fit(data, {}, obj=lambda margins, _: (margins - CLASSES, WEIGHTS))
-    cv(BASE, data, 2, as_pandas=False)
+    cv(BASE, data, 2, as_pandas=False, return_predictions=True)
 
 
 def channels() -> None:
@@ -166,6 +169,10 @@ def predictions() -> None:
             if "c" not in (data.feature_types or ()):
                 _apply(model, data)
     _convert_as_xgboost()
+    binary = [{"objective": name} for name in ("binary:logistic", "binary:exponential")]
+    for params in (*binary, {"objective": "count:poisson"}, SOFTMAX):
+        model = train(BASE | params, DMatrix(VALUES, FLAGS), 1)
+        shap_values(model, VALUES[:2], X_background=VALUES[:2], scale="prediction")
 
 
 def objectives(names: list[str]) -> None:
@@ -208,8 +215,9 @@ def metrics() -> None:
     settings = {"quantile_alpha": 0.5, "expectile_alpha": 0.5, "tweedie_variance_power": 1.5}
     areas, binary = ["auc", "aucpr"], {"objective": "binary:logistic"}
     _fit(DMatrix(VALUES, FLAGS), binary | settings | {"eval_metric": [*POINTWISE, *areas]})
-    _fit(DMatrix(VALUES, FLAGS), {"objective": "binary:logitraw"})
-    _fit(DMatrix(VALUES, CLASSES), SOFTMAX | {"eval_metric": ["merror", "mlogloss", *areas]})
+    _fit(DMatrix(VALUES, FLAGS), {"objective": "binary:logitraw", "eval_metric": ["logloss", "f1"]})
+    _fit(DMatrix(VALUES, np.c_[FLAGS, ~FLAGS]), binary | {"eval_metric": ["f1", "f1_samples"]})
+    _fit(DMatrix(VALUES, CLASSES), SOFTMAX | {"eval_metric": ["merror", "mlogloss", "f1", *areas]})
     _fit(DMatrix(VALUES, FLAGS, qid=ROWS // 16), binary | {"eval_metric": [*RANKING, *areas]})
     long_query = DMatrix(np.tile(VALUES, (2, 1)), np.tile(FLAGS, 2), group=[2 * N_ROWS])
     train(BASE | {"objective": "rank:ndcg"}, long_query, 1)
