@@ -46,7 +46,8 @@ class Intervals(NamedTuple):
     def stored(cls, model: Model) -> Intervals:
         if ATTRIBUTE not in model.attributes:
             raise ValueError(
-                "This model has no intervals. They come from an automatic fit of one target."
+                "This model has no intervals. They come from an automatic fit of one target, and a "
+                "refit drops them."
             )
         return _parse(model.attributes[ATTRIBUTE])
 

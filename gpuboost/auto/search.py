@@ -22,9 +22,10 @@ from gpuboost.auto.bag import Bag, Member, Task
 from gpuboost.auto.blend import blend
 from gpuboost.auto.validation import Score, Validation
 from gpuboost.boosting.live import copy_model
-from gpuboost.layout import LEAF, NODE, Array, Targets, Tree, VectorTree
+from gpuboost.boosting.refit import with_mean_weight_1
+from gpuboost.boosting.shrinkage import START, Origin, note_origins
+from gpuboost.layout import LEAF, NODE, Array, Tree, VectorTree
 from gpuboost.model.forest import Forest
-from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import as_signed
 from gpuboost.portable.random import mix
 
@@ -125,7 +126,9 @@ class Search:
         report: Report = lambda stage, share: None,
     ) -> None:
         self.plan, self.folds, self._report = plan, folds, report
-        self.task = task = Task(backend, data, _with_mean_weight_1(backend, data), blank)
+        # The recipes' penalties are meant for rows of weight 1.
+        targets = with_mean_weight_1(backend, data.targets(backend))
+        self.task = task = Task(backend, data, targets, blank)
         self.validation = Validation(backend, params, blank.objective, data, folds, functions)
         problem, self._start = blank.objective.bind(backend, task.targets), blank.base_margin
         if blank.has_offset:
@@ -218,43 +221,29 @@ class Search:
             yield bag.forests()
 
 
-def _with_mean_weight_1(backend: Backend, data: DMatrix) -> Targets:
-    """The recipes' penalties are meant for rows of weight 1."""
-    targets = data.targets(backend)
-    if targets.weights is None:
-        return targets
-    sums = backend.reduce.sum(_weight_and_count, targets.n_rows, targets.weights, width=2)
-    total, count = backend.reduce.totals(sums).tolist()
-    weights = backend.empty(targets.n_rows, np.float64)
-    backend.for_each(_divide, targets.n_rows, targets.weights, total / count, weights)
-    return replace(targets, weights=weights)
-
-
-@portable
-def _weight_and_count(row: int, weights: Array) -> tuple[float, float]:
-    return weights[row], float(weights[row] > 0.0)
-
-
-@portable
-def _divide(row: int, values: Array, divisor: float, out: Array) -> None:
-    out[row] = values[row] / divisor
-
-
 def _assemble(blank: Model, start: NDArray[np.float64], parts: Sequence[Part]) -> Model:
     """One forest, in which the members' rounds take turns, so that its first rounds are useful."""
     model, forest = copy_model(blank), Forest()
     model.base_margin, model.learner = start, forest
+    origins = []  # Of each round, so that a refit can take the blend apart.
     if blank.has_offset:  # Offsets take the place of the base margin, so trees must hold it.
         model.base_margin = np.zeros_like(start)
         forest.add_round([_one_leaf(value) for value in start], range(len(start)))
-    members = [(own, part.weight / len(part.forests)) for part in parts for own in part.forests]
+        origins.append(START)
+    owners = [(own, part) for part in parts for own in part.forests]
+    members = [
+        (own, Origin.of(part.params, member, part.weight / len(part.forests)))
+        for member, (own, part) in enumerate(owners)
+    ]
     for round in itertools.count():
         if not (members := [member for member in members if round < member[0].n_rounds]):
             break
-        for own, weight in members:
+        for own, origin in members:
             places = own.trees_of((round, round + 1))
-            trees = [_scaled(own.trees[place], weight) for place in places]
+            trees = [_scaled(own.trees[place], origin.share) for place in places]
             forest.add_round(trees, [own.outputs[place] for place in places])
+            origins.append(origin)
+    note_origins(model, origins)
     return model
 
 

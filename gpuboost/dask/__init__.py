@@ -18,6 +18,11 @@ if TYPE_CHECKING:
         DaskGPUBoostClassifier,
         DaskGPUBoostRanker,
         DaskGPUBoostRegressor,
+        DaskXGBClassifier,
+        DaskXGBRanker,
+        DaskXGBRegressor,
+        DaskXGBRFClassifier,
+        DaskXGBRFRegressor,
     )
 
 __all__ = [
@@ -26,6 +31,11 @@ __all__ = [
     "DaskGPUBoostRanker",
     "DaskGPUBoostRegressor",
     "DaskQuantileDMatrix",
+    "DaskXGBClassifier",
+    "DaskXGBRFClassifier",
+    "DaskXGBRFRegressor",
+    "DaskXGBRanker",
+    "DaskXGBRegressor",
     "WorkerLostError",
     "inplace_predict",
     "predict",
@@ -38,3 +48,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'gpuboost.dask' has no attribute {name!r}")
     return getattr(importlib.import_module("gpuboost.dask.estimators"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

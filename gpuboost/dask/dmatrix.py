@@ -14,6 +14,7 @@ from distributed import Client, Future
 
 from gpuboost.dask.partitions import count_rows, cut_rows, no_rows, query_runs
 from gpuboost.data.feature_types import Columns, FeatureTypes
+from gpuboost.params import parse_params
 
 
 def get_client(client: Client | None) -> Client:
@@ -53,17 +54,51 @@ def partitions_of(collection: Any) -> list[Any]:
 class DaskDMatrix:
     """A `DMatrix` of Dask arrays or frames. Making one computes them and keeps them in memory.
 
-    The other arguments are `DMatrix`'s. `weight` has a value for each row, also with `qid`.
     Partitions need not line up: the rest are cut to match `data`. Rows of `data` move only to
     join a query that begins in an earlier partition.
+
+    Parameters
+    ----------
+    client : Client or None
+        The cluster to use, or None for the current one.
+    data : Dask array or DataFrame (rows, features)
+        The features.
+    label : Dask collection, optional
+        The targets, with a row for each row of `data`.
+    weight : Dask collection, optional
+        Each row's weight. With `qid`, it must be the same throughout a query.
+    base_margin : Dask collection, optional
+        The margins that the rows start from, in place of `base_score`.
+    missing : float, optional
+        A value that stands for a missing one, as NaN and nulls always do.
+    silent, enable_categorical : bool
+        They change nothing.
+    feature_names : list of str, optional
+        The columns' names. A DataFrame has its own.
+    feature_types : list or dict, optional
+        A type for each column, or for some by name: "c" for categories, "q" for numbers.
+    group : None
+        Sizes of queries are refused. Pass `qid`.
+    qid : Dask collection, optional
+        Each row's query. A query's rows must be adjacent, or lie in one partition.
+    label_lower_bound, label_upper_bound : Dask collection, optional
+        The range of each row's survival time, for "survival:aft".
+    feature_weights : array (features,), optional
+        How likely each feature is to be drawn by `colsample_bytree` and its like.
+    unseen_categories : {"other", "missing", "error"}
+        Whether a category that training never saw goes with the bulk of the rows, counts as
+        missing, or is refused.
+    categorical_features : list, optional
+        The columns of numbers that are categories, by name or position.
     """
+
+    _max_bin: int | None = None
 
     def __init__(
         self,
         client: Client | None,
         data: Any,
         label: Any = None,
-        *,
         weight: Any = None,
         base_margin: Any = None,
         missing: float | None = None,
@@ -76,6 +111,7 @@ class DaskDMatrix:
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
+        *,
         unseen_categories: str = "other",
         categorical_features: Columns = None,
     ) -> None:
@@ -162,7 +198,25 @@ class DaskDMatrix:
 
 
 class DaskQuantileDMatrix(DaskDMatrix):
-    """A DaskDMatrix under XGBoost's other name. Its extra arguments change nothing."""
+    """A `DaskDMatrix` that knows the number of bins to train with.
+
+    Parameters
+    ----------
+    client : Client or None
+        The cluster to use, or None for the current one.
+    data : Dask array or DataFrame (rows, features)
+        The features.
+    label : Dask collection, optional
+        The targets, with a row for each row of `data`.
+    max_bin : int, optional
+        The bins for each numeric feature, unless the training parameters give a number.
+    ref : DaskDMatrix, optional
+        Changes nothing: evaluation sets are not binned.
+    max_quantile_batches : int, optional
+        Changes nothing: the cuts are exact.
+    **arguments
+        The others of `DaskDMatrix`.
+    """
 
     def __init__(
         self,
@@ -175,6 +229,8 @@ class DaskQuantileDMatrix(DaskDMatrix):
         max_quantile_batches: int | None = None,
         **arguments: Any,
     ) -> None:
+        if max_bin is not None:
+            self._max_bin = parse_params({"max_bin": max_bin}).max_bin
         super().__init__(client, data, label, **arguments)
 
 

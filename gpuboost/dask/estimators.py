@@ -17,21 +17,34 @@ from gpuboost.dask.dmatrix import DaskDMatrix, get_client
 from gpuboost.dask.prediction import for_tasks, map_rows
 from gpuboost.dask.training import train
 from gpuboost.data import class_weights
+from gpuboost.model.model import Rounds
 from gpuboost.sklearn import (
     GPUBoostClassifier,
     GPUBoostRanker,
     GPUBoostRegressor,
+    XGBRFClassifier,
+    XGBRFRegressor,
     labels,
 )
-from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
-from gpuboost.sklearn.fit_arguments import with_advice
+from gpuboost.sklearn.calls import also_by_position, with_advice
+from gpuboost.sklearn.docstrings import with_parameters
+from gpuboost.sklearn.estimator import XGBModel, as_booster, eval_parts
+from gpuboost.sklearn.settings import OWN_ARGUMENTS
 
 
-class _OnCluster(Estimator):
-    """`client` is the cluster to use. It is the current one by default, and is not pickled."""
+class _OnCluster(XGBModel):
+    """Comes before an ordinary estimator among a class's bases, and fits it on a cluster.
+
+    Parameters
+    ----------
+    validation_fraction : None
+        Rows cannot be held out over workers. Pass `eval_set` to `fit`.
+    n_jobs : int, optional
+        The threads on each worker, by default as many as Dask gave it.
+    """
 
     client: Client | None = None
-    _local_class: ClassVar[type[Estimator]]
+    _local_class: ClassVar[type[XGBModel]]
 
     def _matrix(self, X: Any, y: Any = None, **arguments: Any) -> Any:
         arguments.setdefault("missing", self.missing)
@@ -51,6 +64,11 @@ class _OnCluster(Estimator):
         log.update(output["history"])
         return output["booster"]
 
+    def _refit(self, X: Any, y: Any, decay_rate: float, **fields: Any) -> Self:
+        refitted = super()._refit(X, y, decay_rate, **fields)
+        refitted.client = self.client
+        return refitted
+
     def _local(self) -> Any:
         """The same fitted model as an ordinary estimator, with no callbacks or functions."""
         local = self._local_class(missing=self.missing, unseen_categories=self.unseen_categories)
@@ -65,13 +83,36 @@ class _OnCluster(Estimator):
         local._booster = for_tasks(local._booster)
         return map_rows(get_client(self.client), predictor, local, X, base_margin)
 
-    def predict(self, X: Any, **arguments: Any) -> Any:
-        """As for the ordinary estimator. A Dask collection gives a lazy one."""
-        return self._map("predict", X, **arguments)
+    @with_parameters
+    @also_by_position
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds | None = None,
+    ) -> Any:
+        """A prediction for each row, or a classifier's label. A Dask collection gives a lazy one.
 
-    def apply(self, X: Any, iteration_range: Any = None) -> Any:
-        """The leaf that each row reaches in each tree."""
+        Parameters
+        ----------
+        X : Dask array or DataFrame
+            The rows. Anything that the ordinary estimator takes is predicted in this process.
+        """
+        options = {"validate_features": validate_features, "iteration_range": iteration_range}
+        return self._map("predict", X, base_margin, output_margin=output_margin, **options)
+
+    @with_parameters
+    def apply(self, X: Any, iteration_range: Rounds | None = None) -> Any:
+        """The leaf that each row reaches in each tree. A Dask collection gives a lazy one."""
         return self._map("apply", X, iteration_range=iteration_range)
+
+    def _fetched(self, rows: Any) -> Any:
+        if not dask.is_dask_collection(rows):
+            return rows
+        return dask.compute(rows, scheduler=get_client(self.client))[0]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "client"}
@@ -82,16 +123,36 @@ def _call(local: Any, X: Any, base_margin: Any, method: str, arguments: dict[str
     return getattr(local, method)(X, **margins, **arguments)
 
 
+@with_parameters
 class DaskGPUBoostRegressor(_OnCluster, GPUBoostRegressor):
-    """`GPUBoostRegressor` for Dask arrays and frames."""
+    """`GPUBoostRegressor` for Dask arrays and frames. `DaskXGBRegressor` is this class.
+
+    `score`, `explain` and `refit` bring their rows to this process.
+
+    Attributes
+    ----------
+    client : Client or None
+        The cluster to use. It is the current one unless you set this, and is not pickled.
+    """
 
     _local_class = GPUBoostRegressor
 
 
+@with_parameters
 class DaskGPUBoostRanker(_OnCluster, GPUBoostRanker):
-    """`GPUBoostRanker` for Dask arrays and frames. Queries come from `qid`, and weights by row."""
+    """`GPUBoostRanker` for Dask arrays and frames. `DaskXGBRanker` is this class.
+
+    Queries come from `qid` or a column of that name, and weights are given by row.
+    `score`, `explain` and `refit` bring their rows to this process.
+
+    Attributes
+    ----------
+    client : Client or None
+        The cluster to use. It is the current one unless you set this, and is not pickled.
+    """
 
     _local_class = GPUBoostRanker
+    _own_arguments = (*OWN_ARGUMENTS, "allow_group_split")  # XGBoost's. No query is ever split.
 
     def _with_queries(self, X: Any, group: Any, qid: Any) -> tuple[Any, dict[str, Any]]:
         if "qid" in getattr(X, "columns", ()):
@@ -100,19 +161,31 @@ class DaskGPUBoostRanker(_OnCluster, GPUBoostRanker):
             raise ValueError('Ranking on a cluster needs qid, or a column named "qid" in X.')
         return X, {"group": group, "qid": qid}
 
+    @with_parameters
     def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
-        """As for `GPUBoostRanker`. The rows are brought to this process."""
-        client = get_client(self.client)
-        X, y, group, qid = (dask.compute(item, scheduler=client)[0] for item in (X, y, group, qid))
+        """The last `eval_metric`, or the objective's own. The rows are brought to this process."""
+        X, y, group, qid = map(self._fetched, (X, y, group, qid))
         local = self._local().set_params(eval_metric=self.eval_metric)
         return float(local.score(X, y, group=group, qid=qid))
 
 
+@with_parameters
 class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
-    """`GPUBoostClassifier` for Dask arrays and frames. A class may occur on one worker alone."""
+    """`GPUBoostClassifier` for Dask arrays and frames. `DaskXGBClassifier` is this class.
+
+    A class may occur on one worker alone.
+    `score`, `explain` and `refit` bring their rows to this process.
+
+    Attributes
+    ----------
+    client : Client or None
+        The cluster to use. It is the current one unless you set this, and is not pickled.
+    """
 
     _local_class = GPUBoostClassifier
 
+    @with_parameters
+    @also_by_position
     @with_advice
     def fit(
         self,
@@ -128,7 +201,15 @@ class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
         base_margin_eval_set: Sequence[Any] | None = None,
         feature_weights: Any = None,
     ) -> Self:
-        """Train on labels of any one type. `xgb_model` is continued, and keeps its classes."""
+        """Train a new model, or continue `xgb_model` with its classes, and return the estimator.
+
+        Parameters
+        ----------
+        X : Dask array or DataFrame
+            The features. Whatever else has a value for each row is a Dask collection too.
+        y : Dask collection
+            Strings, booleans or whole numbers. A matrix of 0 and 1 is a multi-label task.
+        """
         client, earlier = get_client(self.client), as_booster(xgb_model)
         data: Any = self._training_matrix(
             X, y, feature_weights, weight=sample_weight, base_margin=base_margin
@@ -159,9 +240,44 @@ class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
         self.classes_ = labels.shown_classes(classes, self._booster._model)
         return self
 
-    def predict_proba(self, X: Any, **arguments: Any) -> Any:
-        """As for `GPUBoostClassifier`. A Dask collection gives a lazy one."""
-        return self._map("predict_proba", X, **arguments)
+    @with_parameters
+    def predict_proba(
+        self,
+        X: Any,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds | None = None,
+    ) -> Any:
+        """Each class's probability in each row. A Dask collection gives a lazy one."""
+        options = {"validate_features": validate_features, "iteration_range": iteration_range}
+        return self._map("predict_proba", X, base_margin, **options)
+
+
+@with_parameters
+class DaskXGBRFClassifier(DaskGPUBoostClassifier, XGBRFClassifier):
+    """`XGBRFClassifier`, a random forest, for Dask arrays and frames.
+
+    Attributes
+    ----------
+    client : Client or None
+        The cluster to use. It is the current one unless you set this, and is not pickled.
+    """
+
+
+@with_parameters
+class DaskXGBRFRegressor(DaskGPUBoostRegressor, XGBRFRegressor):
+    """`XGBRFRegressor`, a random forest, for Dask arrays and frames.
+
+    Attributes
+    ----------
+    client : Client or None
+        The cluster to use. It is the current one unless you set this, and is not pickled.
+    """
+
+
+DaskXGBClassifier = DaskGPUBoostClassifier
+DaskXGBRanker = DaskGPUBoostRanker
+DaskXGBRegressor = DaskGPUBoostRegressor
 
 
 def _labels_and_weights(matrix: DaskDMatrix) -> tuple[list[Any], list[Any]]:

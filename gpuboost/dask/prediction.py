@@ -28,7 +28,6 @@ def predict(
     client: Client | None,
     model: Booster | dict[str, Any] | Future,
     data: Any,
-    *,
     output_margin: bool = False,
     missing: float | None = None,
     pred_leaf: bool = False,
@@ -39,10 +38,40 @@ def predict(
     iteration_range: Rounds | None = None,
     strict_shape: bool = False,
 ) -> Any:
-    """`Booster.predict` for a DaskDMatrix, a Dask array or a Dask DataFrame.
+    """`Booster.predict` on the workers, partition by partition and lazily.
 
-    `model` is a Booster or what `train` returned. The result is a Dask array with the rows in
-    order, except that a DataFrame gives a Series or DataFrame with its index, if one will do.
+    Parameters
+    ----------
+    client : Client or None
+        The cluster to use, or None for the current one.
+    model : Booster, dict or Future
+        A Booster, what `train` returned, or a Future of either.
+    data : DaskDMatrix, Dask array or Dask DataFrame
+        The rows.
+    output_margin : bool
+        Whether to give the sum of the trees, before the objective's link function.
+    missing : float, optional
+        A value that stands for a missing one. By default, the one that training used.
+    pred_leaf : bool
+        Whether to give the leaf that each row reaches in each tree.
+    pred_contribs : bool
+        Whether to give each feature's SHAP value, with the bias last.
+    approx_contribs : bool
+        Changes nothing: SHAP values are always exact.
+    pred_interactions : bool
+        Whether to give the SHAP value of each pair of features.
+    validate_features : bool
+        False takes a DataFrame's columns by position instead of by name.
+    iteration_range : (int, int), optional
+        The first round to use, and the one after the last. By default, all up to the best round.
+    strict_shape : bool
+        Whether to keep the axis of outputs when there is only one.
+
+    Returns
+    -------
+    Dask array, Series or DataFrame
+        The rows are in order. A DataFrame gives a Series or DataFrame with its index, if the
+        result has at most two axes.
     """
     kind = {
         "output_margin": output_margin,
@@ -61,7 +90,6 @@ def inplace_predict(
     client: Client | None,
     model: Booster | dict[str, Any] | Future,
     data: Any,
-    *,
     iteration_range: Rounds | None = None,
     predict_type: str = "value",
     missing: float | None = None,
@@ -69,7 +97,35 @@ def inplace_predict(
     base_margin: Any = None,
     strict_shape: bool = False,
 ) -> Any:
-    """`predict` with the arguments of `Booster.inplace_predict`."""
+    """`predict`, with the arguments of `Booster.inplace_predict`.
+
+    Parameters
+    ----------
+    client : Client or None
+        The cluster to use, or None for the current one.
+    model : Booster, dict or Future
+        A Booster, what `train` returned, or a Future of either.
+    data : DaskDMatrix, Dask array or Dask DataFrame
+        The rows.
+    iteration_range : (int, int), optional
+        The first round to use, and the one after the last. By default, all up to the best round.
+    predict_type : {"value", "margin"}
+        Whether to give predictions, or the sum of the trees before the link function.
+    missing : float, optional
+        A value that stands for a missing one. By default, the one that training used.
+    validate_features : bool
+        False takes a DataFrame's columns by position instead of by name.
+    base_margin : Dask collection, optional
+        The margins that the rows start from, in place of `base_score`.
+    strict_shape : bool
+        Whether to keep the axis of outputs when there is only one.
+
+    Returns
+    -------
+    Dask array, Series or DataFrame
+        The rows are in order. A DataFrame gives a Series or DataFrame with its index, if the
+        result has at most two axes.
+    """
     if predict_type not in ("value", "margin"):
         raise ValueError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
     kind = {

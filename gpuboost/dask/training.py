@@ -13,7 +13,9 @@ import distributed
 from distributed import Client, Future
 
 from gpuboost.booster import Booster
-from gpuboost.callback import EvaluationMonitor, TrainingCallback
+from gpuboost.callback import EvaluationMonitor
+from gpuboost.callback.foreign import accept_callbacks
+from gpuboost.config import get_config
 from gpuboost.dask.dmatrix import DaskDMatrix, get_client
 from gpuboost.dask.links import PeerLost, accept_links
 from gpuboost.dask.worker import Plan, Share, print_on_client, train_worker
@@ -37,27 +39,64 @@ def train(
     params: ParamsLike,
     dtrain: DaskDMatrix,
     num_boost_round: int = 10,
-    *,
     evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
     obj: CustomObjective | None = None,
-    maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     xgb_model: ModelSource | None = None,
     verbose_eval: bool | int | None = True,
-    callbacks: Sequence[TrainingCallback] | None = None,
+    callbacks: Sequence[Any] | None = None,
     custom_metric: CustomMetric | None = None,
+    *,
+    maximize: bool | None = None,
 ) -> dict[str, Any]:
-    """`gpuboost.train` on the workers that hold the rows. Returns {"booster", "history"}.
+    """`gpuboost.train` on the workers that hold the rows.
 
     The model is the one that a single process would train on the same rows in the same order.
-    Each worker runs its own copy of `obj`, `custom_metric` and the callbacks. If one dies, this
-    raises `WorkerLostError`.
+    Each worker runs its own copy of `obj`, `custom_metric` and the callbacks.
+
+    Parameters
+    ----------
+    client : Client or None
+        The cluster to use, or None for the current one.
+    params : dict or list of pairs
+        The training parameters. `nthread` defaults to each worker's number of threads.
+    dtrain : DaskDMatrix
+        The training rows.
+    num_boost_round : int
+        The most rounds to add.
+    evals : list of (DaskDMatrix, str), optional
+        The data to score after each round, each with a name for the log.
+    obj : function, optional
+        `obj(margins, dtrain)` gives the gradients and hessians of one worker's rows.
+    early_stopping_rounds : int, optional
+        Stop after so many rounds in which the last metric did not improve on the last of `evals`.
+    xgb_model : Booster, path or bytes, optional
+        A model to continue. It is not changed, and a file is read by the client.
+    verbose_eval : bool or int
+        Whether the client prints the scores, or every how many rounds.
+    callbacks : list, optional
+        Objects with the methods of `gpuboost.callback.TrainingCallback`. They must pickle.
+    custom_metric : function, optional
+        `custom_metric(predictions, data)` gives (name, score) for one worker's rows. The workers'
+        scores are averaged by their numbers of rows.
+    maximize : bool, optional
+        Whether a higher score is better, where the metric's name does not say.
+
+    Returns
+    -------
+    dict
+        "booster" is an ordinary Booster, and "history" is `{name: {metric: [each round's score]}}`.
+
+    Raises
+    ------
+    WorkerLostError
+        If a worker dies or leaves.
     """
     client = get_client(client)
     params = canonical(params)
     parse_params(params)
     matrices, named = _distinct_sets(dtrain, evals)
-    callbacks = list(callbacks or ())
+    callbacks = accept_callbacks(callbacks)
     if verbose_eval:
         callbacks.append(EvaluationMonitor(period=int(verbose_eval), logger=print_on_client))
     if xgb_model is not None and not isinstance(xgb_model, Booster):
@@ -70,8 +109,9 @@ def train(
         "early_stopping_rounds": early_stopping_rounds,
         "xgb_model": xgb_model,
         "verbose_eval": False,
-        "callbacks": callbacks,
+        "callbacks": [callback._for_workers() for callback in callbacks],
         "custom_metric": custom_metric,
+        "config": get_config(),
     }
     tasks = _start(client, matrices, named, cloudpickle.dumps(arguments))
     try:
@@ -80,6 +120,8 @@ def train(
         client.cancel(list(tasks.values()))  # The workers notice, and stop.
     for message in messages:
         warn(message)
+    for callback in callbacks:
+        callback._after_workers(booster, history)
     return {"booster": booster, "history": history}
 
 
@@ -117,7 +159,7 @@ def _start(
     tasks = {}
     for rank, address in enumerate(addresses):
         own = [(m, places.get(address, [])) for m, places in zip(matrices, held, strict=True)]
-        shares = [Share(indices, m._empty, m._options) for m, indices in own]
+        shares = [Share(indices, m._empty, m._options, m._max_bin) for m, indices in own]
         tasks[address] = client.submit(
             functools.partial(train_worker, Plan(fit, addresses, shares, named, arguments)),
             [[matrix._partition(index) for index in indices] for matrix, indices in own],

@@ -15,6 +15,7 @@ from gpuboost.backends.device import Communicator
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.callback import TrainingCallback
+from gpuboost.config import config_context
 from gpuboost.dask.cards import choose_device
 from gpuboost.dask.communicator import DaskCommunicator
 from gpuboost.dask.links import Links
@@ -35,6 +36,7 @@ class Share(NamedTuple):
     indices: list[int]
     empty: dict[str, Any]  # Each field with no rows, for a worker that holds no partition.
     options: dict[str, Any]
+    max_bin: int | None
 
 
 class Plan(NamedTuple):
@@ -54,6 +56,7 @@ class WorkerRows(Part):
         pieces = partitions or [share.empty]
         fields = {name: join_rows([piece[name] for piece in pieces]) for name in share.empty}
         super().__init__(**fields, **share.options)
+        self._max_bin = share.max_bin
         self._firsts: list[int] = []
 
     def find_place(self, comm: Communicator) -> None:
@@ -102,13 +105,14 @@ def train_worker(
     task = worker.get_current_task()
     distributed.secede()  # Holding a task slot, two fits could each wait for the other's.
     arguments = pickle.loads(plan.arguments)
-    params = parse_params(arguments["params"])
+    params, config = parse_params(arguments["params"]), arguments.pop("config")
     with (
+        config_context(**config),
         Links(worker, plan.fit, task, plan.addresses) as links,
         notices.once(silent=True) as messages,
     ):
         comm = DaskCommunicator(links)
-        threads = params.nthread or worker.state.nthreads
+        threads = params.nthread or config["nthread"] or worker.state.nthreads
         backend = select_backend(choose_device(comm, params.device), threads, comm)
         if not backend.shares_host_memory and comm.size > 1:
             comm.connect_gpus(cast("CudaBackend", backend).runtime)

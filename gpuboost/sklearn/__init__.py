@@ -7,8 +7,14 @@ if importlib.util.find_spec("sklearn") is None:
 
 from gpuboost.sklearn.automatic import AutoClassifier, AutoRegressor
 from gpuboost.sklearn.classifier import AdaBoostClassifier, GPUBoostClassifier
+from gpuboost.sklearn.estimator import XGBModel
+from gpuboost.sklearn.forests import XGBRFClassifier, XGBRFRegressor
 from gpuboost.sklearn.ranker import GPUBoostRanker
 from gpuboost.sklearn.regressor import GPUBoostRegressor
+
+XGBClassifier = GPUBoostClassifier
+XGBRanker = GPUBoostRanker
+XGBRegressor = GPUBoostRegressor
 
 __all__ = [
     "AdaBoostClassifier",
@@ -17,4 +23,10 @@ __all__ = [
     "GPUBoostClassifier",
     "GPUBoostRanker",
     "GPUBoostRegressor",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
 ]

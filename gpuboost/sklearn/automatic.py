@@ -14,9 +14,11 @@ from gpuboost.auto.fit import AutoFit, Outcome
 from gpuboost.auto.intervals import Intervals
 from gpuboost.booster import Booster
 from gpuboost.data.feature_types import Columns
+from gpuboost.model.classes import predicts_log_odds
 from gpuboost.params import canonical
 from gpuboost.sklearn import labels
-from gpuboost.sklearn.classifier import FittedClassifier, classification_task, predicts_log_odds
+from gpuboost.sklearn.classifier import FittedClassifier, classification_task
+from gpuboost.sklearn.docstrings import with_parameters
 from gpuboost.sklearn.fitted import Fitted
 from gpuboost.sklearn.functions import take_functions
 from gpuboost.sklearn.regressor import FittedRegressor
@@ -27,6 +29,17 @@ _OWN_ARGUMENTS = frozenset(
 
 
 class _Automatic(Fitted):
+    """What the automatic classifier and regressor share.
+
+    Parameters
+    ----------
+    eval_metric : str, function, scorer or a list of them, optional
+        The last one chooses the rounds and the weights, and is the reported score. By default it is
+        the objective's own.
+    verbose : bool, default True
+        Whether to show a progress bar and print `summary_`.
+    """
+
     unseen_categories, importance_type = "other", "total_gain"
     effort: str
     offset: str | int | None
@@ -67,7 +80,8 @@ class _Automatic(Fitted):
     def _keep(self, outcome: Outcome, classes: NDArray[Any] | None) -> None:
         if classes is not None:
             labels.store_classes(outcome.booster._model, classes)
-        self._booster, predictions = outcome.booster, outcome.out_of_fold
+        self._keep_trained(outcome.booster)
+        predictions = outcome.out_of_fold
         self.oof_predictions_ = predictions[:, 0] if predictions.shape[1] == 1 else predictions
         self.cv_metric_, self.cv_score_ = outcome.metric, outcome.scores[outcome.metric]
         self.constant_score_ = outcome.constant_scores[outcome.metric]
@@ -82,6 +96,7 @@ class _Automatic(Fitted):
             delattr(self, name)  # It described another model.
 
 
+@with_parameters
 class AutoClassifier(FittedClassifier, _Automatic):
     """A classifier that chooses its own trees and rounds by cross-validation.
 
@@ -89,36 +104,28 @@ class AutoClassifier(FittedClassifier, _Automatic):
 
     Parameters
     ----------
-    effort : "fast", "default" or "best"
-        Trades time for loss.
-    objective : str or a `gb.loss`
-        By default, log loss.
-    eval_metric : str, function, scikit-learn scorer or a list of them
-        The last one decides the rounds and the weights. By default it is the objective's own.
-    class_weight : "balanced" or a dict by label
-        Multiplies the rows' weights, in training and in the scores.
-    offset : str or int
-        A column of X that is added to the margin, in `fit` and in every prediction.
-    monotone_constraints, interaction_constraints, categorical_features, missing
-        As in `GPUBoostClassifier`.
-    calendar_parts : bool
-        Whether trees may split on a date's weekday, month and so on, which XGBoost cannot read.
-    random_state, device, n_jobs
-        The model depends on the first alone.
-    verbose : bool
-        Whether to show a progress bar and print `summary_`.
+    objective : str or loss, optional
+        The name of a loss, or a function marked `@gpuboost.loss`. By default, log loss.
+    class_weight : "balanced" or dict, optional
+        A factor on the weight of each class's rows, by label, in training and in the scores.
 
     Attributes
     ----------
+    classes_ : array (classes,)
+        The labels, sorted.
     cv_score_, constant_score_ : float
         The metric `cv_metric_` on held-out rows, of the model and of the best constant.
+    cv_metric_ : str
+        The name of the metric that chose the model.
     oof_predictions_ : array (rows, classes)
-        Each training row's probabilities from models that did not see it. NaN if none was held out.
+        Each training row's probabilities from models that did not see it, or NaN.
     ignored_columns_ : list of str
         Those that no tree reads.
     summary_ : str
         The scores, the trees that were chosen, and why columns were ignored.
     """
+
+    _kind = "AutoClassifier"
 
     def __init__(
         self,
@@ -153,13 +160,16 @@ class AutoClassifier(FittedClassifier, _Automatic):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @with_parameters
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None
     ) -> Self:
-        """Train on labels of any one type. Ctrl-C leaves the best model so far.
+        """Choose and train a model, and return the estimator. Ctrl-C leaves the best so far.
 
-        `groups` keeps each group's rows in one fold, and `time` validates only on later rows.
-        Each has a value for every row, or names a column of X.
+        Parameters
+        ----------
+        y : array (rows,) or (rows, labels)
+            Strings, booleans or whole numbers. A matrix of 0 and 1 is a multi-label task.
         """
         classes, codes, weights = self._encode(y, sample_weight)
         return self._fit(X, codes, weights, classes, groups=groups, time=time)
@@ -179,20 +189,42 @@ class AutoClassifier(FittedClassifier, _Automatic):
         return tags
 
 
+@with_parameters
 class AutoRegressor(FittedRegressor, _Automatic):
     """A regressor that chooses its own trees and rounds by cross-validation, and gives intervals.
 
-    Its arguments and attributes are those of `AutoClassifier`, without `class_weight` and with:
+    It takes a raw table, with text, dates and missing values, and gives one ordinary Booster.
 
     Parameters
     ----------
-    objective : str or a `gb.loss`
-        By default, squared error.
-    exposure : str or int
+    objective : str or loss, default "reg:squarederror"
+        The name of a loss, or a function marked `@gpuboost.loss`.
+    exposure : str or int, optional
         A column of X that multiplies the prediction, for count:poisson, reg:gamma and reg:tweedie.
-    quantile_alpha, expectile_alpha, huber_slope, tweedie_variance_power
-        The objectives' own settings.
+    quantile_alpha : float or list of float, optional
+        The level or levels of "reg:quantileerror", between 0 and 1.
+    expectile_alpha : float or list of float, optional
+        The level or levels of "reg:expectileerror", between 0 and 1.
+    huber_slope : float, default 1
+        The error at which the Huber losses turn from squared to linear.
+    tweedie_variance_power : float, default 1.5
+        For "reg:tweedie": from 1, which is like Poisson, to just under 2, which is like gamma.
+
+    Attributes
+    ----------
+    cv_score_, constant_score_ : float
+        The metric `cv_metric_` on held-out rows, of the model and of the best constant.
+    cv_metric_ : str
+        The name of the metric that chose the model.
+    oof_predictions_ : array (rows,) or (rows, outputs)
+        Each training row's prediction from models that did not see it, or NaN.
+    ignored_columns_ : list of str
+        Those that no tree reads.
+    summary_ : str
+        The scores, the trees that were chosen, and why columns were ignored.
     """
+
+    _kind = "AutoRegressor"
 
     def __init__(
         self,
@@ -235,20 +267,29 @@ class AutoRegressor(FittedRegressor, _Automatic):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @with_parameters
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None
     ) -> Self:
-        """Train on `y`, a vector or a column for each target. Ctrl-C leaves the best model so far.
-
-        `groups` keeps each group's rows in one fold, and `time` validates only on later rows.
-        Each has a value for every row, or names a column of X.
-        """
+        """Choose and train a model, and return the estimator. Ctrl-C leaves the best so far."""
         self._require_target(y)
         return self._fit(X, y, sample_weight, groups=groups, time=time, exposure=self.exposure)
 
+    @with_parameters
     @notices.once()
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
-        """(rows, 2): a lower and an upper bound, between which that share of new labels falls."""
+        """A range for each row's label, from the errors on held-out rows. It needs one target.
+
+        Parameters
+        ----------
+        coverage : float, default 0.9
+            The share of new labels that should fall within their range, on average over rows.
+
+        Returns
+        -------
+        array (rows, 2)
+            The lower and the upper bounds.
+        """
         booster = self.get_booster()
         intervals = Intervals.stored(booster._model)
         spread = Booster._from_model(intervals.spread, booster._params)

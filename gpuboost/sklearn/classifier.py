@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -13,11 +14,13 @@ from sklearn.metrics import accuracy_score
 
 from gpuboost.booster import Booster
 from gpuboost.data import class_weights
+from gpuboost.model.classes import ATTRIBUTE, predicts_log_odds
 from gpuboost.model.model import Rounds
-from gpuboost.objectives import Objective, from_config
+from gpuboost.objectives import from_config
 from gpuboost.sklearn import labels
-from gpuboost.sklearn.estimator import Estimator, as_booster, eval_parts
-from gpuboost.sklearn.fit_arguments import with_advice
+from gpuboost.sklearn.calls import also_by_position, with_advice
+from gpuboost.sklearn.docstrings import with_parameters
+from gpuboost.sklearn.estimator import XGBModel, as_booster, eval_parts
 from gpuboost.sklearn.fitted import Fitted, on_host
 from gpuboost.sklearn.settings import OWN_ARGUMENTS
 
@@ -57,17 +60,29 @@ class FittedClassifier(ClassifierMixin, Fitted):
 
     @property
     def n_classes_(self) -> int:
+        """The number of classes, which is 2 for a multi-label task."""
         return int(self.classes_.shape[-1])
 
+    @with_parameters
     def predict_proba(
         self,
         X: Any,
-        *,
         validate_features: bool = True,
         base_margin: Any = None,
         iteration_range: Rounds | None = None,
     ) -> Any:
-        """Probabilities with a column for each of `classes_`, or for each label of several."""
+        """Each class's probability in each row.
+
+        Parameters
+        ----------
+        X : table, array or records
+            Rows as in `fit`, a dict by column name, a list of such dicts, or a pandas Series.
+
+        Returns
+        -------
+        array (rows, classes)
+            The columns follow `classes_`. A multi-label task has one for each label.
+        """
         booster = _with_probabilities(self.get_booster())
         scores = self._predict(booster, X, validate_features, base_margin, iteration_range)
         return self._by_class(scores)
@@ -77,6 +92,8 @@ class FittedClassifier(ClassifierMixin, Fitted):
             scores = scores[:, 0]
         return scores if scores.ndim == 2 else labels.class_probabilities(scores, self.n_classes_)
 
+    @with_parameters
+    @also_by_position
     def predict(
         self,
         X: Any,
@@ -86,7 +103,18 @@ class FittedClassifier(ClassifierMixin, Fitted):
         base_margin: Any = None,
         iteration_range: Rounds | None = None,
     ) -> Any:
-        """Each row's likeliest class, as it was written in `y`."""
+        """Each row's likeliest class, as it was written in `y`.
+
+        Parameters
+        ----------
+        X : table, array or records
+            Rows as in `fit`, a dict by column name, a list of such dicts, or a pandas Series.
+
+        Returns
+        -------
+        array (rows,)
+            A multi-label task has a column of 0 and 1 for each label.
+        """
         arguments: dict[str, Any] = {
             "validate_features": validate_features,
             "base_margin": base_margin,
@@ -99,18 +127,63 @@ class FittedClassifier(ClassifierMixin, Fitted):
             return (probabilities > 0.5).astype(np.int64)
         return labels.decode(probabilities, self.classes_)
 
+    @with_parameters
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, by scikit-learn, for which device arrays are copied to the host."""
+        """The share of the rows whose class is predicted right. It is computed on the host."""
         y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
+    @with_parameters
+    def refit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        decay_rate: float = 0.0,
+    ) -> Self:
+        """A new classifier with the same splits and classes, whose leaves fit these rows.
 
-class Classifier(FittedClassifier, Estimator):
-    """A classifier with XGBoost's arguments."""
+        Parameters
+        ----------
+        y : array (rows,) or (rows, labels)
+            Labels from `classes_`. Not all need occur.
+        sample_weight : array (rows,), optional
+            Each row's weight, which `class_weight` multiplies.
+        """
+        y, sample_weight = self._fetched(y), self._fetched(sample_weight)
+        _, codes, weights = self._encode(y, sample_weight, self.get_booster())
+        return self._refit(X, codes, decay_rate, weight=weights, base_margin=base_margin)
+
+    def _explained(self, scale: str) -> Booster:
+        booster = super()._explained(scale)
+        return _with_probabilities(booster) if scale == "probability" else booster
+
+    def _saved_attributes(self, format: str | None) -> dict[str, str]:
+        if format != "onnx":
+            return super()._saved_attributes(format)
+        classes = labels.stored_classes(self.get_booster()._model).tolist()
+        return {ATTRIBUTE: json.dumps(classes)}  # They mark it as a classifier.
+
+
+class Classifier(FittedClassifier, XGBModel):
+    """A classifier with XGBoost's arguments.
+
+    Parameters
+    ----------
+    objective : str, loss or function, optional
+        By default "binary:logistic", or "multi:softprob" for more than two classes. It may be a
+        function marked `@gpuboost.loss`, or `(y_true, margins) -> (gradients, hessians)`.
+    validation_fraction : float, optional
+        The share of each class to hold out as an evaluation set, when `fit` gets no `eval_set`.
+    """
 
     _stratify = True
     _own_arguments = (*OWN_ARGUMENTS, "class_weight")
 
+    @with_parameters
+    @also_by_position
     @with_advice
     def fit(
         self,
@@ -126,7 +199,13 @@ class Classifier(FittedClassifier, Estimator):
         base_margin_eval_set: Sequence[Any] | None = None,
         feature_weights: Any = None,
     ) -> Self:
-        """Train on labels of any one type. `xgb_model` is continued, and keeps its classes."""
+        """Train a new model, or continue `xgb_model` with its classes, and return the estimator.
+
+        Parameters
+        ----------
+        y : array (rows,) or (rows, labels)
+            Strings, booleans or whole numbers. A matrix of 0 and 1 is a multi-label task.
+        """
         earlier = as_booster(xgb_model)
         classes, codes, sample_weight = self._encode(y, sample_weight, earlier)
         data = self._training_matrix(
@@ -145,18 +224,33 @@ class Classifier(FittedClassifier, Estimator):
         return self
 
 
+@with_parameters
 class GPUBoostClassifier(Classifier):
-    """Gradient-boosted classification, with `XGBClassifier`'s arguments.
+    """Gradient-boosted classification, with XGBoost's arguments. `XGBClassifier` is this class.
 
     Labels may be strings, booleans or any whole numbers; a matrix of 0 and 1 is a multi-label task.
-    An argument left at None takes the default of `train`, and `n_estimators` is then 100. Any other
-    training parameter may be passed by name. `validation_fraction` holds out that share of each
-    class for `early_stopping_rounds` when `fit` gets no `eval_set`. `class_weight`, "balanced" or a
-    dict by label, multiplies the weights of the training rows.
+    X may be a raw table, with strings, dates and missing values. An argument that is None takes the
+    default that is given here.
+
+    Attributes
+    ----------
+    classes_ : array (classes,)
+        The labels, sorted. A multi-label task has a row `[0, 1]` for each label.
+    evals_result_ : dict
+        What `evals_result` returns.
+
+    Examples
+    --------
+    >>> model = GPUBoostClassifier(n_estimators=10, min_child_weight=0)
+    >>> model.fit([[1], [2], [3], [4]], ["no", "no", "yes", "yes"]).predict([[4]]).tolist()
+    ['yes']
     """
 
-    def __init__(self, *, class_weight: Any = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    _kind = "GPUBoostClassifier"
+
+    @also_by_position
+    def __init__(self, *, objective: Any = None, class_weight: Any = None, **kwargs: Any) -> None:
+        super().__init__(objective=objective, **kwargs)
         self.class_weight = class_weight
 
     def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
@@ -170,12 +264,37 @@ class GPUBoostClassifier(Classifier):
         return tags
 
 
+@with_parameters
 class AdaBoostClassifier(Classifier):
     """Discrete AdaBoost on trees of `max_depth`, and SAMME for more than two classes.
 
-    It also takes the other arguments of `GPUBoostClassifier`, by name.
+    It has the arguments of `GPUBoostClassifier`, but refuses those that need Newton steps:
+    penalties, `max_delta_step`, monotone constraints and gradient-based sampling.
+
+    Parameters
+    ----------
+    n_estimators : int, default 50
+        The most trees. Boosting ends early at a tree that is perfect, or no better than chance.
+    learning_rate : float, default 1
+        The factor on each tree's vote.
+    max_depth : int, default 1
+        The most splits between a tree's root and a leaf. 0 is no limit.
+    booster : None
+        It is always "adaboost".
+    objective : str, optional
+        By default "binary:exponential", or "multi:softprob" for more than two classes.
+    min_child_weight : float, default 0
+        The least weight in a child, where all the rows weigh 1.
+    **kwargs
+        `class_weight`, or any other parameter of `gpuboost.train`.
+
+    Attributes
+    ----------
+    classes_ : array (classes,)
+        The labels, sorted.
     """
 
+    _kind = "AdaBoostClassifier"
     _default_rounds = 50
 
     def __init__(
@@ -202,6 +321,7 @@ class AdaBoostClassifier(Classifier):
             raise ValueError(f"For booster={params['booster']!r}, use GPUBoostClassifier.")
         return _with_classes(params | {"booster": "adaboost"}, n_classes)
 
+    @with_parameters
     def decision_function(self, X: Any) -> Any:
         """The summed votes: for the second class against the first, or for each of more classes."""
         return self.predict(X, output_margin=True)
@@ -236,11 +356,6 @@ def _with_classes(params: dict[str, Any], n_classes: int) -> dict[str, Any]:
             "Leave it out, or use 'multi:softprob'."
         )
     return {name: value for name, value in params.items() if name != "num_class"}
-
-
-def predicts_log_odds(objective: Objective) -> bool:
-    """Whether a classifier's objective predicts its margin, and not a probability."""
-    return objective.kind.link == "identity" and not objective.name.startswith("reg:")
 
 
 def _with_probabilities(booster: Booster) -> Booster:

@@ -1,32 +1,90 @@
-"""What the estimators with XGBoost's arguments share: fitting through `train`."""
+"""XGBModel, the base of the estimators with XGBoost's arguments: fitting through `train`."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost import notices, param_values
 from gpuboost.booster import Booster
 from gpuboost.callback import TrainingCallback
 from gpuboost.data.dmatrix import DMatrix
+from gpuboost.data.feature_types import FeatureTypes
 from gpuboost.data.holdout import hold_out
 from gpuboost.data.rows import host_numbers
 from gpuboost.model.linear import Linear
 from gpuboost.objectives import NAMES
+from gpuboost.params import canonical
+from gpuboost.sklearn.calls import also_by_position, with_advice
+from gpuboost.sklearn.docstrings import with_parameters
 from gpuboost.sklearn.fitted import Fitted
 from gpuboost.sklearn.functions import take_functions
 from gpuboost.sklearn.settings import Settings
 from gpuboost.training import train
 
 
-class Estimator(Fitted, Settings):
-    """A fitted estimator is its arguments, a `Booster` and the evaluation log."""
+@with_parameters
+class XGBModel(Fitted, Settings):
+    """Gradient boosting with any objective, and the base of the estimators that XGBoost has.
 
+    It takes labels and gives predictions as `train` and a `Booster` do. Its subclasses add class
+    labels, queries and a `score`. An argument that is None takes the default that is given here.
+
+    Attributes
+    ----------
+    evals_result_ : dict
+        What `evals_result` returns.
+    """
+
+    _kind = "XGBModel"
     _stratify = False
     _scores_each_query = False
     _train: Any = staticmethod(train)
+
+    @property  # type: ignore[override]
+    def feature_types(self) -> FeatureTypes:
+        """The argument. If that is None, the types of a model that was loaded."""
+        given = vars(self)["feature_types"]
+        return self._booster.feature_types if given is None and self._is_loaded else given
+
+    @feature_types.setter
+    def feature_types(self, types: FeatureTypes) -> None:
+        vars(self)["feature_types"] = types
+
+    @with_parameters
+    @also_by_position
+    @with_advice
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train a new model, or continue `xgb_model`, and return the estimator."""
+        data = self._training_matrix(
+            X, y, feature_weights, weight=sample_weight, base_margin=base_margin
+        )
+        evals = [
+            self._matrix(features, labels, weight=weights, base_margin=margins)
+            for features, labels, weights, margins in eval_parts(
+                eval_set,
+                sample_weight_eval_set=sample_weight_eval_set,
+                base_margin_eval_set=base_margin_eval_set,
+            )
+        ]
+        return self._fit(data, evals, verbose, as_booster(xgb_model))
 
     def _task(self, params: dict[str, Any], n_classes: int = 0) -> dict[str, Any]:
         """The user's parameters, with those that follow from the task."""
@@ -35,7 +93,9 @@ class Estimator(Fitted, Settings):
     def get_xgb_params(self) -> dict[str, Any]:
         """The parameters with which `train` or `cv` learns this estimator's task."""
         params = self._training_arguments()
-        if self.objective is not None:
+        if isinstance(params.get("random_state"), np.random.RandomState | np.random.Generator):
+            params["random_state"] = param_values.seed("random_state", params["random_state"])
+        if params.get("objective") is not None:
             return params
         given = {name: value for name, value in params.items() if value is not None}
         n_classes = getattr(self, "n_classes_", 0) or int(given.get("num_class", 0))
@@ -47,7 +107,7 @@ class Estimator(Fitted, Settings):
         return self._matrix(
             X,
             y,
-            feature_types=self.feature_types,
+            feature_types=vars(self)["feature_types"],
             categorical_features=self.categorical_features,
             feature_weights=weights,
             **arguments,
@@ -73,27 +133,32 @@ class Estimator(Fitted, Settings):
             data, held = self._split(data, self.validation_fraction, params.get("seed", 0))
             held.unseen_categories = "other"  # The split, not the user, made some unseen.
             evals, verbose = [held], verbose if verbose is not True else False
-        if self.early_stopping_rounds and not evals:
-            raise ValueError(
-                "early_stopping_rounds needs rows to watch: set validation_fraction (0.1, say), "
-                "or pass eval_set to fit"
-            )
         log: dict[str, Any] = {}
-        self._booster = self._train(
+        booster = self._train(
             params,
             data,
             self.get_num_boosting_rounds(),
             evals=[(part, f"validation_{index}") for index, part in enumerate(evals)],
             obj=obj,
             custom_metric=custom_metric,
-            early_stopping_rounds=self.early_stopping_rounds,
+            early_stopping_rounds=self._patience(bool(evals)),
             evals_result=log,
             verbose_eval=verbose or False,
             xgb_model=earlier,
             callbacks=[*hooks, *(self.callbacks or ())],
         )
+        self._keep_trained(booster)
         self.evals_result_ = log
         return self
+
+    def _patience(self, has_evals: bool) -> int | None:
+        if has_evals or not self.early_stopping_rounds:
+            return self.early_stopping_rounds
+        advice = "set validation_fraction (0.1, say), or pass eval_set to fit"
+        if "early_stopping_rounds" not in self._from_file():
+            raise ValueError(f"early_stopping_rounds needs rows to watch: {advice}")
+        notices.warn(f"The loaded early_stopping_rounds has no rows to watch. To use it, {advice}.")
+        return None
 
     def _split(self, data: DMatrix, fraction: float, seed: int) -> tuple[DMatrix, DMatrix]:
         """(training rows, validation rows)."""
@@ -109,12 +174,24 @@ class Estimator(Fitted, Settings):
         )
         return data.slice(kept), data.slice(held)
 
+    def _takes(self, name: str) -> bool:
+        with contextlib.suppress(ValueError):
+            canonical({name: None})
+            return True
+        return super()._takes(name)
+
     def _adopt(self, booster: Booster) -> None:
         super()._adopt(booster)
         self.evals_result_ = {}
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
-        """Each evaluation set's metrics, round by round."""
+        """Each evaluation set's metrics, round by round.
+
+        Returns
+        -------
+        dict
+            `{"validation_0": {metric: [score of each round]}}`, with an entry for each set.
+        """
         self.get_booster()
         return self.evals_result_
 

@@ -1,42 +1,45 @@
-"""What every estimator does with its Booster: predicting, saving and the fitted attributes."""
+"""What every estimator does with its Booster: predicting, explaining, refitting and saving."""
 
 from __future__ import annotations
 
-import contextlib
+import copy
+import dataclasses
 import os
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
+from gpuboost import inference
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.booster import Booster
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.data.inputs.adapters import as_row
+from gpuboost.files import write_atomically
 from gpuboost.model.importance import feature_importances
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Rounds
-from gpuboost.params import ALIASES, canonical, parse_params
-from gpuboost.sklearn.functions import metric_names
+from gpuboost.params import ESTIMATOR_ATTRIBUTE
+from gpuboost.sklearn.arguments import Arguments
+from gpuboost.sklearn.calls import also_by_position
+from gpuboost.sklearn.docstrings import with_parameters
+from gpuboost.sklearn.functions import take_functions
 
-# What a fitted model is, which only another fit can change.
-_FIXED_BY_FIT = ("booster", "objective", "num_class")
 
-
-class Fitted(BaseEstimator):
-    """A subclass has these arguments, and its `fit` sets `_booster`."""
+class Fitted(Arguments):
+    """A subclass has these arguments, and its `fit` calls `_keep_trained`."""
 
     missing: float | None
     unseen_categories: str
     importance_type: str | None
-    _training_arguments: Callable[[], dict[str, Any]]  # Those that are parameters of `train`.
-    _booster: Booster
 
     def _matrix(self, X: Any, y: Any = None, **arguments: Any) -> DMatrix:
+        if isinstance(X, str | os.PathLike):  # A DMatrix would read it as a file.
+            raise TypeError(
+                f"X must be a table or an array, not {type(X).__name__}. Read a file first, as "
+                "pandas.read_csv does."
+            )
         arguments.setdefault("missing", self.missing)
         return DMatrix(X, y, unseen_categories=self.unseen_categories, **arguments)
 
@@ -57,6 +60,28 @@ class Fitted(BaseEstimator):
                 f"{schema.n_columns} features as input."
             )
 
+    def _fetched(self, rows: Any) -> Any:
+        """The rows in this process, for work that a cluster does not do."""
+        return rows
+
+    def _missing_for(self, booster: Booster) -> Any:
+        """The estimator's `missing` if it is set, and otherwise the one that training used."""
+        if self.missing is None or self.missing != self.missing:
+            return booster._model.missing
+        return float(self.missing) if isinstance(self.missing, int | np.number) else self.missing
+
+    def _reads_otherwise(self) -> bool:
+        """Whether the arguments may make something else of raw rows than the Booster would."""
+        has_missing = self.missing is not None and self.missing == self.missing
+        return has_missing or self.unseen_categories != "other"
+
+    def _rows(self, booster: Booster, X: Any, base_margin: Any = None) -> Any:
+        """X for the Booster: as it is, or in a DMatrix that holds what the Booster cannot know."""
+        if base_margin is None and not self._reads_otherwise():
+            return X
+        X = as_row(X, booster._model.schema)
+        return Fitted._matrix(self, X, base_margin=base_margin, missing=self._missing_for(booster))
+
     def _predict(
         self,
         booster: Booster,
@@ -67,15 +92,26 @@ class Fitted(BaseEstimator):
         **kind: bool,
     ) -> Any:
         self._check_width(X)
-        is_set = self.missing is not None and self.missing == self.missing
-        if is_set or base_margin is not None or self.unseen_categories != "other":
-            missing = self.missing if is_set else booster._model.missing
-            X = as_row(X, booster._model.schema)
-            X = self._matrix(X, base_margin=base_margin, missing=missing)
+        if base_margin is None and "pred_leaf" not in kind and self._reads_otherwise():
+            few = inference.predict_few(
+                booster._model,
+                booster._params,
+                X,
+                self._missing_for(booster),
+                "margin" if kind.get("output_margin") else "value",
+                booster._model.resolve_rounds(iteration_range),
+                by_name=validate_features,
+                unseen_categories=self.unseen_categories,
+            )
+            if few is not None:
+                return few
+        X = self._rows(booster, X, base_margin)
         return booster.predict(
             X, validate_features=validate_features, iteration_range=iteration_range, **kind
         )
 
+    @with_parameters
+    @also_by_position
     def predict(
         self,
         X: Any,
@@ -85,65 +121,159 @@ class Fitted(BaseEstimator):
         base_margin: Any = None,
         iteration_range: Rounds | None = None,
     ) -> Any:
-        """A prediction for each row: a CuPy array for device input, and otherwise a NumPy one."""
+        """A prediction for each row.
+
+        Parameters
+        ----------
+        X : table, array or records
+            Rows as in `fit`, a dict by column name, a list of such dicts, or a pandas Series.
+
+        Returns
+        -------
+        array (rows,) or (rows, outputs)
+            A CuPy array for rows in GPU memory, and otherwise a NumPy one.
+        """
         arguments = validate_features, base_margin, iteration_range
         return self._predict(self.get_booster(), X, *arguments, output_margin=output_margin)
 
+    @with_parameters
     def apply(self, X: Any, iteration_range: Rounds | None = None) -> Any:
-        """The leaf that each row reaches in each tree."""
+        """The number of the leaf that each row reaches in each tree, as (rows, trees)."""
         return self._predict(self.get_booster(), X, True, None, iteration_range, pred_leaf=True)
 
-    def get_booster(self) -> Booster:
-        """The fitted model."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit or load_model first."
-            )
-        return self._booster
+    @with_parameters
+    def explain(
+        self,
+        X: Any,
+        background: Any = None,
+        *,
+        scale: str = "margin",
+        iteration_range: Rounds | None = None,
+    ) -> Any:
+        """Each feature's share in each prediction, ready for the plots of the shap package.
 
-    def set_params(self, **params: Any) -> Self:
-        """Change arguments, also on a fitted model's Booster. Its trees stay as they are."""
-        super().set_params(**params)
-        if self.__sklearn_is_fitted__():
-            self._pass_on(self._booster, params)
-        return self
+        Parameters
+        ----------
+        X : table, array or records
+            The rows to explain, in any form that `predict` takes.
+        background : table or array, optional
+            Rows to compare with, such as 100 from training, whose mean prediction is then the base
+            value. By default the trees' covers stand for the training data.
+        scale : {"margin", "probability", "prediction"}, default "margin"
+            What a row's values and its base value add up to. Any but the margin needs `background`.
 
-    def _pass_on(self, booster: Booster, arguments: dict[str, Any]) -> None:
-        """A bad `device` or `n_jobs` is an error at once. Other mistakes are left for `fit`."""
-        training = self._training_arguments()
-        for spelling, value in arguments.items():
-            name = ALIASES.get(spelling, spelling)
-            is_drawn = isinstance(value, np.random.RandomState | np.random.Generator)
-            if spelling not in training or name in _FIXED_BY_FIT or is_drawn:
-                continue
-            lenient = () if name in ("device", "nthread") else (ValueError,)
-            with contextlib.suppress(*lenient):
-                change = canonical({name: metric_names(value) if name == "eval_metric" else value})
-                if name != "device":
-                    change.pop("device", None)  # As "gpu_hist" or gpu_id would set it.
-                kept = {k: v for k, v in canonical(booster._params).items() if k != name}
-                booster._params = parse_params(kept | change)
+        Returns
+        -------
+        shap.Explanation
+            (rows, features), or (rows, features, outputs) with class labels as `output_names`.
+        """
+        booster = self._explained(scale)
+        X, background = self._fetched(X), self._fetched(background)
+        self._check_width(X)
+        background = None if background is None else self._rows(booster, background)
+        rows = self._rows(booster, X)
+        return booster.explain(rows, background, scale=scale, iteration_range=iteration_range)
 
-    def save_model(self, fname: str | os.PathLike[str], **arguments: Any) -> None:
-        """Write the model as `Booster.save_model` does. Class labels go with it."""
-        self.get_booster().save_model(fname, **arguments)
+    def _explained(self, scale: str) -> Booster:
+        return self.get_booster()
+
+    @with_parameters
+    def refit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        decay_rate: float = 0.0,
+    ) -> Self:
+        """A new estimator with the same splits, whose leaves are fitted to these rows.
+
+        It lacks what described the old leaves: scores, out-of-fold predictions and intervals.
+        """
+        self._require_target(y)
+        return self._refit(X, y, decay_rate, weight=sample_weight, base_margin=base_margin)
+
+    def _refit(self, X: Any, y: Any, decay_rate: float, **fields: Any) -> Self:
+        booster, X, y = self.get_booster(), self._fetched(X), self._fetched(y)
+        fields = {name: self._fetched(rows) for name, rows in fields.items()}
+        self._check_width(X)
+        data = Fitted._matrix(self, X, y, missing=self._missing_for(booster), **fields)
+        obj, _ = take_functions({"objective": self._argument("objective")})
+        refitted = copy.copy(self)
+        refitted._adopt(booster.refit(data, decay_rate=decay_rate, obj=obj))
+        return refitted
+
+    def save_model(
+        self, fname: str | os.PathLike[str], format: str | None = None, **options: Any
+    ) -> None:
+        """Write the model to a file, atomically.
+
+        gpuboost's format also keeps the class labels and the arguments of the fit, except for
+        functions, callbacks, `device`, `n_jobs` and `verbosity`.
+
+        Parameters
+        ----------
+        fname : path
+            Where to write. The name does not choose the format.
+        format : {"gpuboost", "xgboost", "onnx"}, default "gpuboost"
+            The kind of file.
+        **options
+            Those of `Booster.save_model`.
+        """
+        booster = self._exported(format)
+        if format == "onnx" and self.unseen_categories != "other":
+            from gpuboost.formats import onnx
+
+            write_atomically(fname, onnx.dumps(booster._model, self.unseen_categories))
+        else:
+            booster.save_model(fname, format, **options)
+
+    def to_xgboost(self, **options: Any) -> Any:
+        """The model as an `xgboost.Booster`, for tools that take no other class.
+
+        Parameters
+        ----------
+        **options
+            Those of `Booster.to_xgboost`.
+        """
+        return self._exported("xgboost").to_xgboost(**options)
+
+    def _exported(self, format: str | None) -> Booster:
+        """A view of the Booster with what only the estimator knows."""
+        booster = self.get_booster()
+        attributes = booster._model.attributes | self._saved_attributes(format)
+        model = dataclasses.replace(booster._model, attributes=attributes)
+        if format == "onnx":
+            model.missing = self._missing_for(booster)
+        return Booster._from_model(model, booster._params)
+
+    def _saved_attributes(self, format: str | None) -> dict[str, str]:
+        if format not in (None, "gpuboost") or self._trained_with is None:
+            return {}
+        return {ESTIMATOR_ATTRIBUTE: self._trained_with}
 
     def load_model(self, fname: Any) -> None:
-        """Take the model in a file of gpuboost's or XGBoost's. The arguments stay as they are."""
-        booster = Booster(model_file=fname)
-        self._pass_on(booster, {k: v for k, v in self.get_params().items() if v is not None})
-        self._adopt(booster)
+        """Become fitted, with a model of gpuboost's or XGBoost's.
 
-    def _adopt(self, booster: Booster) -> None:
-        """Become fitted, with a model that was trained elsewhere."""
-        self._booster = booster
+        If an estimator of this class saved it, the arguments that are at their defaults here take
+        the values that trained it.
+
+        Parameters
+        ----------
+        fname : path or bytes
+            The model file, or its contents.
+        """
+        self._keep_loaded(Booster(model_file=fname))
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns that the model was trained on."""
         return self.get_booster()._model.schema.n_columns
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
+        """The names of those columns, if they had any."""
         names = self.get_booster()._model.schema.feature_names
         if names is None:
             raise AttributeError("feature_names_in_ exists only after a fit on named columns")
@@ -151,13 +281,14 @@ class Fitted(BaseEstimator):
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """Each feature's share of `importance_type`: by default gain, or weight for gblinear."""
+        """Each feature's share of `importance_type`. The shares sum to 1.
+
+        For "gblinear" they are the sizes of the coefficients, with a column for each of several
+        classes.
+        """
         model = self.get_booster()._model
         default = "weight" if isinstance(model.learner, Linear) else "gain"
         return feature_importances(model, self.importance_type or default)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_booster")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

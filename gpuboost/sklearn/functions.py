@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpuboost import param_values
 from gpuboost.backends.cuda.arrays import is_device_array
+from gpuboost.boosting.custom import takes_iteration
 from gpuboost.boosting.scoring import MetricFunctions, Term
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.metrics import direction_of
@@ -41,7 +42,8 @@ def take_functions(
     objective = params.get("objective")
     obj = None
     if callable(objective) and not isinstance(objective, Loss):
-        obj = functools.partial(_on_all_rows, params.pop("objective"))
+        obj = params.pop("objective")
+        obj = obj if takes_iteration(obj) else functools.partial(_on_all_rows, obj)
     entries = _entries(params.get("eval_metric"))
     params["eval_metric"] = names = metric_names(entries)
     order: list[str] = []

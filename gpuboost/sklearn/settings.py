@@ -13,6 +13,7 @@ from gpuboost import param_values
 from gpuboost.data.feature_types import Columns, FeatureTypes
 from gpuboost.other_libraries import ESTIMATOR_ARGUMENTS, PARAMETERS
 from gpuboost.params import canonical
+from gpuboost.sklearn.calls import also_by_position
 
 # Arguments that the estimator uses itself. Every other one is a training parameter.
 OWN_ARGUMENTS = (
@@ -37,18 +38,21 @@ class Settings(BaseEstimator):
     _own_arguments: tuple[str, ...] = OWN_ARGUMENTS
     categorical_features: Columns = None  # Pickles of version 0.1.0 lack it.
 
+    @also_by_position
     def __init__(
         self,
-        *,
-        n_estimators: int | None = None,
-        learning_rate: float | None = None,
+        *,  # In XGBoost's order, and then those that it lacks.
         max_depth: int | None = None,
         max_leaves: int | None = None,
         max_bin: int | None = None,
         grow_policy: str | None = None,
+        learning_rate: float | None = None,
+        n_estimators: int | None = None,
+        verbosity: int | None = None,
         objective: Any = None,
         booster: str | None = None,
         tree_method: str | None = None,
+        n_jobs: int | None = None,
         gamma: float | None = None,
         min_child_weight: float | None = None,
         max_delta_step: float | None = None,
@@ -61,28 +65,26 @@ class Settings(BaseEstimator):
         reg_lambda: float | None = None,
         scale_pos_weight: float | None = None,
         base_score: float | Sequence[float] | None = None,
+        random_state: Any = None,
+        missing: float | None = math.nan,
         num_parallel_tree: int | None = None,
         monotone_constraints: Any = None,
         interaction_constraints: Any = None,
+        importance_type: str | None = None,
+        device: str | None = None,
+        validate_parameters: bool | None = None,
+        enable_categorical: bool = True,
+        feature_types: FeatureTypes = None,
+        feature_weights: Any = None,
         max_cat_to_onehot: int | None = None,
         max_cat_threshold: int | None = None,
         multi_strategy: str | None = None,
-        missing: float | None = math.nan,
-        enable_categorical: bool = True,
-        feature_types: FeatureTypes = None,
-        categorical_features: Columns = None,
-        feature_weights: Any = None,
-        unseen_categories: str = "other",
-        importance_type: str | None = None,
         eval_metric: Any = None,
         early_stopping_rounds: int | None = None,
-        validation_fraction: float | None = None,
         callbacks: Sequence[Any] | None = None,
-        random_state: Any = None,
-        device: str | None = None,
-        n_jobs: int | None = None,
-        verbosity: int | None = None,
-        validate_parameters: bool | None = None,
+        validation_fraction: float | None = None,
+        categorical_features: Columns = None,
+        unseen_categories: str = "other",
         **kwargs: Any,
     ) -> None:
         self.n_estimators = n_estimators
@@ -151,12 +153,20 @@ class Settings(BaseEstimator):
                 parameters=[*own, *inherited, last]
             )
 
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The parameters that were given by name and are not among the constructor's arguments."""
+        return self._kwargs
+
+    @kwargs.setter
+    def kwargs(self, kwargs: dict[str, Any]) -> None:
+        named = self._get_param_names()
+        self._kwargs = {name: value for name, value in kwargs.items() if name not in named}
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Every argument, those passed as `**kwargs` included."""
         return {name: getattr(self, name) for name in self._get_param_names()} | self._kwargs
 
     def set_params(self, **params: Any) -> Self:
-        """Change arguments. Any name that the constructor would take is allowed."""
         named = self._get_param_names()
         self._kwargs = self._kwargs | {k: v for k, v in params.items() if k not in named}
         for name in set(params).intersection(named):
