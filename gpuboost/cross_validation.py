@@ -220,8 +220,7 @@ def cv(
         raise
     finally:
         monitor.close()
-    for fold, fit in zip(model.cvfolds, fits, strict=True):
-        fold.bst._model = fit.finish()
+    monitor.collect()
     model.mark_best()
     monitor.finish()
     results = [_table(monitor.log, model.best_iteration, as_pandas)]

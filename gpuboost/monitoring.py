@@ -14,7 +14,7 @@ from gpuboost.boosting.scoring import Scorer, Scores
 from gpuboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
 from gpuboost.callback.base import Watcher, score_of
 from gpuboost.callback.foreign import Foreign, accept_callbacks, prints_scores
-from gpuboost.params import Params
+from gpuboost.params import Params, canonical, lasting_params, parse_params
 
 PROGRESS_DELAY = 1.0  # Seconds. A quicker fit draws no bar.
 
@@ -105,6 +105,13 @@ class Monitor:
     def close(self) -> None:
         if self._progress is not None:
             self._progress.bar.close()
+
+    def collect(self) -> None:
+        """Give each Booster its finished model, and the parameters that outlast the fit."""
+        for booster, fit in self._pairs:
+            booster._model = fit.finish()
+            latest = lasting_params(booster._params)  # Callbacks may have set some since.
+            booster._params = parse_params(canonical(fit.final_params()) | latest)
 
     def finish(self) -> Any:
         """The model that the last callback returns."""

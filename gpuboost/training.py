@@ -173,7 +173,7 @@ def train_together(
         monitor.close()
         if evals_result is not None:
             evals_result.update(monitor.log)
-    booster._model = fit.finish()
+    monitor.collect()
     return monitor.finish()
 
 

@@ -124,3 +124,14 @@ def test_the_same_on_a_gpu_where_device_data_stays(cuda):
     assert [model.save_raw() for model in others] == [model.save_raw() for model in models]
     assert_array_equal(from_host, expected, strict=True)
     assert_array_equal(on_device.get(), expected, strict=True)
+
+
+@pytest.mark.parametrize("library", ["gpuboost", "xgboost"])
+def test_a_fold_that_has_nothing_left_to_learn_keeps_all_its_rounds(library):
+    features = np.arange(30.0)[:, None]
+    labels = (features[:, 0] > 14) | (features[:, 0] == 2)  # One stump fits all but row 2.
+    stopping = pytest.importorskip(library).callback.EarlyStopping(rounds=3, data_name="train")
+    params, data = {"booster": "adaboost", "device": "cpu"}, gb.DMatrix(features, labels)
+    table, models, predictions = gb.cv(params, data, 9, shuffle=False, callbacks=[stopping], **BOTH)
+    assert models[0].num_boosted_rounds() == 1 < len(table) == models[1].best_iteration + 1
+    assert_array_equal(predictions[:10], models[0].predict(features[:10]))

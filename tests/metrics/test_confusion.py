@@ -124,3 +124,11 @@ def test_estimators_report_what_their_predictions_score(n_classes, average):
     log = model.fit(X, words, eval_set=[(X, words)], verbose=False).evals_result()["validation_0"]
     predicted = model.predict_proba(X).argmax(axis=1)
     assert log["f1"][-1] == by_sklearn("f1", y, predicted, average, None)
+
+
+def test_the_automatic_fit_maximises_them():
+    X, y = classification(2, 150)
+    model = gb.AutoClassifier(eval_metric="f1", device="cpu", verbose=False).fit(X, y)
+    predicted = model.oof_predictions_.argmax(axis=1)
+    assert model.cv_score_ == by_sklearn("f1", y, predicted, "binary", None)
+    assert model.cv_score_ > max(model.constant_score_, 0.8)
