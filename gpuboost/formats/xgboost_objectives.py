@@ -89,7 +89,9 @@ def read_objective(section: Fields, n_outputs: int, version: tuple[int, ...]) ->
     return from_config(config | {"link": "identity"}) if version < (3, 4) else objective
 
 
-def read_base_margin(settings: Fields, objective: Objective) -> NDArray[np.float64]:
+def read_base_margin(
+    settings: Fields, objective: Objective, version: tuple[int, ...]
+) -> NDArray[np.float64]:
     """base_score is one number, or since XGBoost 3.1 a list, in a string."""
     text = settings.typed("base_score", str)
     try:
@@ -99,6 +101,8 @@ def read_base_margin(settings: Fields, objective: Objective) -> NDArray[np.float
     if len(scores) not in (1, objective.n_outputs):
         raise settings.mismatch("base_score", f"1 or {objective.n_outputs} numbers", text)
     link = objective.kind.link
+    if objective.name == "binary:logitraw" and version < (1, 3, 1):
+        link = "logit"  # Its base_score was a probability then, and is a margin since.
     low, high = {"log": (0.0, np.inf), "logit": (0.0, 1.0)}.get(link, (-np.inf, np.inf))
     if not (np.isfinite(scores) & (scores >= low) & (scores <= high)).all():
         raise settings.mismatch("base_score", f"finite and from {low} to {high}", text)

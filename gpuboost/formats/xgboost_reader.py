@@ -43,7 +43,7 @@ def read(document: Fields) -> Model:
     if settings.has("num_target"):
         n_outputs = max(n_outputs, settings.integer_in_text("num_target"))
     objective = read_objective(learner.object("objective"), n_outputs, version)
-    base_margin = read_base_margin(settings, objective)
+    base_margin = read_base_margin(settings, objective, version)
 
     booster = learner.object("gradient_booster")
     name = booster.choice("name", ("gbtree", "dart", "gblinear"))

@@ -235,6 +235,15 @@ def test_a_small_file_of_vector_leaves_cannot_grow_without_bound():
         formats.load(json.dumps(document).encode())
 
 
+def test_a_missing_file_is_both_kinds_of_error(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent\.json") as caught:
+        gb.Booster(model_file=tmp_path / "absent.json")
+    for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+        assert isinstance(error, FileNotFoundError)
+        assert isinstance(error, ValueError)
+        assert (error.errno, error.filename) == (errno.ENOENT, str(tmp_path / "absent.json"))
+
+
 def test_a_huge_file_is_refused_unread(tmp_path):
     path = tmp_path / "huge.json"
     path.write_bytes(b'{"format"')

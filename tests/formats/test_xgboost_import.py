@@ -1,6 +1,7 @@
 """XGBoost's models predict here what they predict there."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -175,3 +176,20 @@ def test_an_old_layout_with_nodes_in_any_order():
     ours = gb.Booster({"device": "cpu"}, model_file=json.dumps(document).encode())
     assert_array_equal(ours.predict(features), imported(theirs).predict(features))
     assert ours.num_boosted_rounds() == 4
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("1.2.1", [-1.0668100, -0.4607948]),
+        ("1.3.0", [-1.0668100, -0.4607948]),
+        ("1.3.1", [-0.0877366, 0.5209572]),
+    ],
+)
+def test_the_base_score_of_logitraw_was_once_a_probability(version, expected):
+    """Each version trained one stump from base_score=0.3, and predicted these for 0 and 7."""
+    path = Path(__file__).parents[1] / f"fixtures/xgboost/logitraw-{version}.json"
+    booster, rows = gb.Booster({"device": "cpu"}, model_file=path), np.array([[0.0], [7.0]])
+    assert_allclose(booster.predict(rows), expected, atol=1e-6)
+    again = xgboost.Booster(model_file=booster.save_raw(format="xgboost"))
+    assert_allclose(again.inplace_predict(rows), expected, atol=1e-6)

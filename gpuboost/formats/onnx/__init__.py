@@ -28,7 +28,7 @@ def dumps(model: Model, unseen_categories: str = "other") -> bytes:
             'unseen_categories="error", since a graph cannot refuse a row',
             'Set it to "other" or "missing" before saving.',
         )
-    graph = Graph(model.feature_names)
+    graph = Graph(model.schema.feature_names or ())
     inputs = Inputs(graph, model, unseen_categories)
     margin = margins.add_up(graph, model, inputs)
     if classifies(model):

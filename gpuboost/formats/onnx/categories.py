@@ -21,7 +21,21 @@ MISSING_TEXTS = ("", "nan", "None", "<NA>")
 MISSING_INTEGER = -(2**63)
 
 
-def input_type(schema: Schema, column: int) -> type[np.generic]:
+def input_types(schema: Schema) -> dict[int, type[np.generic]]:
+    """The input's type for each column that is matched by value. Any other holds codes already."""
+    columns = [column for column in schema.categorical if column not in schema.empty]
+    has_names = schema.feature_names is not None
+    if schema.coding == "values" or (schema.coding == "array_codes" and has_names):
+        return {column: _input_type(schema, column) for column in columns}
+    if columns and has_names:
+        warn(
+            f"The model knows the categories of {listed([schema.name(c) for c in columns])} by "
+            "their codes alone, so the graph takes those: positions in the categories of training."
+        )
+    return {}
+
+
+def _input_type(schema: Schema, column: int) -> type[np.generic]:
     """Numbers come as float64, which can be NaN, unless that would merge some of them."""
     if _codes_by_seconds(schema, column) is not None:
         return np.float64
@@ -36,14 +50,14 @@ def encode(graph: Graph, model: Model, column: int, values: str, unseen_categori
     """Each value's code as a float64, or NaN if it is missing."""
     schema, apply = model.schema, graph.apply
     request = Request(schema, range(schema.n_columns), model.missing, unseen_categories)
-    unseen, dtype = recoding.unseen_code(request, column), input_type(schema, column)
+    unseen, dtype = recoding.unseen_code(request, column), _input_type(schema, column)
     if dtype == np.object_:
         return _look_up(graph, values, dtype, _codes_of_text(schema, column), unseen)
     if dtype == np.int64:
         return _look_up(graph, values, dtype, _codes_of_integers(model, column), unseen)
     by_seconds = _codes_by_seconds(schema, column)
     codes = {math.nan: math.nan, **(by_seconds or schema.codes[column])}
-    if by_seconds or not (by_float32 := recoding._by_float32(schema, column)):
+    if by_seconds or not (by_float32 := recoding.codes_by_float32(schema, column)):
         return _look_up(graph, values, dtype, codes, unseen)
     # A fraction such as 0.1 also matches its copy in the other precision.
     by_float32 = {k: unseen if code == recoding.UNSEEN else code for k, code in by_float32.items()}
@@ -67,7 +81,7 @@ def _look_up(
 
 def _codes_by_seconds(schema: Schema, column: int) -> dict[float, int] | None:
     """None unless the categories are dates."""
-    return recoding._by_date(schema, column) if schema.times.get(column) == DATE else None
+    return recoding.codes_by_date(schema, column) if schema.times.get(column) == DATE else None
 
 
 def _codes_of_text(schema: Schema, column: int) -> dict[Any, float]:

@@ -1,8 +1,9 @@
-"""A small builder of ONNX graphs. A value in the graph is its name, and anything else a constant."""
+"""Builds an ONNX graph. A string names a value in it, and any other operand is a constant."""
 
 from __future__ import annotations
 
 import itertools
+import json
 import reprlib
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -70,6 +71,10 @@ class Graph:
         name = self.free_name(name)
         self._graph.node.append(onnx.helper.make_node("Identity", [value], [name]))
         self._graph.output.append(_declared(name, dtype, [ROWS, *widths]))
+
+    def note(self, key: str, items: list[Any]) -> None:
+        """Keep a list in the file's metadata, as JSON."""
+        self._model.metadata_props.add(key=key, value=json.dumps(items))
 
     def apply(self, operator: str, *operands: str | ArrayLike, **attributes: Any) -> str:
         """Add an operator, and give its first result. Python's numbers are float64 and int64."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuboost.data.inputs.table import stored_missing
 from gpuboost.data.offsets import Offset
-from gpuboost.data.schema import DATE, DURATION
+from gpuboost.data.schema import DATE, DURATION, Schema
 from gpuboost.formats.onnx import categories
 from gpuboost.formats.onnx.calendar import Date
 from gpuboost.formats.onnx.graph import Graph, cannot_hold, check_text
@@ -25,33 +25,24 @@ class Inputs:
 
     def __init__(self, graph: Graph, model: Model, unseen_categories: str) -> None:
         schema = model.schema
+        _check_names(schema)
         self._graph, self._model, self._unseen_categories = graph, model, unseen_categories
-        self._dates: dict[int, Date] = {}
-        self._names = model.feature_names
-        _check_names(self._names)
-        is_by_value = schema.coding == "values" or (
-            schema.coding == "array_codes" and schema.feature_names is not None
-        )
-        self._recoded = set(schema.categorical if is_by_value else ()) - schema.empty
         self._offset = Offset.stored(model.attributes, schema)
-        types = {column: categories.input_type(schema, column) for column in self._recoded}
+        self._dates: dict[int, Date] = {}
+        self._category_types = categories.input_types(schema)
         self._matrix = None
-        if schema.feature_names is None and set(types.values()) <= {np.float64}:
-            name = graph.free_name("input")
-            self._matrix = graph.input(name, np.float64, schema.n_columns, "The columns in order")
-            return
-        for column, name in enumerate(self._names):
-            dtype = types.get(column, np.float64)
-            if column in schema.empty and not (self._offset and self._offset.column == column):
-                # Its type is unknown, as that of `groups` is, and anything can be passed as text.
-                graph.input(name, np.object_, 1, "Not read")
-            else:
-                graph.input(
-                    name, dtype, 1, "Text" if dtype is np.object_ else self._meaning(column)
-                )
+        if schema.feature_names is None and set(self._category_types.values()) <= {np.float64}:
+            self._matrix = graph.input("input", np.float64, schema.n_columns, "All the columns")
+        else:
+            for column in range(schema.n_columns):
+                dtype, meaning = self._form(column)
+                graph.input(schema.name(column), dtype, 1, meaning)
+        for time, meaning in _TIME_MEANINGS.items():
+            columns = [c for c in sorted(schema.times) if self._form(c)[1] == meaning]
+            graph.note(f"{time}s", [schema.name(column) for column in columns])
 
     def features(self, features: Sequence[int]) -> str:
-        """These features as a matrix. A category is its code."""
+        """These features, in rising order, as a matrix. A category is its code."""
         schema, blocks = self._model.schema, []
         for is_plain, run in itertools.groupby(features, self._is_plain):
             if is_plain:
@@ -72,23 +63,29 @@ class Inputs:
         elif model.has_offset:
             name = graph.free_name("base_margin")
             return graph.input(name, np.float64, model.n_outputs, "Each row's starting margins")
-        n_rows = apply("Shape", self._matrix or self._names[0], end=1)
+        n_rows = apply("Shape", self._matrix or model.schema.name(0), end=1)
         return apply("Expand", start, apply("Concat", n_rows, [model.n_outputs], axis=0))
 
-    def _meaning(self, column: int) -> str:
-        schema = self._model.schema
-        if column in schema.times:
-            return _TIME_MEANINGS[schema.times[column]]
-        is_code = column in schema.categorical and column not in self._recoded
-        return "A category's code" if is_code else "A number"
+    def _form(self, column: int) -> tuple[type[np.generic], str]:
+        """The type of a column's input, and what it holds."""
+        schema, dtype = self._model.schema, self._category_types.get(column, np.float64)
+        if column in schema.empty and not (self._offset and self._offset.column == column):
+            return np.object_, "Not read"  # Its type is unknown, and anything can pass as text.
+        if column in schema.times and dtype is np.float64:
+            return dtype, _TIME_MEANINGS[schema.times[column]]
+        if column in schema.categorical:
+            return dtype, "A category" if column in self._category_types else "A category's code"
+        return dtype, "A number"
 
     def _is_plain(self, feature: int) -> bool:
-        return feature < self._model.schema.n_columns and feature not in self._recoded
+        return feature < self._model.schema.n_columns and feature not in self._category_types
 
     def _columns(self, columns: list[int]) -> str:
+        """Some of the columns, in rising order."""
+        schema = self._model.schema
         if self._matrix is None:
-            return self._graph.side_by_side([self._names[column] for column in columns])
-        if columns == list(range(len(self._names))):
+            return self._graph.side_by_side([schema.name(column) for column in columns])
+        if len(columns) == schema.n_columns:
             return self._matrix
         return self._graph.apply("Gather", self._matrix, columns, axis=1)
 
@@ -101,9 +98,8 @@ class Inputs:
         return values
 
     def _codes(self, column: int) -> str:
-        model = self._model
-        is_float = categories.input_type(model.schema, column) == np.float64
-        values = self._numbers([column]) if is_float else self._names[column]
+        model, is_float = self._model, self._category_types[column] is np.float64
+        values = self._numbers([column]) if is_float else model.schema.name(column)
         return categories.encode(self._graph, model, column, values, self._unseen_categories)
 
     def _part(self, feature: int) -> str:
@@ -115,9 +111,10 @@ class Inputs:
         return self._dates[column].part(part)
 
 
-def _check_names(names: Sequence[str]) -> None:
-    if not names:
+def _check_names(schema: Schema) -> None:
+    if not schema.n_columns:
         raise cannot_hold("a model with no columns", "Train on at least one.")
+    names = schema.feature_names or ()
     if "" in names:
         raise cannot_hold(
             f"the empty name of column {names.index('')}",

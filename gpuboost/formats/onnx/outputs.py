@@ -34,6 +34,7 @@ def give_classes(graph: Graph, model: Model, margins: str) -> None:
         graph.output("probabilities", scores, np.float64, [model.n_outputs])
         return
     labels = _labels(model)
+    graph.note("classes", labels.tolist())
     if len(labels) == 1:
         scores = apply("Expand", 1.0, apply("Shape", apply("Gather", scores, [0], axis=1)))
     elif model.n_outputs == 1:
