@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 
 from gpuboost.cli.output import note, warn_of_twins
 from gpuboost.cli.task import Target, stored_dict, stored_list
-from gpuboost.data.calendar import UTC, in_zone
 from gpuboost.data.inputs.cells import FLOAT64_INTEGERS
-from gpuboost.data.inputs.columns import Coded, Column, ColumnTable
+from gpuboost.data.inputs.columns import Coded, ColumnTable
 from gpuboost.data.inputs.table import Table
-from gpuboost.data.reading.cells import NOTHING, Cells, Reading
+from gpuboost.data.reading.cells import NOTHING, Cells, Reading, with_times
 from gpuboost.data.reading.header import fold
 from gpuboost.data.reading.libsvm import read_libsvm
 from gpuboost.data.reading.sheet import FileOptions, Sheet, file_format
@@ -78,15 +77,6 @@ def batch_bounds(n_rows: int, cells_per_row: int) -> Iterator[tuple[int, int]]:
 
 def _holds_text(schema: Schema, feature: int) -> bool:
     return feature in schema.categorical and schema.holds_text(feature) is not False
-
-
-def _as_times(column: Any, time: str | None) -> Column:
-    """Seconds in the type by which the library knows dates and durations."""
-    if time is None:
-        return column
-    whole = np.floor(column)  # Far from 1970, a float64 cannot hold the microseconds.
-    spans = whole.astype("m8[s]") + np.rint((column - whole) * 1e6).astype("m8[us]")
-    return in_zone(np.datetime64(0, "us") + spans, UTC) if time == DATE else spans
 
 
 class TableInput:
@@ -217,7 +207,7 @@ class TableInput:
     def features(self, start: int, stop: int) -> Table:
         columns = self._cells.fetch(self._readings, start, stop)
         if self.schema.knows_columns:  # An older model gets the very seconds that it always got.
-            columns = [_as_times(c, r.time) for c, r in zip(columns, self._readings, strict=True)]
+            columns = with_times(columns, self._readings)
         types = [CATEGORICAL if isinstance(column, Coded) else "float" for column in columns]
         return ColumnTable(columns, stop - start, self.schema.feature_names, types)
 

@@ -2,96 +2,113 @@
 
 from __future__ import annotations
 
-import copy
+import inspect
 import math
+import os
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends import select_backend
-from gpuboost.backends.protocol import Backend
-from gpuboost.data import survey, transfer
-from gpuboost.data.census import Census
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.feature_types import Columns, FeatureTypes, read_types
+from gpuboost.data.in_memory import Derived, InMemory
 from gpuboost.data.inputs.adapters import read_table
-from gpuboost.data.inputs.table import Request, match_columns
-from gpuboost.data.rows import RowInfo, host_numbers, read_numbers
-from gpuboost.data.schema import CATEGORICAL, Schema, check_names
-from gpuboost.layout import Array, DenseValues, Targets, Values
+from gpuboost.data.inputs.sparse import SparseTable
+from gpuboost.data.matrix import FLOAT_FIELDS
+from gpuboost.data.rows import RowInfo
+from gpuboost.data.schema import check_names
 
 if TYPE_CHECKING:
-    from gpuboost.data.binning.bins import Bins
+    from gpuboost.data.binary_file import Stored
 
-FLOAT_FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
-
-
-@dataclass
-class _Derived:
-    """Results that are kept until the DMatrix changes: the latest of each kind, with its key."""
-
-    on_host: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    by_backend: WeakKeyDictionary[Any, dict[str, tuple[Any, Any]]] | None = None
-
-    def place(self, backend: Backend | None) -> dict[str, tuple[Any, Any]]:
-        """Device memory goes when its back end does, so a DMatrix holds none between fits."""
-        if backend is None or backend.shares_host_memory:
-            return self.on_host
-        if self.by_backend is None:
-            self.by_backend = WeakKeyDictionary()
-        return self.by_backend.setdefault(backend, {})
-
-    def get(self, backend: Backend | None, kind: str, key: Any, make: Any) -> Any:
-        place = self.place(backend)
-        entry = place.get(kind)
-        if entry is None or entry[0] != key:
-            entry = place[kind] = key, make()
-            if backend is not None:
-                backend.queue.host_turn()  # Another lane may ask for it next.
-        return entry[1]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Derived, ()
+_Class = TypeVar("_Class", bound=type)
+_Derived = Derived  # Released pickles ask for it under this name.
 
 
-class DMatrix(Dataset):
+def _signed_by_init(cls: _Class) -> _Class:
+    """Make `help` and the manual show the arguments of `__init__`, and not those of `__new__`."""
+    described: Any = cls
+    arguments = list(inspect.signature(described.__init__).parameters.values())[1:]
+    described.__signature__ = inspect.Signature(arguments)
+    return cls
+
+
+@_signed_by_init
+class DMatrix(InMemory):
     """Features with their labels, for training, evaluation or prediction.
 
-    `data` is a NumPy, CuPy or DLPack array, a list of rows, a SciPy or CuPy sparse matrix, or a
-    pandas, polars or Arrow table. It is not copied where that can be avoided, so do not change it
-    while the DMatrix is in use. NaN, nulls and `missing` are missing values.
+    The features are not copied where that can be avoided, so do not change them while the DMatrix
+    is in use. Given a `DataIter`, the result is an `ExtMemQuantileDMatrix`.
 
-    `categorical_features` names columns of numbers that are categories, by name or position.
-    `feature_types` has a type for each column, or is a dict of some columns' types.
+    Parameters
+    ----------
+    data : array, table, sparse matrix, records, path or DataIter
+        A NumPy, CuPy or DLPack array, or a list of rows. A pandas, polars or Arrow table, which
+        may hold text, categories and dates. A SciPy or CuPy sparse matrix, whose absent entries
+        are 0. A dict that is one row, or a list of them. Or the name of a local file:
+        `"train.txt?format=libsvm"`, `"train.csv?format=csv&label_column=0"`, Parquet, or what
+        `save_binary` wrote. The other arguments override what a file holds.
+    label : array-like of shape (rows,) or (rows, targets), optional
+        What is to be learned, as finite numbers.
+    weight : array-like of shape (rows,) or (queries,), optional
+        Weights by row, or for ranking by query. The queries may be set afterwards.
+    base_margin : array-like of shape (rows,) or (rows, outputs), optional
+        Each row's starting margin, in place of `base_score`: an offset.
+    missing : float, optional
+        A number that means no value, as NaN and nulls always do. With 0, the absent entries of a
+        sparse matrix or a LibSVM file are missing, as they are in XGBoost.
+    silent : bool
+        Accepted for XGBoost's sake, with no effect.
+    feature_names : list of str, optional
+        A distinct name for each column. By default, the table's.
+    feature_types : list, dict, str or Categories, optional
+        "c" is categorical, and "q", "float", "int" and "i" are numeric. Give a type for each
+        column, one for all, a dict of some columns' types, the names of the categorical columns,
+        or the result of `get_categories`. By default, text and categorical columns are "c".
+    nthread : int, optional
+        Accepted with no effect. The parameter of that name sets the threads.
+    group : array-like of shape (queries,), optional
+        The number of rows in each query, for ranking.
+    qid : array-like of shape (rows,), optional
+        Each row's query as a number or a string, in any order, in place of `group`.
+    label_lower_bound, label_upper_bound : array-like of shape (rows,), optional
+        The interval that holds each row's time, for `survival:aft`. An unknown lower bound is 0
+        or -inf, and an unknown upper bound is inf.
+    feature_weights : array-like of shape (features,), optional
+        Each feature's chance in column sampling, relative to the others'.
+    enable_categorical : bool
+        Accepted with no effect: categories need no switch.
+    data_split_mode : int
+        Must be 0. Workers may hold different rows, but not different columns.
+    unseen_categories : {"other", "missing", "error"}
+        What a category that training never saw is. "other" is predicted like an ordinary row.
+    categorical_features : list, optional
+        Columns of numbers that are categories: names, positions or a boolean for each column.
 
-    `unseen_categories` says what a category that training never saw is: "other", which is
-    predicted like an ordinary row, "missing" or an "error".
-    `silent`, `nthread` and `enable_categorical` are XGBoost's, and change nothing.
+    Examples
+    --------
+    >>> data = DMatrix([[1.0, 7.0], [2.0, None]], label=[0, 1], feature_names=["a", "b"])
+    >>> data.num_row(), data.num_nonmissing()
+    (2, 3)
     """
-
-    _is_whole = True
-    _knows_times = True
-    _skipped: frozenset[int] = frozenset()
-    _keeps_bins = False  # On a GPU too, where they would otherwise go with their grower.
 
     def __new__(cls, data: Any = None, *others: Any, **arguments: Any) -> Any:
         # Whoever has a DataIter has loaded its module.
         iterators = sys.modules.get("gpuboost.data.paging.iterators")
         if iterators is not None and isinstance(data, iterators.DataIter):
-            return iterators.ExtMemQuantileDMatrix(data, *others, **arguments)
+            names = list(inspect.signature(cls.__init__).parameters)[2:]
+            by_position = dict(zip(names, others, strict=False))
+            return iterators.ExtMemQuantileDMatrix(data, **by_position, **arguments)
         return super().__new__(cls)
 
     def __init__(
         self,
         data: Any,
         label: Any = None,
-        *,
         weight: Any = None,
         base_margin: Any = None,
         missing: float | None = None,
@@ -105,11 +122,36 @@ class DMatrix(Dataset):
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
+        data_split_mode: int = 0,
+        *,
         unseen_categories: str = "other",
         categorical_features: Columns = None,
     ) -> None:
         if missing is not None and not isinstance(missing, float | Real):
             raise ValueError(f"missing must be a number, not {missing!r}")
+        if data_split_mode:
+            raise ValueError("data_split_mode must be 0: data can be split by rows, not by columns")
+        fields = {
+            "label": label,
+            "weight": weight,
+            "base_margin": base_margin,
+            "group": group,
+            "qid": qid,
+            "label_lower_bound": label_lower_bound,
+            "label_upper_bound": label_upper_bound,
+            "feature_weights": feature_weights,
+        }
+        self._types = None
+        if isinstance(data, str | os.PathLike):
+            stored = self._open(data, feature_names)
+            for name, values in stored.fields.items():
+                if fields[name] is None and (name != "qid" or group is None):
+                    fields[name] = values
+            missing = stored.missing if missing is None else missing
+            if unseen_categories == "other":
+                unseen_categories = stored.unseen_categories
+        else:
+            self._table = read_table(data)
         if unseen_categories not in ("other", "missing", "error"):
             raise ValueError(
                 'unseen_categories must be "other", "missing" or "error", not '
@@ -117,25 +159,28 @@ class DMatrix(Dataset):
             )
         self.missing = math.nan if missing is None else float(missing)
         self.unseen_categories = unseen_categories
-        self._table = read_table(data)
         self._names = check_names(feature_names, self.num_col()) or self._table.names
         # None leaves the types to the table, which then need not read every column to find them.
-        self._types: Sequence[str] | None = read_types(
-            self._table, self._names, feature_types, categorical_features
+        self._types = (
+            read_types(self._table, self._names, feature_types, categorical_features, self._types)
+            or self._types
         )
         self._rows = RowInfo(self._table.n_rows)
         self.device = self._table.device
         self.on_device = self.device is not None
-        self.set_info(
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            group=group,
-            qid=qid,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
-            feature_weights=feature_weights,
-        )
+        self.set_info(**fields)
+
+    def _open(self, uri: str | os.PathLike[str], names: Sequence[str] | None) -> Stored:
+        """Take a file's table, and those of its settings that no argument stands for."""
+        from gpuboost.data.reading.uri import read_uri
+
+        stored = read_uri(uri)
+        self._table, self._types, self._max_bin = stored.table, stored.types, stored.max_bin
+        self._knows_times, self._has_open_width = stored.knows_times, stored.has_open_width
+        may_widen = stored.has_open_width and stored.types is None
+        if may_widen and isinstance(names, list | tuple) and isinstance(stored.table, SparseTable):
+            self._table = stored.table.with_width(max(len(names), stored.table.n_columns))
+        return stored
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -146,279 +191,139 @@ class DMatrix(Dataset):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.num_row()} rows, {self.num_col()} features>"
 
-    def num_row(self) -> int:
-        return self._table.n_rows
+    def slice(self, rindex: Any, allow_groups: bool = False) -> Self:
+        """A DMatrix of some of the rows, with their labels, weights and queries.
 
-    def num_col(self) -> int:
-        return self._table.n_columns
+        Parameters
+        ----------
+        rindex : array-like
+            Row numbers in the order that is wanted, or a boolean for each row.
+        allow_groups : bool
+            Accepted with no effect: rows always keep their queries.
 
-    def num_nonmissing(self) -> int:
-        """The number of cells that are not missing. In a sparse matrix, stored ones alone count."""
-        return int(np.count_nonzero(self._host_cells()[1]))
+        Returns
+        -------
+        DMatrix
+            A copy of those rows.
+        """
+        return self._take(_row_numbers(rindex, self.num_row()))
 
-    def get_data(self) -> Any:
-        """A SciPy CSR copy of the cells that are not missing, with categories as their codes."""
-        from scipy.sparse import csr_matrix
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        """Write everything that the matrix holds to one file, atomically.
 
-        values, present = self._host_cells()
-        shape = values.n_rows, values.n_features
-        if isinstance(values, DenseValues):
-            rows, columns = np.nonzero(present)
-            data = values.data[rows * values.row_stride + columns * values.column_stride]
-            return csr_matrix((data, (rows, columns)), shape)
-        indptr = np.append(0, np.cumsum(present))[values.indptr]
-        return csr_matrix((values.data[present], values.indices[present], indptr), shape)
+        `DMatrix(fname)` reads it back into host memory, and trains the same model. The file is
+        gpuboost's own, and holds no pickle. XGBoost cannot read it.
 
-    def _host_cells(self) -> tuple[Values, NDArray[np.bool_]]:
-        """The features on the host, and which cells or stored entries are present."""
-        values = self.features(select_backend("cpu"), self.schema)
-        present = ~np.isnan(values.data) & (values.data != np.float64(values.missing))
-        if isinstance(values, DenseValues):
-            order: Any = "C" if values.column_stride == 1 else "F"
-            present = present.reshape((values.n_rows, values.n_features), order=order)
-        return values, present
+        Parameters
+        ----------
+        fname : str or os.PathLike
+            The file to write or replace. Any suffix will do.
+        silent : bool
+            Accepted with no effect: nothing is printed.
+        """
+        from gpuboost.data import binary_file
 
-    def set_info(
-        self,
-        *,
-        label: Any = None,
-        weight: Any = None,
-        base_margin: Any = None,
-        group: Any = None,
-        qid: Any = None,
-        label_lower_bound: Any = None,
-        label_upper_bound: Any = None,
-        feature_names: Sequence[str] | None = None,
-        feature_types: FeatureTypes = None,
-        feature_weights: Any = None,
-    ) -> None:
-        """Replace whatever is given. After an error the DMatrix is as it was."""
-        rows = self._rows.updated(
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            group=group,
-            qid=qid,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
+        fields = {
+            name: self.get_float_info(name) for name in FLOAT_FIELDS if name in self._rows.fields
+        }
+        others = {"qid": self._rows.queries(), "feature_weights": self.feature_weights}
+        stored = binary_file.Stored(
+            self._table,
+            fields | {name: values for name, values in others.items() if values is not None},
+            self._types,
+            self.missing,
+            self.unseen_categories,
+            self._max_bin,
+            self._knows_times,
+            self._has_open_width,
         )
-        if weight is not None or group is not None or qid is not None:
-            rows.check_weights(self._is_whole)
-        names = check_names(feature_names, self.num_col()) or self._names
-        types = read_types(self._table, names, feature_types, earlier=self._types) or self._types
-        if feature_weights is not None:
-            self.feature_weights = _read_feature_weights(feature_weights, self.num_col())
-        self._replace(rows, names, types)
-
-    def _replace(
-        self, rows: RowInfo, names: Sequence[str] | None, types: Sequence[str] | None
-    ) -> None:
-        self._rows, self._names, self._types = rows, names, types
-        self._derived = _Derived()
-        self.is_sparse = self._table.is_sparse and CATEGORICAL not in (types or ())
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """The name of each column."""
-        return None if self._names is None else list(self._names)
-
-    @feature_names.setter
-    def feature_names(self, names: Sequence[str] | None) -> None:
-        self._replace(self._rows, check_names(names, self.num_col()), self._types)
-
-    @property
-    def feature_types(self) -> list[str] | None:
-        """The type of each column: "c" is categorical; "float", "int", "i" and "q" are numeric."""
-        types = self._types or self._table.types
-        return None if types is None else list(types)
-
-    @feature_types.setter
-    def feature_types(self, types: FeatureTypes) -> None:
-        self._replace(self._rows, self._names, read_types(self._table, self._names, types))
-
-    def set_label(self, label: Any) -> None:
-        self.set_info(label=label)
-
-    def set_weight(self, weight: Any) -> None:
-        """Weights by row or by query. The queries may be set afterwards."""
-        rows = self._rows.updated(weight=weight)
-        if rows.query_starts is not None or rows.fields["weight"].shape[1] >= rows.n_rows:
-            rows.check_weights(self._is_whole)
-        self._replace(rows, self._names, self._types)
-
-    def set_base_margin(self, margin: Any) -> None:
-        self.set_info(base_margin=margin)
-
-    def set_group(self, group: Any) -> None:
-        """The number of rows in each query."""
-        self.set_info(group=group)
-
-    def set_float_info(self, field: str, data: Any) -> None:
-        self.set_info(**{_field(field, (*FLOAT_FIELDS, "feature_weights")): data})
-
-    def set_uint_info(self, field: str, data: Any) -> None:
-        self.set_info(**{_field(field, ("group", "qid")): data})
-
-    def get_float_info(self, field: str) -> NDArray[np.float64]:
-        """A NumPy copy of a field, (rows,) or (rows, columns). It is empty if never set."""
-        if _field(field, (*FLOAT_FIELDS, "feature_weights")) == "feature_weights":
-            return np.empty(0) if self.feature_weights is None else self.feature_weights.copy()
-        if field not in self._rows.fields:
-            return np.empty(0)
-        numbers = host_numbers(self._rows.fields[field])
-        return (numbers[0] if len(numbers) == 1 else numbers.T).copy()
-
-    def get_uint_info(self, field: str) -> NDArray[np.int64]:
-        """For "group_ptr", the first row of each query and then the number of rows."""
-        _field(field, ("group_ptr",))
-        starts = self._rows.query_starts
-        return np.empty(0, np.int64) if starts is None else starts.copy()
-
-    def get_label(self) -> NDArray[np.float64]:
-        return self.get_float_info("label")
-
-    def get_weight(self) -> NDArray[np.float64]:
-        return self.get_float_info("weight")
-
-    def get_base_margin(self) -> NDArray[np.float64]:
-        return self.get_float_info("base_margin")
-
-    def get_group(self) -> NDArray[np.int64]:
-        """The number of rows in each query."""
-        return np.diff(self.get_uint_info("group_ptr"))
-
-    def slice(self, rindex: Any, allow_groups: bool = False) -> DMatrix:
-        """A DMatrix of the given rows, in that order. Rows keep their queries."""
-        rows = _row_numbers(rindex, self.num_row())
-        part = copy.copy(self)
-        part._table = self._table.take(rows)
-        part._replace(self._rows.take(rows), self._names, self._types)
-        part._rows.check_weights(self._is_whole)
-        return part
-
-    def grouped_by_query(self) -> DMatrix:
-        order = self._rows.query_order
-        if order is None:
-            return self
-        return self._derived.get(None, "grouped", None, lambda: self.slice(order))
-
-    @property
-    def schema(self) -> Schema:
-        return self._derived.get(None, "schema", None, lambda: self.census().schema())
-
-    def census(self, also: frozenset[int] = frozenset()) -> Census:
-        def take() -> Census:
-            weights = self._rows.weights()
-            census = survey.take_census(
-                self._table, self._names, self._types, weights, self.missing, also
-            )
-            return replace(census, knows_times=self._knows_times)
-
-        return self._derived.get(None, "census", also, take)
-
-    def calendar_extremes(self, zones: Mapping[int, str]) -> NDArray[Any]:
-        return survey.calendar_extremes(self._table, zones, self._rows.weights(), self.missing)[
-            None
-        ]
-
-    def needing(self, used: Callable[[], Collection[int]], schema: Schema) -> DMatrix:
-        is_converted = self._derived.on_host.get("features", [None])[0] == schema
-        if is_converted or not self._table.has_own_columns:
-            return self
-        # First, since a small file may claim millions of features, which the set would list.
-        match_columns(self._names, self.num_col(), schema, schema.empty)
-        checked = schema.categorical if self.unseen_categories == "error" else ()
-        skipped = frozenset(range(schema.n_columns)).difference(used(), checked)
-        if not skipped:
-            return self
-
-        def narrow() -> DMatrix:
-            narrowed = copy.copy(self)
-            narrowed._skipped, narrowed._derived = skipped, _Derived()
-            return narrowed
-
-        return self._derived.get(None, "narrowed", skipped, narrow)
-
-    def sharing_bins(self) -> DMatrix:
-        """These rows, for many growers: their bins stay on the back end while the result lives."""
-        shared = copy.copy(self)
-        shared._keeps_bins, shared._derived = True, _Derived()
-        return shared
-
-    def targets(self, backend: Backend) -> Targets:
-        return self._derived.get(backend, "targets", None, lambda: self._rows.targets(backend))
-
-    def _request(self, schema: Schema) -> Request:
-        optional = schema.empty if self._table.names else ()
-        columns = match_columns(self._names, self.num_col(), schema, optional)
-        skipped = self._skipped | schema.empty
-        request = Request(schema, columns, self.missing, self.unseen_categories, skipped)
-        if self._knows_times:
-            survey.check_times(self._table, request)
-        return request
-
-    def features(self, backend: Backend, schema: Schema) -> Values:
-        def convert() -> Values:
-            return self._table.values(backend, self._request(schema))
-
-        return self._derived.get(backend if self.on_device else None, "features", schema, convert)
-
-    def batches(self, backend: Backend, schema: Schema) -> Iterator[tuple[int, Values]]:
-        values, whole = self.features(backend, schema), self._uploaded(backend, schema)
-        return transfer.upload_in_batches(backend, values) if whole is None else iter([(0, whole)])
-
-    def _uploaded(self, backend: Backend, schema: Schema) -> Values | None:
-        """The features, kept on the back end, if they fit there."""
-        values = self.features(backend, schema)
-
-        def upload() -> Values | None:
-            return transfer.upload(backend, values) if transfer.fits(backend, values) else None
-
-        return self._derived.get(backend, "uploaded", schema, upload)
-
-    def bins(
-        self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
-    ) -> Bins:
-        from gpuboost.data.binning import table_bins
-        from gpuboost.data.binning.bins import make_bins
-        from gpuboost.data.inputs.device_sparse import as_dense
-
-        def make() -> Bins:
-            counted = self.targets(backend).weights if weights is None else weights
-            request = self._request(schema)
-            if weights is None and table_bins.saves_memory(backend, self._table, request):
-                return table_bins.bin_by_groups(backend, self._table, request, counted, max_bin)
-            values = self.features(backend, schema)
-            if weights is not None:  # They change with each tree, so this will be asked again.
-                values = self._uploaded(backend, schema) or values
-            if not isinstance(values, DenseValues):
-                values = as_dense(backend, values)
-            return make_bins(backend, values, schema.n_categories, counted, max_bin)
-
-        is_kept = backend.shares_host_memory or self._keeps_bins
-        if weights is not None or backend.comm.size > 1 or not is_kept:
-            return make()
-        return self._derived.get(backend, "bins", (schema, max_bin), make)
+        binary_file.write(fname, stored, self._names)
 
 
+@_signed_by_init
 class QuantileDMatrix(DMatrix):
-    """A DMatrix under XGBoost's other name.
+    """A DMatrix that can bring its own `max_bin`.
 
-    `max_bin`, `ref` and `max_quantile_batches` change nothing: cuts are exact, their number comes
-    from the training parameters, and evaluation sets are scored on their raw values.
+    It keeps its raw values as a DMatrix does, so it suits every tree method, and evaluation sets
+    are scored exactly. Given a `DataIter`, the result is an `ExtMemQuantileDMatrix`.
+
+    Parameters
+    ----------
+    data : array, table, sparse matrix, records, path or DataIter
+        The features, in any form that `DMatrix` takes.
+    label, weight, base_margin : array-like, optional
+        Each row's label, weight and starting margin, as for `DMatrix`.
+    missing : float, optional
+        A number that means no value, as NaN and nulls always do.
+    silent, nthread : optional
+        Accepted with no effect.
+    feature_names, feature_types : optional
+        The names and types of the columns, as for `DMatrix`.
+    max_bin : int, optional
+        The most bins for a numeric feature, counting one for missing values. It applies to a fit
+        whose parameters name no `max_bin`. If they name another, theirs is used, with a warning.
+    ref : DMatrix, optional
+        The training matrix, whose `max_bin` is the default and whose cuts `get_quantile_cut`
+        gives. No score depends on it, and a fit on this matrix makes cuts of its own.
+    group, qid : array-like, optional
+        The queries for ranking, as for `DMatrix`.
+    label_lower_bound, label_upper_bound : array-like of shape (rows,), optional
+        The interval that holds each row's time, for `survival:aft`.
+    feature_weights : array-like of shape (features,), optional
+        Each feature's chance in column sampling, relative to the others'.
+    enable_categorical, max_quantile_batches : optional
+        Accepted with no effect: categories need no switch, and cuts are exact.
+    data_split_mode : int
+        Must be 0.
+    unseen_categories : {"other", "missing", "error"}
+        What a category that training never saw is.
+    categorical_features : list, optional
+        Columns of numbers that are categories: names, positions or a boolean for each column.
     """
 
     def __init__(
         self,
         data: Any,
         label: Any = None,
-        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: FeatureTypes = None,
+        nthread: int | None = None,
         max_bin: int | None = None,
         ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
         max_quantile_batches: int | None = None,
-        **arguments: Any,
+        data_split_mode: int = 0,
+        *,
+        unseen_categories: str = "other",
+        categorical_features: Columns = None,
     ) -> None:
-        super().__init__(data, label, **arguments)
+        super().__init__(
+            data,
+            label,
+            weight=weight,
+            base_margin=base_margin,
+            missing=missing,
+            feature_names=feature_names,
+            feature_types=feature_types,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+            data_split_mode=data_split_mode,
+            unseen_categories=unseen_categories,
+            categorical_features=categorical_features,
+        )
+        self._set_binning(max_bin, ref)
 
 
 class Part(DMatrix):
@@ -428,23 +333,14 @@ class Part(DMatrix):
 
 
 def as_dataset(data: Any, missing: float | None = math.nan, **arguments: Any) -> Dataset:
-    """`data` if it is a data set already, and otherwise a DMatrix of it."""
-    return data if isinstance(data, Dataset) else DMatrix(data, missing=missing, **arguments)
+    """`data` if it is a data set already, and otherwise a DMatrix of it.
 
-
-def _field(field: str, known: Sequence[str]) -> str:
-    if field not in known:
-        raise ValueError(f"field must be one of {', '.join(known)}, not {field!r}")
-    return field
-
-
-def _read_feature_weights(data: Any, n_features: int) -> NDArray[np.float64]:
-    weights = host_numbers(read_numbers("feature_weights", data))
-    if weights.shape != (1, n_features):
-        raise ValueError(f"feature_weights has {weights.size} entries for {n_features} features")
-    if not weights.any():
-        raise ValueError("feature_weights are all zero; at least one must be positive")
-    return weights[0]
+    A string is refused, so that no text that a service is asked to score opens a file.
+    """
+    if isinstance(data, Dataset):
+        return data
+    is_name = isinstance(data, str | os.PathLike)
+    return DMatrix(read_table(data) if is_name else data, missing=missing, **arguments)
 
 
 def _row_numbers(rindex: Any, n_rows: int) -> NDArray[np.int64]:

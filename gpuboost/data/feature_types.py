@@ -8,16 +8,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuboost.data.inputs.table import Table
+from gpuboost.data.categories import Categories
+from gpuboost.data.census import Census
+from gpuboost.data.inputs.table import Table, match_columns
 from gpuboost.data.schema import CATEGORICAL, FEATURE_TYPES, check_types
 from gpuboost.param_values import suggest
 
-FeatureTypes: TypeAlias = Sequence[str] | Mapping[Any, str] | str | None
+FeatureTypes: TypeAlias = Sequence[str] | Mapping[Any, str] | Categories | str | None
 Columns: TypeAlias = Iterable[str | int | bool] | str | None
 
 
 def read_types(
-    table: Table,
+    table: Table | Census,
     names: Sequence[str] | None,
     feature_types: FeatureTypes,
     categorical: Columns = None,
@@ -28,7 +30,11 @@ def read_types(
     The columns that the arguments do not name keep their `earlier` types, or else the table's.
     """
     n_columns, chosen = table.n_columns, {}
-    if isinstance(feature_types, Mapping):
+    if isinstance(feature_types, Categories):
+        schema, feature_types = feature_types._schema, None
+        places = list(match_columns(names, n_columns, schema, schema.empty))
+        chosen = {places[f]: CATEGORICAL for f in schema.categorical if f not in schema.empty}
+    elif isinstance(feature_types, Mapping):
         places = find_columns("feature_types", list(feature_types), names, n_columns)
         chosen, feature_types = dict(zip(places, feature_types.values(), strict=True)), None
     elif isinstance(feature_types, Iterable) and not isinstance(feature_types, str):

@@ -90,6 +90,13 @@ class RowInfo:
             raise ValueError(f"{name} has {numbers.shape[1]} rows, but data has {self.n_rows}")
         return numbers
 
+    @property
+    def awaits_queries(self) -> bool:
+        """Whether the weights can only be by query, and there are no queries yet."""
+        weights = self.fields.get("weight")
+        is_short = weights is not None and 0 < weights.shape[1] < self.n_rows
+        return is_short and self.query_starts is None
+
     def weights(self) -> Numbers | None:
         """One weight for each row, or None."""
         weights = self.fields.get("weight")
@@ -99,7 +106,7 @@ class RowInfo:
         if queries is None and length != self.n_rows:
             raise ValueError(
                 f"weight has {length} rows, but data has {self.n_rows}; "
-                "for a weight per query, pass qid or group along with it"
+                "for a weight per query, pass qid or group, or call set_group"
             )
         if queries is None:
             return weights

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 
 import gpuboost as gb
 from emulator import emulated_cuda
@@ -261,7 +260,6 @@ X, Y = numbers(8)
         (lambda: [(X, Y), (X[:, :2], Y)], {}, "4 features and another has 2"),
         (lambda: [(X, Y), {"data": X}], {}, "batch 1 has features alone, but the first has label"),
         (lambda: [{"data": X, "weight": 0 * Y}], {}, "weight is zero in every row"),
-        (lambda: [(scipy.sparse.csr_matrix(X), Y)], {}, "sparse data cannot be paged"),
         (lambda: [(X, Y)], {"memory_budget": "1GB"}, "memory_budget must be a positive whole"),
         (lambda: [(X, Y)], {"memory_budget": 4}, "raise memory_budget"),
         (lambda: [(X, Y)], {"cache_dirs": []}, "one or more folders"),

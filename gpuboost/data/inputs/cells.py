@@ -14,7 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data import times
-from gpuboost.data.inputs.columns import Coded, Column, ColumnTable, LazyColumns, largest_size
+from gpuboost.data.inputs.columns import (
+    Coded,
+    Column,
+    ColumnTable,
+    LazyColumns,
+    largest_size,
+    of_type,
+    type_of,
+)
 from gpuboost.data.schema import CATEGORICAL, DATE, DURATION, Category, as_text
 
 FLOAT64_INTEGERS = 2**53
@@ -55,8 +63,9 @@ def with_gaps(numbers: NDArray[Any], absent: NDArray[np.bool_]) -> Column:
     """Numbers of which some are missing. Integers that floats would merge stay exact."""
     if numbers.dtype.kind in "iu" and not fit_float64(numbers):
         levels, codes = np.unique(numbers, return_inverse=True)
-        return Coded(np.where(absent, -1, codes), levels.tolist(), feature_type="float")
-    return np.where(absent, np.nan, numbers.astype(np.result_type(numbers.dtype, np.float32)))
+        return Coded(np.where(absent, -1, codes), levels.tolist(), feature_type="int")
+    floats = np.where(absent, np.nan, numbers.astype(np.result_type(numbers.dtype, np.float32)))
+    return of_type(floats, type_of(numbers))
 
 
 def fit_float64(integers: NDArray[Any]) -> bool:

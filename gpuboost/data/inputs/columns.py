@@ -119,8 +119,15 @@ def type_of(column: Readout | np.dtype[Any]) -> str:
         return column.feature_type
     if isinstance(column, Exception):
         return "float"
-    kind = (column if isinstance(column, np.dtype) else column.dtype).kind
-    return {"b": "i", "i": "int", "u": "int"}.get(kind, "float")
+    dtype = column if isinstance(column, np.dtype) else column.dtype
+    if dtype.kind == "f" and dtype.metadata:
+        return dtype.metadata.get("feature_type", "float")
+    return {"b": "i", "i": "int", "u": "int"}.get(dtype.kind, "float")
+
+
+def of_type(floats: NDArray[Any], feature_type: str) -> NDArray[Any]:
+    """Integers or booleans that are floats only for their gaps, with that noted in the dtype."""
+    return floats.view(np.dtype(floats.dtype.str, metadata={"feature_type": feature_type}))
 
 
 def time_of(column: Readout) -> str | None:

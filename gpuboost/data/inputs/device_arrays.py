@@ -10,11 +10,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.census import Levels
 from gpuboost.data.device_rows import backend_of, borrow_floats, device_name, gather
+from gpuboost.data.inputs.arrays import ArrayTable
 from gpuboost.data.inputs.device_calendar import write_parts
 from gpuboost.data.inputs.device_levels import DeviceColumn
 from gpuboost.data.inputs.table import Request, Table, check_shape, stored_missing
@@ -28,6 +31,12 @@ NAN = math.nan
 def take_integer(index: int, source: DenseValues, rows: Array, n_rows: int, out: Array) -> None:
     row, column = rows[index % n_rows], index // n_rows
     out[index] = source.data[row * source.row_stride + column * source.column_stride]
+
+
+def downloaded(array: Any) -> NDArray[Any]:
+    """A host copy of a device array, in its own type."""
+    flat, shape, strides = select_backend("cpu").borrow(array)
+    return as_strided(flat, shape, [step * flat.itemsize for step in strides], writeable=False)
 
 
 class DeviceTable(Table):
@@ -75,6 +84,9 @@ class DeviceTable(Table):
             backend.for_each(take_integer, matrix.size, source, picks, len(rows), matrix)
             matrix = matrix.view(self._dtype)
         return DeviceTable(backend.export(matrix).T, (len(rows), self.n_columns), self._dtype)
+
+    def on_host(self) -> Table:
+        return ArrayTable(downloaded(self._array))
 
     def _borrow(self, backend: Backend) -> DenseValues:
         flat, _, strides = borrow_floats(backend, self._array)

@@ -12,8 +12,8 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data import transfer
 from gpuboost.data.census import Levels
 from gpuboost.data.device_rows import backend_of, borrow_floats, converted, device_name
-from gpuboost.data.inputs.device_arrays import DeviceTable
-from gpuboost.data.inputs.sparse import DAMAGED, canonical, check_sparse_shape
+from gpuboost.data.inputs.device_arrays import DeviceTable, downloaded
+from gpuboost.data.inputs.sparse import DAMAGED, SparseTable, canonical, check_sparse_shape
 from gpuboost.data.inputs.table import Request, Table, stored_missing
 from gpuboost.layout import Array, DenseValues, SparseValues, Values
 from gpuboost.portable import portable
@@ -105,6 +105,10 @@ class DeviceSparseTable(Table):
         backend.for_each(copy_row, len(rows), source, backend.upload(rows), out)
         data, indices, starts = map(backend.export, (out.data, out.indices, out.indptr))
         return DeviceSparseTable(data, indices, starts, self.n_columns)
+
+    def on_host(self) -> Table:
+        data, indices, indptr = map(downloaded, (self._data, self._indices, self._indptr))
+        return SparseTable(data, indices, indptr, self.n_columns)
 
     def _borrow(self, backend: Backend) -> SparseValues:
         return SparseValues(

@@ -18,6 +18,7 @@ from gpuboost.data.inputs.records import are_records, column_names, rows_of
 from gpuboost.data.schema import DATE, DURATION, Schema
 
 MOST_PANDAS_ROWS = 8  # pandas takes as long to give this many rows as to give all its columns.
+MOST_EXTRA_CELLS = 1000  # A Series that is longer than a row by more than this is likely a column.
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -65,7 +66,7 @@ def read_cells(data: Any, schema: Schema, most_rows: int, by_name: bool) -> Cell
             return _pandas_cells(data)
     elif pandas and kind is pandas.Series:
         # `as_row` decides what a Series is whose index does not name the features.
-        if by_name and schema.feature_names and len(data) <= schema.n_columns + 1000:
+        if by_name and schema.feature_names and len(data) <= schema.n_columns + MOST_EXTRA_CELLS:
             return _series_cells(data, schema.feature_names[0])
     elif (polars := sys.modules.get("polars")) and kind is polars.DataFrame:
         if 0 < len(data) <= most_rows:

@@ -10,7 +10,7 @@ import numpy as np
 from gpuboost.data.calendar import in_zone, zone_name
 from gpuboost.data.inputs.arrays import ArrayTable
 from gpuboost.data.inputs.cells import coded, read_array_column, table_of, unsupported, with_gaps
-from gpuboost.data.inputs.columns import Coded, Column, type_of
+from gpuboost.data.inputs.columns import Coded, Column, of_type, type_of
 from gpuboost.data.inputs.table import Table
 
 
@@ -86,12 +86,12 @@ def _narwhals_column(series: Any, name: str) -> Column:
     if dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum):
         return _narwhals_codes(series)
     if dtype == narwhals.Boolean and series.null_count():
-        series = series.cast(narwhals.Float32)
-    elif dtype == narwhals.Int128:
+        return of_type(series.cast(narwhals.Float32).to_numpy(), "i")
+    if dtype == narwhals.Int128:
         return read_array_column(np.array(series.to_list(), object), name)
-    elif dtype in (narwhals.Int64, narwhals.UInt64) and series.null_count():
+    if dtype.is_integer() and series.null_count():
         return with_gaps(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
-    elif zone := getattr(dtype, "time_zone", None):
+    if zone := getattr(dtype, "time_zone", None):
         return in_zone(series.to_numpy(), zone)
     return read_array_column(series.to_numpy(), name)
 

@@ -35,7 +35,7 @@ def model_numbers(
     is_text, wants_text = isinstance(levels[0], str), schema.holds_text(feature)
     code_of = schema.codes.get(feature)
     if DATE in (time, schema.times.get(feature)):  # A date has many spellings.
-        dates, known = [seconds_of_level(level) for level in levels], _by_date(schema, feature)
+        dates, known = [seconds_of_level(level) for level in levels], codes_by_date(schema, feature)
         if known is not None and not any(map(math.isnan, dates)):
             return np.array(dates if code_of is None else [known.get(d, UNSEEN) for d in dates])
         if code_of is None:
@@ -49,7 +49,7 @@ def model_numbers(
     if not code_of:
         return np.full(len(levels), UNSEEN)
     codes = np.array([code_of.get(level, UNSEEN) for level in levels], np.float64)
-    if not wants_text and (by_float32 := _by_float32(schema, feature)):
+    if not wants_text and (by_float32 := codes_by_float32(schema, feature)):
         for index in np.flatnonzero(codes == UNSEEN).tolist():
             codes[index] = by_float32.get(_float32(levels[index]), UNSEEN)
     return codes
@@ -69,14 +69,14 @@ def _kept(work_out: Callable[[Schema, int], T]) -> Callable[[Schema, int], T]:
 
 
 @_kept
-def _by_date(schema: Schema, feature: int) -> dict[float, int] | None:
+def codes_by_date(schema: Schema, feature: int) -> dict[float, int] | None:
     """The codes by seconds, or None if some category is not a date."""
     known = {seconds_of_level(level): code for level, code in schema.codes.get(feature, {}).items()}
     return None if any(map(math.isnan, known)) else known
 
 
 @_kept
-def _by_float32(schema: Schema, feature: int) -> dict[float, float]:
+def codes_by_float32(schema: Schema, feature: int) -> dict[float, float]:
     """The codes of fractions such as 0.1, which are other numbers in the other precision."""
     codes: dict[float, float] = {}
     for level, code in schema.codes[feature].items():

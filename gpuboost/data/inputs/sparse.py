@@ -36,7 +36,8 @@ class SparseTable(Table):
     def read(cls, matrix: Any) -> SparseTable:
         check_sparse_shape(matrix)
         if matrix.format in ("csr", "csc"):
-            _check_indices(matrix)
+            shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+            check_compressed(matrix.data, matrix.indices, matrix.indptr, *shape)
         matrix = canonical(matrix)
         return cls(matrix.data, matrix.indices, matrix.indptr, int(matrix.shape[1]))
 
@@ -61,6 +62,15 @@ class SparseTable(Table):
         indptr = np.append(0, np.cumsum(sizes))
         entries = np.repeat(self._indptr[rows] - indptr[:-1], sizes) + np.arange(indptr[-1])
         return SparseTable(self._data[entries], self._indices[entries], indptr, self.n_columns)
+
+    def with_width(self, n_columns: int) -> SparseTable:
+        """The table with columns of zeros added, or its last columns left out."""
+        if n_columns < self.n_columns:
+            return self._select(range(n_columns))
+        return SparseTable(self._data, self._indices, self._indptr, n_columns)
+
+    def has_ascending_rows(self) -> bool:
+        return bool(((np.diff(self._indices) > 0) | (np.diff(self._entry_rows()) > 0)).all())
 
     def _entry_rows(self) -> NDArray[np.int64]:
         return np.repeat(np.arange(self.n_rows), np.diff(self._indptr))
@@ -90,14 +100,14 @@ def canonical(matrix: Any) -> Any:
     return rows
 
 
-def _check_indices(matrix: Any) -> None:
+def check_compressed(
+    data: NDArray[Any], indices: NDArray[Any], starts: NDArray[Any], n_runs: int, limit: int
+) -> None:
     """SciPy does not check this when it builds a matrix, and compiled loops rely on it."""
-    n_runs, limit = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
-    starts = matrix.indptr
     if len(starts) != n_runs + 1 or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
         raise ValueError(DAMAGED)
-    indices = matrix.indices[: starts[-1]]
-    if starts[-1] > min(len(indices), len(matrix.data)):
+    indices = indices[: starts[-1]]
+    if starts[-1] > min(len(indices), len(data)):
         raise ValueError(DAMAGED)
     if len(indices) and not 0 <= indices.min() <= indices.max() < limit:
         raise ValueError(DAMAGED)

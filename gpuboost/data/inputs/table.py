@@ -76,6 +76,10 @@ class Table(ABC):
         """One column as a `columns.Readout`. None if the table is sparse or on a device."""
         return None
 
+    def on_host(self) -> Table:
+        """The same table in host memory."""
+        return self
+
     def is_converted_on_host(self, request: Request) -> bool:
         """Whether `values` would make a dense host copy. Such a table has `select`."""
         return False

@@ -15,9 +15,10 @@ from gpuboost.data.dmatrix import Part
 from gpuboost.data.inputs.table import match_columns
 from gpuboost.data.rows import RowInfo, host_numbers
 from gpuboost.data.schema import Schema
-from gpuboost.data.transfer import as_matrix
-from gpuboost.layout import DenseValues
+from gpuboost.data.transfer import as_matrix, take_rows
+from gpuboost.layout import DenseValues, SparseValues, Values
 
+DENSE_CELLS = 2**23  # Of a sparse batch that are filled in at once.
 SAMPLE_CELLS = 2**23
 SAMPLE_ROWS = 2**12  # Kept however wide they are.
 
@@ -44,37 +45,76 @@ class _Sample:
 
 
 class Batches:
-    """`shared` holds the DMatrix arguments that are the same for every batch."""
+    """`shared` holds the DMatrix arguments that are the same for every batch.
 
-    def __init__(self, batches: Callable[[], Iterable[Any]], shared: dict[str, Any]) -> None:
+    `amend(part, first_row)` changes each batch as it is read, for what was set afterwards.
+    """
+
+    def __init__(
+        self,
+        batches: Callable[[], Iterable[Any]],
+        shared: dict[str, Any],
+        amend: Callable[[Part, int], None] | None = None,
+    ) -> None:
         if not callable(batches):
             raise TypeError(
                 "batches must be a function that returns the batches afresh on each call, not a "
                 f"{type(batches).__name__}; for a list, pass lambda: the_list"
             )
         self._batches, self._shared, self._host = batches, shared, select_backend("cpu")
+        self._amend = amend
         self._digests: list[int] = []
-        self._sample = _Sample()
+        self._sample: _Sample | None = _Sample()  # Sparse batches are sampled only when needed.
+        self.n_entries: int | None = 0  # That are stored, if every batch is sparse.
         self.census, self.rows = self._survey()
 
-    def scan(self, schema: Schema) -> Iterator[tuple[int, DenseValues]]:
+    def amended(self, amend: Callable[[Part, int], None]) -> Batches:
+        """The same batches with another `amend`, from another pass."""
+        result = Batches(self._batches, self._shared, amend)
+        self._check_length(result.rows.n_rows)
+        return result
+
+    def scan(self, schema: Schema) -> Iterator[tuple[int, Values]]:
         """(first row, features on the host) for each batch that has rows."""
         first_row, digests = 0, iter(self._digests)
         for number, part, _ in self._parts():
             if self._digest(part) != next(digests, None):
                 _changed(f"batch {number} is not what it was on the first pass")
-            yield first_row, self._features(part, schema)
+            yield first_row, part.features(self._host, schema)
             first_row += part.num_row()
-        if first_row != self.rows.n_rows:
-            _changed(f"they held {self.rows.n_rows:,} rows on the first pass and now {first_row:,}")
+        self._check_length(first_row)
+
+    def scan_densely(self, schema: Schema) -> Iterator[tuple[int, DenseValues]]:
+        """The same, with the zeros of a sparse batch filled in, a run of its rows at a time."""
+        for first_row, values in self.scan(schema):
+            if isinstance(values, DenseValues):
+                yield first_row, values
+                continue
+            step = max(DENSE_CELLS // values.n_features, 1)
+            for start in range(0, values.n_rows, step):
+                run: Any = take_rows(values, start, min(start + step, values.n_rows))
+                yield first_row + start, _filled_in(run)
+
+    def entries(self, schema: Schema) -> SparseValues | None:
+        """All rows as one sparse matrix. None if a batch is dense, or the schema makes it so."""
+        parts = []
+        for _, values in self.scan(schema):
+            if not isinstance(values, SparseValues):
+                return None
+            data = np.where(values.data == np.float64(values.missing), np.nan, values.data)
+            parts.append((data, values.indices.copy(), np.diff(values.indptr)))
+        data, indices, sizes = map(np.concatenate, zip(*parts, strict=True))
+        indptr, missing = np.append(0, np.cumsum(sizes)), 0.0 if self.missing == 0 else np.nan
+        return SparseValues(data, indices, indptr, len(sizes), schema.n_features, missing)
 
     def sample(self, schema: Schema, step: int) -> DenseValues:
         """About one row in `step`, or fewer. Only the numeric features are meaningful."""
         sample = self._sample
         columns = match_columns(self.census.names, self.census.n_columns, schema, schema.empty)
-        if schema.calendar:  # The first pass saw no parts, and took ISO text for categories.
+        # The first pass saw no calendar parts, and took ISO text for categories.
+        if sample is None or schema.calendar:
             sample, columns = _Sample(), range(schema.n_features)
-            for _, values in self.scan(schema):
+            for _, values in self.scan_densely(schema):
                 sample.add(values)
         rows = sample.rows()[:: max(step // sample.step, 1), list(columns)]
         return DenseValues(rows.ravel(), len(rows), len(columns), len(columns), 1, np.nan)
@@ -109,13 +149,28 @@ class Batches:
                     f"{_contents(infos[0])}; give every batch the same arguments"
                 )
             self._digests.append(self._digest(part))
-            self._sample.add(self._features(part, part.schema))
+            self._note_features(part.features(self._host, part.schema))
         if not censuses:
             raise ValueError("batches() gave no rows; it must start afresh on every call")
         return Census.merge(censuses), _join(infos, ids)
 
+    def _note_features(self, values: Values) -> None:
+        if isinstance(values, DenseValues):
+            self.n_entries = None
+            if self._sample is not None:
+                self._sample.add(values)
+        else:
+            self._sample = None
+            if self.n_entries is not None:
+                self.n_entries += values.data.size
+
+    def _check_length(self, n_rows: int) -> None:
+        if n_rows != self.rows.n_rows:
+            _changed(f"they held {self.rows.n_rows:,} rows on the first pass and now {n_rows:,}")
+
     def _parts(self) -> Iterator[tuple[int, Part, Any]]:
         """The number, the rows and the query ids of each batch that has rows."""
+        first_row = 0
         for number, batch in enumerate(self._batches()):
             if isinstance(batch, tuple | list) and len(batch) == 2:
                 batch = {"data": batch[0], "label": batch[1]}
@@ -129,25 +184,27 @@ class Batches:
                 part._rows.check_weights(False)
             except ValueError as error:
                 raise ValueError(f"in batch {number}, {error}") from error
-            if part.is_sparse:
-                raise ValueError(
-                    f"batch {number} is sparse, and sparse data cannot be paged; make each batch "
-                    "dense, or use a DMatrix, whose memory follows the stored entries"
-                )
-            if part.num_row():
-                yield number, part, batch.get("qid")
-
-    def _features(self, part: Part, schema: Schema) -> DenseValues:
-        values = part.features(self._host, schema)
-        assert isinstance(values, DenseValues)
-        return values
+            if not part.num_row():
+                continue
+            if self._amend is not None:
+                self._amend(part, first_row)
+            first_row += part.num_row()
+            yield number, part, None if part._rows.query_starts is None else batch.get("qid")
 
     def _digest(self, part: Part) -> int:
-        values, rows = self._features(part, part.schema), part._rows
-        digest = xxh3_64(repr((values[1:], part.schema, sorted(rows.fields))).encode())
-        for array in (values.data, rows.query_starts, *map(host_numbers, rows.fields.values())):
+        values, rows = part.features(self._host, part.schema), part._rows
+        arrays = [item for item in values if isinstance(item, np.ndarray)]
+        digest = xxh3_64(repr((values[len(arrays) :], part.schema, sorted(rows.fields))).encode())
+        for array in (*arrays, rows.query_starts, *map(host_numbers, rows.fields.values())):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         return digest.intdigest()
+
+
+def _filled_in(values: SparseValues) -> DenseValues:
+    n_rows, n_features = values.n_rows, values.n_features
+    matrix = np.zeros((n_rows, n_features), values.data.dtype)
+    matrix[np.repeat(np.arange(n_rows), np.diff(values.indptr)), values.indices] = values.data
+    return DenseValues(matrix.ravel(), n_rows, n_features, n_features, 1, values.missing)
 
 
 def _add_census(censuses: list[Census], census: Census) -> None:
@@ -184,6 +241,17 @@ def _query_ids(qid: Any) -> NDArray[Any]:
     return flat[:: strides[0] or 1][: shape[0]].copy()
 
 
+def check_adjacent(rows: RowInfo, qid: NDArray[Any] | None = None) -> None:
+    """Refuse queries whose rows are scattered."""
+    if (order := rows.query_order) is not None:
+        row = order[np.argmax(order != np.arange(len(order)))]
+        query = "an earlier query" if qid is None else f"query {qid[row : row + 1].tolist()[0]!r}"
+        raise ValueError(
+            f"qid returns to {query} in row {row}. Paged rows are read in order and cannot be "
+            "regrouped; sort the rows by qid, or hold them in memory, where any order will do"
+        )
+
+
 def _join(infos: list[RowInfo], ids: list[NDArray[Any]]) -> RowInfo:
     """All the rows. A query that is given by `qid` may run on into the next batch."""
     fields = {
@@ -195,13 +263,7 @@ def _join(infos: list[RowInfo], ids: list[NDArray[Any]]) -> RowInfo:
     if ids:
         qid = np.concatenate(ids)
         rows = rows.updated(qid=qid)
-        if (order := rows.query_order) is not None:
-            row = order[np.argmax(order != np.arange(len(order)))]
-            raise ValueError(
-                f"qid returns to query {qid[row : row + 1].tolist()[0]!r} in row {row}. Paged rows "
-                "are read in order and cannot be regrouped; sort the rows by qid, or hold them in "
-                "memory, where any order will do"
-            )
+        check_adjacent(rows, qid)
     elif sizes:
         rows = rows.updated(group=np.concatenate(sizes))
     rows.check_weights(True)

@@ -19,18 +19,25 @@ from gpuboost.data.binning.bins import PAGE_BYTES, refined_cuts
 from gpuboost.data.binning.cuts import whole_weights
 from gpuboost.data.binning.pages import Bins, StreamedBins, fill_pages, ring_size, row_bytes
 from gpuboost.data.census import Census
-from gpuboost.data.dataset import Dataset
+from gpuboost.data.dmatrix import Part
 from gpuboost.data.feature_types import Columns, FeatureTypes
-from gpuboost.data.paging.batches import Batches
+from gpuboost.data.matrix import Matrix
+from gpuboost.data.paging.batches import Batches, check_adjacent
 from gpuboost.data.paging.page_files import PageFiles
+from gpuboost.data.rows import RowInfo, host_numbers, rows_on
 from gpuboost.data.schema import Schema
 from gpuboost.layout import Array, Cuts, Targets, Values
+from gpuboost.notices import warn
 
 Folder = str | os.PathLike[str]
 LEAST_PAGE_ROWS = 64
+ENTRY_BYTES = 12  # A sparse entry's value and column.
+WASTEFUL = 64  # The cells for each stored entry at which paging sparse batches gets a warning.
 
 
 class CacheInfo(NamedTuple):
+    """The size of a PagedDMatrix's pages, and how much of them has been read."""
+
     n_pages: int
     page_bytes: int  # Before compression.
     stored_bytes: int
@@ -44,18 +51,40 @@ class _Cache(NamedTuple):
     files: PageFiles
 
 
-class PagedDMatrix(Dataset):
+class PagedDMatrix(Matrix):
     """Rows that come in batches, and are trained on from compressed pages on disk.
 
-    `batches()` returns an iterable of `(X, y)` pairs, or of dicts of `DMatrix` arguments. It is
-    called several times and must give the same rows each time. The model is the one that a
-    `DMatrix` of all the rows would give.
+    The model is the one that a `DMatrix` of all the rows would give. Labels, weights and queries
+    stay in memory, and have a DMatrix's methods. New weights, names or types cost a pass over the
+    batches. The files are removed by `close`, at the end of a `with` block, or when this object
+    goes.
 
-    Pages are spread over `cache_dirs` (by default, the system's temporary folder), and at most
-    `memory_budget` bytes of them are in memory at once. `page_rows` replaces the page size that
-    follows from the budget. With `read_ahead`, a thread for each folder reads while trees grow.
-    The files are removed by `close()`, at the end of a `with` block, or when this object goes.
+    Parameters
+    ----------
+    batches : callable
+        Returns an iterable of `(X, y)` pairs, or of dicts of `DMatrix` arguments with the features
+        under "data". It is called several times, and must give the same rows each time. A batch
+        may be dense or sparse.
+    cache_dirs : path or list of paths, optional
+        Folders for the pages, best one on each disk. By default, the system's temporary folder.
+    memory_budget : int
+        The most bytes of pages in host memory at once. If all batches are sparse and their stored
+        entries fit, those are kept in memory, and train as a sparse DMatrix does.
+    page_rows : int, optional
+        The rows in a page, in place of the number that follows from the budget.
+    read_ahead : bool
+        Whether a thread for each folder reads pages while trees grow.
+    missing : float, optional
+        A number that means no value in every batch, as NaN and nulls always do.
+    feature_names : list of str, optional
+        A distinct name for each column. By default, the batches' own.
+    feature_types : list, dict, str or Categories, optional
+        The types of the columns, as for `DMatrix`.
+    categorical_features : list, optional
+        Columns of numbers that are categories: names, positions or a boolean for each column.
     """
+
+    _limits_entries = True  # Whether the budget also applies to sparse batches.
 
     def __init__(
         self,
@@ -82,7 +111,10 @@ class PagedDMatrix(Dataset):
             "feature_types": feature_types,
             "categorical_features": categorical_features,
         }
-        self._batches = Batches(batches, shared)
+        self._take_batches(Batches(batches, shared))
+        self._rows, self._names, self._types = self._batches.rows, self._batches.census.names, None
+        self._is_reweighted = False
+        self._entries: tuple[Schema, Values | None] | None = None
         self.unseen_categories = self._batches.unseen_categories
         self.missing, self.feature_weights = self._batches.missing, self._batches.feature_weights
 
@@ -97,22 +129,56 @@ class PagedDMatrix(Dataset):
 
     def close(self) -> None:
         """Remove the cache files. Training on it again would write them again."""
+        self._entries = None
         cache, self._cache = self._cache, None
         if cache is not None:
             cache.files.remove()
 
     def cache_info(self) -> CacheInfo:
-        """The size of the pages and the bytes read from them so far. All 0 before training."""
+        """The size of the pages, and how much has been read from them.
+
+        Returns
+        -------
+        CacheInfo
+            A named tuple of `n_pages`, `page_bytes` before compression, `stored_bytes` and
+            `bytes_read`. All are 0 while there are no pages.
+        """
         if self._cache is None:
             return CacheInfo(0, 0, 0, 0)
         files = self._cache.files
         return CacheInfo(len(files), files.page_bytes, files.stored_bytes, files.bytes_read)
 
-    def num_row(self) -> int:
-        return self._batches.rows.n_rows
+    @property
+    def _columns(self) -> Census:
+        return self._batches.census
 
-    def num_col(self) -> int:
-        return self._batches.census.n_columns
+    def _take_batches(self, batches: Batches) -> None:
+        self._batches, n_entries = batches, batches.n_entries
+        self.is_sparse = n_entries is not None and (
+            not self._limits_entries or ENTRY_BYTES * n_entries <= self._budget
+        )
+
+    def _replace(
+        self, rows: RowInfo, names: Sequence[str] | None, types: Sequence[str] | None
+    ) -> None:
+        check_adjacent(rows)
+        weights = _row_weights(rows)
+        has_new_weights = not np.array_equal(weights, _row_weights(self._rows))  # type: ignore[arg-type]
+        is_reweighted = self._is_reweighted or has_new_weights
+        if has_new_weights or (names, types) != (self._names, self._types):
+
+            def amend(part: Part, first_row: int) -> None:
+                own, n_rows = part._rows, part.num_row()
+                if is_reweighted:
+                    run = np.s_[:, first_row : first_row + n_rows]
+                    own = RowInfo(n_rows, {} if weights is None else {"weight": weights[run]})
+                part._replace(own, names, types or part._types)
+
+            # Which rows count decides the categories and the cuts.
+            self._take_batches(self._batches.amended(amend))
+            self.close()
+        self._rows, self._names, self._types = rows, names, types
+        self._is_reweighted = is_reweighted
 
     def census(self, also: frozenset[int] = frozenset()) -> Census:
         census = self._batches.census
@@ -121,33 +187,23 @@ class PagedDMatrix(Dataset):
     def calendar_extremes(self, zones: Mapping[int, str]) -> NDArray[Any]:
         return self._batches.calendar_extremes(zones)
 
-    @property
-    def feature_names(self) -> list[str] | None:
-        names = self._batches.census.names
-        return None if names is None else list(names)
-
-    def get_label(self) -> NDArray[np.float64]:
-        return self._field("label")
-
-    def get_weight(self) -> NDArray[np.float64]:
-        """A weight for each row, also where they were given by query. Empty if there are none."""
-        return self._field("weight")
-
-    def get_base_margin(self) -> NDArray[np.float64]:
-        return self._field("base_margin")
-
-    def get_group(self) -> NDArray[np.int64]:
-        starts = self._batches.rows.query_starts
-        return np.empty(0, np.int64) if starts is None else np.diff(starts)
-
     def targets(self, backend: Backend) -> Targets:
-        return self._batches.rows.targets(backend)
+        return self._rows.targets(backend)
+
+    def features(self, backend: Backend, schema: Schema) -> Values:
+        return self._kept_entries(schema) or super().features(backend, schema)
+
+    def _kept_entries(self, schema: Schema) -> Values | None:
+        if not self.is_sparse:
+            return None
+        kept = self._entries
+        if kept is None or kept[0] != schema:
+            kept = self._entries = schema, self._batches.entries(schema)
+        return kept[1]
 
     def batches(self, backend: Backend, schema: Schema) -> Iterator[tuple[int, Values]]:
-        for first_row, values in self._batches.scan(schema):
-            for start, run in transfer.upload_in_runs(backend, values):
-                yield first_row + start, run
-                backend.queue.host_turn()  # The next batch may be read over this one.
+        whole = self._kept_entries(schema)
+        return _uploaded(backend, self._batches.scan(schema) if whole is None else [(0, whole)])
 
     def bins(
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
@@ -169,25 +225,34 @@ class PagedDMatrix(Dataset):
             backend, cuts, self.num_row(), page_rows, files, n_buffers, self._read_ahead
         )
 
-    def _field(self, name: str) -> NDArray[np.float64]:
-        numbers = self._batches.rows.fields.get(name, np.empty((1, 0)))
-        return (numbers[0] if len(numbers) == 1 else numbers.T).copy()
-
     def _write_pages(self, backend: Backend, schema: Schema, max_bin: int) -> _Cache:
-        weights = self._batches.rows.fields.get("weight")
+        self._warn_if_wasteful()
+        weights = self._rows.weights()
         cuts = refined_cuts(
             backend,
-            lambda: self.batches(backend, schema),
+            lambda: _uploaded(backend, self._batches.scan_densely(schema)),
             lambda step: self._batches.sample(schema, step),
             self.num_row(),
             schema.n_categories,
-            whole_weights(backend, None if weights is None else backend.upload(weights[0])),
+            whole_weights(
+                backend,
+                None if weights is None else rows_on(backend, weights).reshape(self.num_row()),
+            ),
             max_bin,
         )
         page_rows = self._choose_page_rows(row_bytes(cuts))
-        batches = (values for _, values in self._batches.scan(schema))
+        batches = (values for _, values in self._batches.scan_densely(schema))
         pages = fill_pages(backend, batches, cuts, self.num_row(), page_rows)
         return _Cache((schema, max_bin), cuts, page_rows, PageFiles(self._folders, cuts, pages))
+
+    def _warn_if_wasteful(self) -> None:
+        n_entries, n_cells = self._batches.n_entries, self.num_row() * self.num_col()
+        if n_entries is not None and not self.is_sparse and n_cells > WASTEFUL * n_entries:
+            warn(
+                f"The batches store {n_entries:,} entries, but pages hold all {n_cells:,} cells, "
+                f"which is slow. With memory_budget={ENTRY_BYTES * n_entries} they stay sparse, in "
+                "memory."
+            )
 
     def _choose_page_rows(self, width: int) -> int:
         n_rows, n_folders = self.num_row(), len(self._folders)
@@ -200,6 +265,21 @@ class PagedDMatrix(Dataset):
                 f"{page_rows * width:,}; raise memory_budget, or lower page_rows"
             )
         return page_rows
+
+
+def _uploaded(
+    backend: Backend, batches: Iterable[tuple[int, Values]]
+) -> Iterator[tuple[int, Values]]:
+    for first_row, values in batches:
+        for start, run in transfer.upload_in_runs(backend, values):
+            yield first_row + start, run
+            backend.queue.host_turn()  # The next batch may be read over this one.
+
+
+def _row_weights(rows: RowInfo) -> NDArray[np.float64] | None:
+    """(1, rows) on the host. None if there are none, or they are by queries yet to be set."""
+    weights = None if rows.awaits_queries else rows.weights()
+    return None if weights is None else host_numbers(weights)
 
 
 def _positive(name: str, value: Any, unit: str) -> int:

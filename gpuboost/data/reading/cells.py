@@ -13,12 +13,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gpuboost.data.calendar import UTC, in_zone
 from gpuboost.data.inputs.columns import Coded, Column
 from gpuboost.data.reading import spellings
-from gpuboost.data.reading.header import fold, meaning
+from gpuboost.data.reading.header import MISSING_TEXT, fold, meaning
 from gpuboost.data.reading.marks import decimal_marks, doubtful
 from gpuboost.data.reading.sheet import Sheet, literal
-from gpuboost.data.reading.survey import MISSING_TEXT, Stray, Survey, unless
+from gpuboost.data.reading.survey import Stray, Survey, unless
 from gpuboost.data.reading.wording import listed, quoted
 from gpuboost.data.schema import DATE, DURATION
 from gpuboost.lazy import cached_property
@@ -274,6 +277,19 @@ class Cells:
                 f"{other} if that is the file's mark{advice}"
             )
         return _stray_error(survey, strays, "a number", advice=advice)
+
+
+def with_times(columns: Sequence[Column], readings: Sequence[Reading]) -> list[Column]:
+    """Fetched columns, with seconds in the types by which the library knows dates and durations."""
+
+    def typed(column: Any, time: str | None) -> Column:
+        if time is None:
+            return column
+        whole = np.floor(column)  # Far from 1970, a float64 cannot hold the microseconds.
+        spans = whole.astype("m8[s]") + np.rint((column - whole) * 1e6).astype("m8[us]")
+        return in_zone(np.datetime64(0, "us") + spans, UTC) if time == DATE else spans
+
+    return [typed(column, read.time) for column, read in zip(columns, readings, strict=True)]
 
 
 def _stray_error(

@@ -19,6 +19,9 @@ from typing import Any, NamedTuple
 MAX_TITLE_ROWS = 50
 SEPARATORS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark.
 BLANKS = " \t\n\u00a0"
+MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
+MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.
+_NUMBER_OR_DATE = re.compile(r"[+-]?([.,]?\d[\d.,:/ TZeE+-]*|inf(inity)?)", re.IGNORECASE)
 _QUOTED_OR_GAP = re.compile(r'((?<![^ \t])(?:"[^"]*")+)|[ \t]+')
 
 
@@ -27,6 +30,7 @@ class Header(NamedTuple):
     row: int  # Counted from 0.
     cells: list[str]
     has_title: bool
+    below: list[list[str]]  # The next few rows.
 
 
 def fold(text: str) -> str:
@@ -79,7 +83,20 @@ def find_header(path: Path, separators: str, expected: Iterable[str]) -> Header 
     if not any(filled):
         return None
     best = max(range(len(rows)), key=lambda i: (named(rows[i]), 2 * filled[i] > max(filled)))
-    return Header(separator, best, rows[best], any(filled[:best]))
+    return Header(separator, best, rows[best], any(filled[:best]), rows[best + 1 :])
+
+
+def names_columns(header: Header, missing: Iterable[str]) -> bool | None:
+    """Whether that row is a header at all: words alone, one of them above a number.
+
+    None if nothing tells, as in a table of text.
+    """
+    absent = {word.lower() for word in (*MISSING_NUMBER, *missing)}
+    words = [place for place, cell in enumerate(header.cells) if cell.lower() not in absent]
+    if not words or any(_NUMBER_OR_DATE.fullmatch(header.cells[place]) for place in words):
+        return False
+    beneath = (row[place] for row in header.below for place in words if place < len(row))
+    return any(map(_NUMBER_OR_DATE.fullmatch, beneath)) or None
 
 
 def _first_rows(path: Path, separator: str) -> list[list[str]]:

@@ -17,7 +17,15 @@ from typing import Any, TextIO
 
 import duckdb
 
-from gpuboost.data.reading.header import BLANKS, SEPARATORS, find_header, fold, is_spaced, squeeze
+from gpuboost.data.reading.header import (
+    BLANKS,
+    SEPARATORS,
+    find_header,
+    fold,
+    is_spaced,
+    names_columns,
+    squeeze,
+)
 from gpuboost.data.reading.wording import listed
 from gpuboost.notices import warn
 from gpuboost.param_values import suggest
@@ -25,7 +33,11 @@ from gpuboost.param_values import suggest
 MAX_COLUMNS = 20_000
 _MAX_LINE_BYTES = 16_000_000
 _DIALECT = """quote='"', escape='"', comment='', header=false, hive_partitioning=false"""
-_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".svm": "libsvm", ".libsvm": "libsvm"}
+SUFFIXES = {
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".svm", ".libsvm"), "libsvm"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +49,7 @@ class FileOptions:
     separator: str | None = None
     decimal: str | None = None
     date_format: str | None = None
-    no_header: bool = False
+    no_header: bool | None = False  # None leaves it to the first rows.
     missing: Sequence[str] = ()
     cache_dir: Sequence[str] = ()
     paged: bool = False
@@ -54,7 +66,7 @@ def file_format(path: str, options: FileOptions) -> str:
     suffix = Path(path.lower().removesuffix(".gz")).suffix
     if suffix in (".xls", ".xlsx", ".xlsm", ".ods"):
         raise ValueError(f"{path} is a workbook; save the sheet as CSV")
-    return _SUFFIXES.get(suffix, "csv")
+    return SUFFIXES.get(suffix, "csv")
 
 
 @contextlib.contextmanager
@@ -104,6 +116,7 @@ class Sheet:
         self._scratch = Path(scratch).resolve()
         self.is_text = file_format(path, options) != "parquet"
         self.separator: str | None = None
+        self.has_header = True
         files = [] if self.is_text else _parquet_files(Path(path))
         self._database = stack.enter_context(_connect(self._scratch, files, options.paged))
         self.names = self._load_text(path, expected) if self.is_text else self._load(files, wanted)
@@ -240,7 +253,15 @@ class Sheet:
             header = header._replace(separator=next(usual, header.separator))
         if any("\0" in cell for cell in header.cells):
             raise ValueError(f"{self.path} is not text; see --format and --encoding")
-        if self.options.no_header:
+        no_header = self.options.no_header
+        found = names_columns(header, self.options.missing) if no_header is None else not no_header
+        if found is None:
+            raise ValueError(
+                f"nothing shows whether {self.path} starts with a header or with data "
+                f"({listed(header.cells, 3)}); add &header=1 or &header=0"
+            )
+        self.has_header = found
+        if not found:
             return header.separator, 0, [f"f{index}" for index in range(len(header.cells))]
         if header.has_title:
             self.options.note(

@@ -6,11 +6,9 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gpuboost.data.reading import spellings
-from gpuboost.data.reading.header import BLANKS
+from gpuboost.data.reading.header import BLANKS, MISSING_NUMBER
 from gpuboost.data.reading.sheet import Sheet, literal
 
-MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
-MISSING_NUMBER = (*MISSING_TEXT, "none", "?", "-", ".", "nat")  # In any letter case.
 _LEAST_CODES = 0.005  # The share of cells below which codes among numbers are taken for slips.
 
 
