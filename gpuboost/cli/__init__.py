@@ -26,6 +26,7 @@ _COMMANDS = {
     "train": ("fitting", "train"),
     "cv": ("fitting", "cross_validate"),
     "predict": ("applying", "predict"),
+    "evaluate": ("evaluating", "evaluate"),
     "explain": ("applying", "explain"),
     "export": ("applying", "export"),
     "info": ("info", "info"),
@@ -36,7 +37,7 @@ _REWORDED = {
     "category_names=True": "--category-names",
     "xgb_model": "the model",
     "dtrain": "the file",
-    "Pass their offsets as base_margin.": "Offsets can be given from Python only.",
+    "Pass their offsets as base_margin.": "Name their column with --offset.",
 }
 
 
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         reason = f"{error.filename}: {error.strerror}" if error.filename else error
         note(f"gpuboost: error: {reason}")
         return 1
-    except (ValueError, TypeError, RuntimeError, MemoryError) as error:
+    except (ValueError, TypeError, RuntimeError, MemoryError, ImportError) as error:
         if os.environ.get("GPUBOOST_TRACEBACK"):
             raise
         note(f"gpuboost: error: {str(error) or 'out of memory; see --paged'}")

@@ -11,14 +11,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuboost as gb
-from gpuboost.cli.inputs import batch_bounds, file_options, open_input
+from gpuboost.cli.inputs import batch_bounds, file_options, offset_flag, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import class_labels
 from gpuboost.data.offsets import Offset
 from gpuboost.files import write_atomically
 from gpuboost.model.dump import joined, tree_table
+from gpuboost.model.model import Model
 
 _WITHOUT_PROBABILITIES = ("binary:logitraw", "binary:hinge", "multi:softmax")
+
+
+def open_model(args: Namespace) -> tuple[gb.Booster, list[Any] | None]:
+    """The model on its device, and its class labels if it has classes."""
+    booster = gb.Booster(model_file=args.model)
+    booster.set_param({"device": args.device or "auto"})
+    classes = class_labels(booster._model)
+    if classes is not None and len(classes) != max(2, booster._model.n_outputs):
+        raise ValueError(f"{args.model} lists classes that do not match its outputs")
+    return booster, classes
+
+
+def unused_columns(model: Model) -> set[int]:
+    """Those whose values cannot change a prediction, and so are not read."""
+    return set(range(model.schema.n_columns)).difference(model.used_features()) | model.schema.empty
 
 
 class _Scoring:
@@ -26,27 +42,22 @@ class _Scoring:
 
     def __init__(self, args: Namespace, stack: contextlib.ExitStack) -> None:
         self._args = args
-        self.booster = gb.Booster(model_file=args.model)
-        self.booster.set_param({"device": args.device or "auto"})
+        self.booster, self.classes = open_model(args)
         self.model = model = self.booster._model
-        self.classes = class_labels(model)
-        if self.classes is not None and len(self.classes) != max(2, model.n_outputs):
-            raise ValueError(f"{args.model} lists classes that do not match its outputs")
-        options = file_options(args, model.attributes)
-        unused = set(range(model.schema.n_columns)).difference(model.used_features())
-        unused |= model.schema.empty
-        if offset := Offset.stored(model.attributes, model.schema):
-            unused.remove(offset.column)
-        self.source = open_input(args.file, args, options, model.schema, stack, unused)
-        if offset and model.schema.feature_names:
-            self.source.feature_name(model.schema.name(offset.column), f"the model's {offset.kind}")
-        self.source.kept(args.keep, 0, 0)  # A wrong name shows before anything is written.
+        options, unused = file_options(args, model.attributes), unused_columns(model)
+        offset = Offset.stored(model.attributes, model.schema)
+        self.source = open_input(args.file, args, options, model.schema, stack, unused, offset)
+        # A wrong name or offset shows before anything is written.
+        self._base_margin = self.source.base_margin(model.objective, np.arange(self.source.n_rows))
+        self.source.kept(args.keep, 0, 0)
 
     def batches(self, width: int, **how: Any) -> Iterator[tuple[list[list[Any]], NDArray[Any]]]:
         """The kept columns and the results of each batch. A row has `width` results."""
         source = self.source
         for start, stop in batch_bounds(source.n_rows, source.cells_per_row + 8 * width):
             data = gb.DMatrix(source.features(start, stop), missing=self.model.missing)
+            if self._base_margin is not None:
+                data.set_base_margin(self._base_margin[start:stop])
             yield source.kept(self._args.keep, start, stop), self.booster.predict(data, **how)
 
     def output_names(self) -> list[Any]:
@@ -92,6 +103,8 @@ def explain(args: Namespace, stack: contextlib.ExitStack) -> None:
     if args.file is None:
         if args.summary or args.keep:
             raise ValueError("--summary and --keep need a file of rows to explain")
+        if kind := offset_flag(args):
+            raise ValueError(f"--{kind} needs a file of rows to explain")
         _write_importance(args)
         return
     scoring = _Scoring(args, stack)
@@ -128,6 +141,8 @@ def _write_importance(args: Namespace) -> None:
 
 def export(args: Namespace, stack: contextlib.ExitStack) -> None:
     booster = gb.Booster(model_file=args.model)
+    if args.format is None:
+        args.format = "onnx" if str(args.output).lower().endswith(".onnx") else "xgboost"
     if args.format == "table":
         table = {name: np.asarray(v, object) for name, v in tree_table(booster._model).items()}
         rows = zip(*(column.tolist() for column in table.values()), strict=True)

@@ -104,7 +104,9 @@ _DATA = "a CSV, TSV, Parquet or LibSVM file; - is standard input"
 def _build() -> argparse.ArgumentParser:
     parser = _Parser(prog="gpuboost", description="Gradient boosting on a GPU or the CPU.")
     parser.add_argument("--version", action="version", version=f"gpuboost {__version__}")
-    parser.set_defaults(config=None, config_params={}, target=None, weight=None, qid=None)
+    parser.set_defaults(
+        config=None, config_params={}, target=None, weight=None, qid=None, auto=False
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -125,8 +127,6 @@ def _build() -> argparse.ArgumentParser:
     add("--effort", choices=("fast", "default", "best"), help="trades time for loss")
     add("--groups", metavar="COLUMN", help="keep each group's rows in one fold")
     add("--time", metavar="COLUMN", help="validate only on later rows")
-    add("--offset", metavar="COLUMN", help="add it to the margin, in every prediction too")
-    add("--exposure", metavar="COLUMN", help="multiply every prediction by it")
 
     cv = command("cv", "Cross-validate, and write each round's scores.")
     _add_learning(cv)
@@ -136,19 +136,38 @@ def _build() -> argparse.ArgumentParser:
     _add_scoring(predict, file_is_optional=False)
     predict.add_argument("--margin", action="store_true", help="write raw margins")
 
+    evaluate = command("evaluate", "Score a model on a table that has the true values.")
+    _add_scoring(evaluate, file_is_optional=False, can_keep=False)
+    add = evaluate.add_argument
+    add("-t", "--target", metavar="COLUMN", help="the true values; default: as in training")
+    add("--weight", metavar="COLUMN", help="each row's weight; default: as in training")
+    add("--qid", metavar="COLUMN", help="each row's query; default: as in training")
+    add(
+        "-m",
+        "--metric",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="such as auc or ndcg@5; repeatable; default: a few that suit the model",
+    )
+
     explain = command("explain", "Write SHAP values for a table, or with none, importance.")
     _add_scoring(explain, file_is_optional=True)
     explain.add_argument("--summary", action="store_true", help="one mean for each feature")
 
-    export = command("export", "Write a model for XGBoost, or its trees as text or a table.")
+    export = command(
+        "export", "Write a model for XGBoost or ONNX, or its trees as text or a table."
+    )
     export.add_argument("model", metavar="MODEL", help="a gpuboost or XGBoost model file")
-    formats = ("xgboost", "gpuboost", "text", "table")
-    export.add_argument("--format", choices=formats, default="xgboost", help="default: xgboost")
+    formats = ("xgboost", "onnx", "gpuboost", "text", "table")
+    export.add_argument(
+        "--format", choices=formats, help="default: onnx for an output named *.onnx, else xgboost"
+    )
     export.add_argument(
         "--category-names", action="store_true", help="XGBoost reads them, but Treelite refuses"
     )
 
-    for writer in (cv, predict, explain, export):
+    for writer in (cv, predict, evaluate, explain, export):
         writer.add_argument("-o", "--output", metavar="FILE", help="instead of standard output")
 
     info = command("info", "Describe this machine's devices, or a model.")
@@ -172,6 +191,9 @@ def _add_learning(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=("classification", "regression", "ranking"), help="default: inferred")
     add("--weight", metavar="COLUMN", help="each row's weight")
     add("--qid", metavar="COLUMN", help="each row's query, for ranking")
+    _add_offsets(
+        parser, "add it to the margin, in later predictions too", "multiply predictions by it"
+    )
     add("--categorical", **many, metavar="COLUMN", help="read as categories; repeatable")
     add("-p", "--param", **many, type=_PAIR, metavar="KEY=VALUE", help="such as max_depth=4")
     add("--config", metavar="FILE", help="TOML with flags, and parameters under [params]")
@@ -187,13 +209,26 @@ def _add_learning(parser: argparse.ArgumentParser) -> None:
     _add_reading(parser)
 
 
-def _add_scoring(parser: argparse.ArgumentParser, file_is_optional: bool) -> None:
+def _add_scoring(
+    parser: argparse.ArgumentParser, file_is_optional: bool, can_keep: bool = True
+) -> None:
     add: Any = parser.add_argument
     add("model", metavar="MODEL", help="a gpuboost or XGBoost model file")
     add("file", nargs="?" if file_is_optional else None, metavar="FILE", help=_DATA)
-    add("--keep", action="append", default=[], metavar="COLUMN", help="copy to the output")
+    if can_keep:
+        add("--keep", action="append", default=[], metavar="COLUMN", help="copy to the output")
+    _add_offsets(
+        parser,
+        "each row's starting margin; default: the column that the model names",
+        "the same, given as a factor of the prediction",
+    )
     add("--paged", action="store_true", help="keep the table on disk, not in memory")
     _add_reading(parser)
+
+
+def _add_offsets(parser: argparse.ArgumentParser, offset: str, exposure: str) -> None:
+    parser.add_argument("--offset", metavar="COLUMN", help=offset)
+    parser.add_argument("--exposure", metavar="COLUMN", help=exposure)
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

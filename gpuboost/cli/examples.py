@@ -15,14 +15,17 @@ from gpuboost.cli.output import note
 from gpuboost.cli.task import Target, Task
 from gpuboost.data.holdout import hold_out
 from gpuboost.data.reading.sheet import FileOptions
+from gpuboost.objectives import Objective
 
 Rows = NDArray[np.int64]
 
 
 class Examples:
-    """Labels, weights and queries are in memory. Features are fetched when they are wanted."""
+    """Labels, weights, offsets and queries are in memory. Features are fetched on demand."""
 
-    def __init__(self, source: TableInput | LibsvmInput, target: Target, task: Task) -> None:
+    def __init__(
+        self, source: TableInput | LibsvmInput, target: Target, task: Task, objective: Objective
+    ) -> None:
         self._source, self._task = source, task
         self._labels, self._weights = task.labels(target), source.weights()
         self._queries = source.queries()
@@ -37,6 +40,10 @@ class Examples:
                 f"Warning: {absent:,} row(s) of {source.path} have no {target.name!r} and are left "
                 f"out. The first is data row {present.argmin() + 1}."
             )
+        self._base_margin = None
+        if (margins := source.base_margin(objective, self.rows)) is not None:
+            self._base_margin = np.zeros(len(present))
+            self._base_margin[self.rows] = margins
 
     def split(self, fraction: float, seed: int) -> tuple[Rows, Rows]:
         """Rows to train on and rows to hold out: whole queries, or a share of each class."""
@@ -46,14 +53,14 @@ class Examples:
         kept, held = hold_out("--validation-fraction", fraction, seed, len(self.rows), **given)
         return self.rows[kept], self.rows[held]
 
-    def dataset(self, rows: Rows, options: FileOptions) -> Any:
+    def dataset(self, rows: Rows, options: FileOptions, missing: float | None = None) -> Any:
         if options.paged:
             folders = list(options.cache_dir) or None
-            return gb.PagedDMatrix(lambda: self._batches(rows), cache_dirs=folders)
+            return gb.PagedDMatrix(lambda: self._batches(rows), cache_dirs=folders, missing=missing)
         if self._queries is not None:  # A query's rows may lie anywhere in the file.
             _, first, codes = np.unique(self._queries[rows], return_index=True, return_inverse=True)
             rows = rows[np.argsort(first[codes], kind="stable")]
-        return gb.DMatrix(**self._arguments(rows))
+        return gb.DMatrix(**self._arguments(rows), missing=missing)
 
     def _batches(self, rows: Rows) -> Iterator[dict[str, Any]]:
         cuts = [start for start, _ in batch_bounds(len(rows), self._source.cells_per_row)]
@@ -69,4 +76,5 @@ class Examples:
         if len(rows) < stop - start or (np.diff(rows) != 1).any():
             table = table.take(rows - start)
         fields = {"label": self._labels, "weight": self._weights, "qid": self._queries}
+        fields["base_margin"] = self._base_margin
         return {"data": table} | {k: v[rows] for k, v in fields.items() if v is not None}

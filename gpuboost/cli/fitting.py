@@ -18,7 +18,9 @@ from gpuboost.cli.examples import Examples
 from gpuboost.cli.inputs import file_options, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
+from gpuboost.data.offsets import Offset
 from gpuboost.metrics import check_name
+from gpuboost.objectives import make_objective
 from gpuboost.other_libraries import PARAMETERS
 from gpuboost.params import canonical, parse_params
 
@@ -55,26 +57,34 @@ class _Job:
             check_name(name)
         self.seed, self.device = checked.seed, select_backend(checked.device, checked.nthread).name
         self.options = file_options(args, model.attributes if model else None)
-        source = open_input(args.file, args, self.options, model.schema if model else None, stack)
+        schema = model.schema if model else None
+        offset = Offset.stored(model.attributes, model.schema) if model else None
+        source = open_input(args.file, args, self.options, schema, stack, offset=offset)
         self.source = source
         if model is None:
             asked = asked_task(args.task, given, source.has_queries)
             target = source.target(asked)
             self.task: Task = choose_task(target, asked, given)
             self.params = self.task.params(given)
+            self._objective = make_objective(parse_params(self.params), 1)
         else:
             self.task = stored_task(model.objective.name, model.attributes)
             target = source.target("classification" if self.task.classes else "regression")
-            self.params = given
-        self.examples = Examples(source, target, self.task)
+            self.params, self._objective = given, model.objective
+        self.examples = Examples(source, target, self.task, self._objective)
         remembered = {CLASSES: self.task.classes} | source.remembered()
         self._attributes = {name: json.dumps(v) for name, v in remembered.items() if v}
+        if source.offset is not None:
+            self._attributes |= source.offset.attributes
+        if offset is not None:  # The rows bring their offsets, and `save` names the column again.
+            start.set_attr(**dict.fromkeys(offset.attributes))
 
     def validation_file(self, path: str) -> Any:
         options, schema = file_options(self._args, self._attributes), self.source.learned_schema()
-        source = open_input(path, self._args, options, schema, self._stack, schema.empty)
+        offset = self.source.offset
+        source = open_input(path, self._args, options, schema, self._stack, schema.empty, offset)
         target = source.target("classification" if self.task.classes else "regression")
-        examples = Examples(source, target, self.task)
+        examples = Examples(source, target, self.task, self._objective)
         return examples.dataset(examples.rows, self.options)
 
     def save(self, booster: Any, path: str | Path) -> None:
@@ -113,7 +123,7 @@ def train(args: Namespace, stack: contextlib.ExitStack) -> None:
     if args.auto:
         _train_automatically(args, stack)
         return
-    for flag in ("effort", *_AUTO_COLUMNS):
+    for flag in ("effort", "groups", "time"):
         if getattr(args, flag):
             raise ValueError(f"--{flag} needs --auto")
     validates = bool(args.validation or args.validation_fraction)

@@ -18,6 +18,7 @@ from gpuboost.cli.task import Target, stored_dict, stored_list
 from gpuboost.data.inputs.cells import FLOAT64_INTEGERS
 from gpuboost.data.inputs.columns import Coded, ColumnTable
 from gpuboost.data.inputs.table import Table
+from gpuboost.data.offsets import Offset, check_objective, margins
 from gpuboost.data.reading.cells import NOTHING, Cells, Reading, with_times
 from gpuboost.data.reading.header import fold
 from gpuboost.data.reading.libsvm import read_libsvm
@@ -27,12 +28,26 @@ from gpuboost.data.reading.wording import listed, quoted
 from gpuboost.data.schema import CATEGORICAL, DATE, Schema
 from gpuboost.lazy import cached_property
 from gpuboost.notices import warn
+from gpuboost.objectives import Objective
 
 # The model's attributes that say how its training files were read, as JSON.
 MISSING_WORDS = "missing_words"
 DECIMAL_MARKS = "decimal_marks"
 DATE_FORMATS = "date_formats"
+ROLES = "column_roles"  # The training file's column for each of --target, --weight and --qid.
 BATCH_CELLS = 2**23
+_FOR_TABLES = (
+    "target",
+    "weight",
+    "qid",
+    "offset",
+    "exposure",
+    "drop",
+    "categorical",
+    "keep",
+    "missing",
+    "paged",
+)
 
 
 def file_options(args: Namespace, attributes: Mapping[str, str] | None) -> FileOptions:
@@ -56,19 +71,31 @@ def open_input(
     schema: Schema | None,
     stack: contextlib.ExitStack,
     unused: Collection[int] = (),
+    offset: Offset | None = None,
 ) -> TableInput | LibsvmInput:
     """The features are those of `schema`, or else every column with no other role.
 
-    The `unused` ones are not read, and count as missing.
+    The `unused` ones are not read, and count as missing. `offset` is the one that the model names.
     """
     if file_format(path, options) == "libsvm":
-        return LibsvmInput(path, args, options, schema)
+        return LibsvmInput(path, args, options, schema, offset)
     names, wanted = (schema and schema.feature_names) or (), None
     if names:
-        others = args.target, args.weight, args.qid, *getattr(args, "keep", ())
-        wanted = [*filter(None, others), *(n for f, n in enumerate(names) if f not in unused)]
+        others = args.target, args.weight, args.qid, args.offset, args.exposure
+        wanted = [*filter(None, others), *getattr(args, "keep", ())]
+        is_needed = {offset.column} if offset else set()
+        wanted += [name for f, name in enumerate(names) if f not in unused or f in is_needed]
     sheet = Sheet(path, options, [*filter(None, [args.target]), *names], stack, wanted)
-    return TableInput(sheet, args, schema, unused)
+    return TableInput(sheet, args, schema, unused, offset)
+
+
+def offset_flag(args: Namespace) -> str | None:
+    """Which of --offset and --exposure was given. The automatic fit reads its own."""
+    if args.offset and args.exposure:
+        raise ValueError(
+            "--offset and --exposure exclude each other; add log(exposure) to the offset"
+        )
+    return None if args.auto else "offset" if args.offset else "exposure" if args.exposure else None
 
 
 def batch_bounds(n_rows: int, cells_per_row: int) -> Iterator[tuple[int, int]]:
@@ -81,7 +108,12 @@ def _holds_text(schema: Schema, feature: int) -> bool:
 
 class TableInput:
     def __init__(
-        self, sheet: Sheet, args: Namespace, schema: Schema | None, unused: Collection[int]
+        self,
+        sheet: Sheet,
+        args: Namespace,
+        schema: Schema | None,
+        unused: Collection[int],
+        offset: Offset | None = None,
     ) -> None:
         self._sheet, self._args = sheet, args
         self.path, self.n_rows = sheet.path, sheet.n_rows
@@ -92,11 +124,24 @@ class TableInput:
         }
         self.has_queries = "qid" in self._roles
         self._resumes = bool(getattr(args, "resume", None))
-        self._columns = self._find_features(schema, unused) if schema else self._all_features()
+        self._offset = self._find_offset(schema, offset)
+        self.offset = offset  # Among the model's features, where it is kept as an empty one.
+        self._is_new = schema is None
+        if schema is None:
+            self._columns = self._all_features()
+            names = [sheet.names[column] for column in self._columns.values()]
+            if self._offset is not None:
+                kind, column = self._offset
+                self.offset = Offset(kind, names.index(sheet.names[column]))
+                del self._columns[self.offset.column]
+            empty = frozenset([self.offset.column] if self.offset else ())
+            self.schema = Schema(len(names), names, empty=empty, knows_columns=True)
+        else:
+            unread = {*unused, offset.column} if offset else unused
+            self._columns, self.schema = self._find_features(schema, unread), schema
         numeric = [c for f, c in self._columns.items() if not (schema and _holds_text(schema, f))]
-        self._cells = Cells(sheet, [*numeric, *self._roles.values()])
-        self._is_new, names = schema is None, [sheet.names[c] for c in self._columns.values()]
-        self.schema = schema or Schema(len(names), names, knows_columns=True)
+        others = [*self._roles.values(), *(self._offset or ())[1:]]
+        self._cells = Cells(sheet, [*numeric, *others])
         self._readings = [self._read(feature) for feature in range(self.schema.n_columns)]
         self.cells_per_row = len(self._readings)
         if self._is_new:
@@ -123,6 +168,7 @@ class TableInput:
         formats = {self.schema.name(f): r.date_format for f, r in readings if r.date_format}
         return {
             MISSING_WORDS: options.missing,
+            ROLES: {flag: self._sheet.names[column] for flag, column in self._roles.items()},
             DECIMAL_MARKS: {**options.decimal_marks, **self._cells.marks_to_remember()},
             DATE_FORMATS: {**options.date_formats, **formats},
         }
@@ -139,8 +185,37 @@ class TableInput:
         taken = {*self._roles.values(), *dropped}
         return [i for i, name in enumerate(self._sheet.names) if name and i not in taken]
 
+    def _find_offset(self, schema: Schema | None, stored: Offset | None) -> tuple[str, int] | None:
+        """The kind and the column of the offset: the flag's, or else the model's."""
+        if kind := offset_flag(self._args):
+            column = self._sheet.find(name := getattr(self._args, kind), f"--{kind}")
+            if column not in self._free_columns() and (
+                schema is None or column in self._roles.values()
+            ):
+                raise ValueError(f"{name!r} (--{kind}) cannot also be dropped or have another role")
+            return kind, column
+        if schema is None or stored is None:
+            return None
+        if schema.feature_names is None:
+            return stored.kind, self._by_position(schema)[stored.column]
+        purpose = f"the model's {stored.kind}"
+        return stored.kind, self._sheet.find(schema.name(stored.column), purpose)
+
+    def _by_position(self, schema: Schema) -> list[int]:
+        """The columns for a model whose features have no names."""
+        free = self._free_columns()
+        if len(free) > schema.n_columns and offset_flag(self._args):
+            free = [column for column in free if column not in (self._offset or ())[1:]]
+        if len(free) != schema.n_columns:
+            raise ValueError(
+                f"the model has {schema.n_columns} features with no names, but {self.path} "
+                f"has {len(free)} columns; name those that are not features in --drop"
+            )
+        return free
+
     def _all_features(self) -> dict[int, int]:
-        if not (columns := self._free_columns()):
+        columns = self._free_columns()
+        if len(columns) <= (self._offset is not None):
             raise ValueError(f"{self.path} has no column left to learn from")
         if unnamed := [index + 1 for index, name in enumerate(self._sheet.names) if not name]:
             note(f"Columns with no name are left out: number {listed(unnamed)}.")
@@ -151,12 +226,8 @@ class TableInput:
         """The column of each feature that is to be read."""
         sheet, free = self._sheet, self._free_columns()
         if schema.feature_names is None:
-            if len(free) != schema.n_columns:
-                raise ValueError(
-                    f"the model has {schema.n_columns} features with no names, but {self.path} "
-                    f"has {len(free)} columns; name those that are not features in --drop"
-                )
-            return {f: column for f, column in enumerate(free) if f not in unused}
+            columns = dict(enumerate(self._by_position(schema)))
+            return {f: column for f, column in columns.items() if f not in unused}
         present = {fold(sheet.names[column]) for column in free}
         columns = {
             feature: sheet.find(name, "a feature of the model")
@@ -242,6 +313,16 @@ class TableInput:
             )
         return weights
 
+    def base_margin(self, objective: Objective, rows: NDArray[np.int64]) -> NDArray[Any] | None:
+        """What the offset or the exposure adds to the margins of these rows."""
+        if self._offset is None:
+            return None
+        kind, column = self._offset
+        check_objective(kind, objective)
+        title = f"The {kind} {self._sheet.names[column]!r} of {self.path}"
+        values = self._whole(self._cells.numbers(column))[rows]
+        return margins(kind, values, title, name_row=lambda row: f"data row {rows[row] + 1}")
+
     def queries(self) -> NDArray[Any] | None:
         if not self.has_queries:
             return None
@@ -256,12 +337,23 @@ class TableInput:
 
 
 class LibsvmInput:
+    offset = None
+
     def __init__(
-        self, path: str, args: Namespace, options: FileOptions, schema: Schema | None
+        self,
+        path: str,
+        args: Namespace,
+        options: FileOptions,
+        schema: Schema | None,
+        offset: Offset | None = None,
     ) -> None:
-        for flag in ("target", "weight", "qid", "drop", "categorical", "keep", "missing", "paged"):
+        for flag in _FOR_TABLES:
             if getattr(args, flag, None):
                 raise ValueError(f"--{flag} is for CSV, TSV and Parquet, but {path} is LibSVM")
+        if offset is not None:
+            raise ValueError(
+                f"the model reads its {offset.kind} from a table, but {path} is LibSVM"
+            )
         self._file = read_libsvm(path, options.encoding, schema.n_columns if schema else None)
         entries = self._file.entries
         self.path, self.n_rows = path, entries.n_rows
@@ -288,6 +380,9 @@ class LibsvmInput:
         return Target("label", self._file.labels)
 
     def weights(self) -> None:
+        return None
+
+    def base_margin(self, objective: Objective, rows: NDArray[np.int64]) -> None:
         return None
 
     def queries(self) -> NDArray[Any] | None:

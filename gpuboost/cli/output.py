@@ -50,7 +50,7 @@ def write_rows(
     names: Sequence[str], rows: Iterable[Sequence[Any]], path: str | None, use_json: bool
 ) -> None:
     """A table as CSV, or as a JSON list with one object a row."""
-    with _open(path) as out:
+    with open_output(path) as out:
         if use_json:
             out.write("[")
             for index, row in enumerate(rows):
@@ -70,7 +70,8 @@ def _as_text(cell: str) -> str:
 
 
 @contextlib.contextmanager
-def _open(path: str | None) -> Iterator[TextIO]:
+def open_output(path: str | None) -> Iterator[TextIO]:
+    """Standard output, or a file that appears once it is complete."""
     if path is None or path == "-":
         yield sys.stdout
         return

@@ -93,7 +93,7 @@ class InMemory(Matrix):
 
     def census(self, also: frozenset[int] = frozenset()) -> Census:
         def take() -> Census:
-            weights = self._rows.weights()
+            weights = None if self._rows.awaits_queries else self._rows.weights()
             census = survey.take_census(
                 self._table, self._names, self._types, weights, self.missing, also
             )

@@ -185,7 +185,8 @@ class Matrix(Dataset):
         feature_types : list, dict, str or Categories, optional
             As in the constructor. Columns that it does not name keep their types.
         feature_weights : array-like of shape (features,), optional
-            Each feature's chance in column sampling, relative to the others'.
+            Each feature's chance in column sampling, relative to the others'. An empty list
+            removes them.
         """
         rows = self._rows.updated(
             label=label,
@@ -201,11 +202,11 @@ class Matrix(Dataset):
             rows.check_weights(self._is_whole)
         names = check_names(feature_names, self.num_col()) or self._names
         types = read_types(self._columns, names, feature_types, earlier=self._types) or self._types
+        chances = self.feature_weights
         if feature_weights is not None:
-            feature_weights = _read_feature_weights(feature_weights, self.num_col())
+            chances = _read_feature_weights(feature_weights, self.num_col())
         self._replace(rows, names, types)
-        if feature_weights is not None:
-            self.feature_weights = feature_weights
+        self.feature_weights = chances
 
     def set_label(self, label: Any) -> None:
         """Replace the labels.
@@ -332,8 +333,10 @@ def _field(field: str, known: Sequence[str]) -> str:
     return field
 
 
-def _read_feature_weights(data: Any, n_features: int) -> NDArray[np.float64]:
+def _read_feature_weights(data: Any, n_features: int) -> NDArray[np.float64] | None:
     weights = host_numbers(read_numbers("feature_weights", data))
+    if not weights.size:
+        return None
     if weights.shape != (1, n_features):
         raise ValueError(f"feature_weights has {weights.size} entries for {n_features} features")
     if not weights.any():

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends import select_backend
 from gpuboost.data import named_columns
 from gpuboost.data.dmatrix import DMatrix
-from gpuboost.data.inputs.columns import Coded
+from gpuboost.data.inputs.columns import Coded, Column
 from gpuboost.data.inputs.table import listed, match_columns
 from gpuboost.data.schema import Schema
 from gpuboost.layout import Array
@@ -53,19 +54,47 @@ class Offset(NamedTuple):
             place = match_columns(names, data.num_col(), schema, schema.empty)[place]
         column = named_columns.read(self.kind, place, data._table)
         title = f"The {self.kind} {place if names is None else names[place]!r}"
-        if isinstance(column, Coded) or column.dtype.kind not in "biuf":
-            raise ValueError(f"{title} must hold numbers.")
-        values, least = column.astype(np.float64), 0 if self.kind == "exposure" else -math.inf
-        for row in np.flatnonzero(np.isnan(values) | (column == data.missing))[:1]:
-            raise ValueError(f"{title} is missing in row {row}; fill or drop that row.")
-        for row in np.flatnonzero(~((values > least) & (values < math.inf)))[:1]:
-            wanted = "above 0" if self.kind == "exposure" else "finite"
-            raise ValueError(f"{title} is {values[row]} in row {row}, but must be {wanted}.")
-        if self.kind == "exposure":
-            select_backend("cpu").for_each(_take_log, len(values), values, cost=10)
         result = copy.copy(data)
-        result.set_base_margin(values)
+        result.set_base_margin(margins(self.kind, column, title, data.missing))
         return result
+
+    def check(self, objective: Any) -> None:
+        """Refuse an `Objective` to which this offset cannot be added."""
+        check_objective(self.kind, objective)
+
+
+def margins(
+    kind: str,
+    column: Column,
+    title: str,
+    missing: float = math.nan,
+    name_row: Callable[[int], str] = "row {}".format,
+) -> NDArray[np.float64]:
+    """What a column of this kind adds to each row's margin. `title` names it in an error."""
+    if isinstance(column, Coded) or column.dtype.kind not in "biuf":
+        raise ValueError(f"{title} must hold numbers.")
+    values, least = column.astype(np.float64), 0 if kind == "exposure" else -math.inf
+    for row in np.flatnonzero(np.isnan(values) | (column == missing))[:1]:
+        raise ValueError(f"{title} is missing in {name_row(row)}; fill or drop that row.")
+    for row in np.flatnonzero(~((values > least) & (values < math.inf)))[:1]:
+        wanted = "above 0" if kind == "exposure" else "finite"
+        raise ValueError(f"{title} is {values[row]} in {name_row(row)}, but must be {wanted}.")
+    if kind == "exposure":
+        select_backend("cpu").for_each(_take_log, len(values), values, cost=10)
+    return values
+
+
+def check_objective(kind: str, objective: Any) -> None:
+    """Refuse an `Objective` to whose margin a column of this kind cannot be added."""
+    if objective.n_outputs > 1:
+        raise ValueError(
+            f"An {kind} needs a model of one output, but this has {objective.n_outputs}."
+        )
+    if kind == "exposure" and objective.kind.link != "log":
+        raise ValueError(
+            f"An exposure multiplies the prediction, so it needs the objective count:poisson, "
+            f"reg:gamma or reg:tweedie, not {objective.name}. An offset is added to any margin."
+        )
 
 
 @portable

@@ -214,4 +214,4 @@ def test_a_model_with_an_offset_gets_advice_for_the_command_line(run):
     data = gb.DMatrix(pd.DataFrame({"x": [1, 2]}), [1, 2], base_margin=[0, 1])
     gb.train({}, data, 1).save_model("model.json")
     [line] = run("predict", "model.json", save("t.csv", "x", "1")).err.splitlines()
-    assert line.startswith("Warning: ") and "from Python only" in line
+    assert line.startswith("Warning: ") and "with --offset" in line

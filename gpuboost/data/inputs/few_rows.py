@@ -81,6 +81,10 @@ def _is_plain_dtype(dtype: np.dtype[Any], kinds: str) -> bool:
     return dtype.kind in kinds and dtype.char not in "eg"
 
 
+def _holds_numbers(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and _is_plain_dtype(dtype, "biuf")
+
+
 def _list_cells(rows: Sequence[Any]) -> Cells:
     kinds = set(map(type, rows))
     if kinds == {dict}:
@@ -91,19 +95,18 @@ def _list_cells(rows: Sequence[Any]) -> Cells:
 
 
 def _series_cells(series: Any, first_name: str) -> Cells:
-    dtype, names = series.dtype, column_names(series.index.tolist())
-    if isinstance(dtype, np.dtype) and _is_plain_dtype(dtype, "biufO") and first_name in names:
-        return names, [series.tolist()]
-    raise NotPlain
+    names = column_names(series.index.tolist())
+    if first_name not in names or _holds_levels(series.dtype):
+        raise NotPlain
+    return names, [series.tolist()]
 
 
 def _pandas_cells(frame: Any) -> Cells:
     dtypes = frame.dtypes.tolist()
+    if all(map(_holds_numbers, {id(dtype): dtype for dtype in dtypes}.values())):
+        return frame.columns.tolist(), frame.to_numpy().tolist()
     categorical = [place for place, dtype in enumerate(dtypes) if _holds_levels(dtype)]
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        rows = frame.to_numpy().tolist()
-    else:
-        rows = [frame.iloc[row].tolist() for row in range(len(frame))]
+    rows = [frame.iloc[row].tolist() for row in range(len(frame))]
     for row in rows:
         for place in categorical:
             row[place] = Level(row[place])
@@ -117,7 +120,7 @@ def _holds_levels(dtype: Any) -> bool:
         is_plain = _is_plain_dtype(dtype, "biufOMm")
     elif isinstance(dtype, pandas.CategoricalDtype):
         levels = dtype.categories
-        if levels.inferred_type == "string" or levels.dtype in (np.int32, np.int64, np.float64):
+        if levels.inferred_type == "string" or _holds_numbers(levels.dtype):
             return True
         is_plain = False
     elif isinstance(dtype, pandas.StringDtype | pandas.DatetimeTZDtype):

@@ -127,8 +127,14 @@ class ExtMemQuantileDMatrix(PagedDMatrix):
 
 def _batches(iterator: DataIter) -> Iterator[dict[str, Any]]:
     given: list[dict[str, Any]] = []
+
+    def input_data(*by_position: Any, **batch: Any) -> None:
+        if by_position:
+            raise TypeError("Keyword arguments are required: input_data(data=X, label=y)")
+        given.append(batch)
+
     iterator.reset()
-    while iterator.next(lambda **batch: given.append(batch)):
+    while iterator.next(input_data):
         if len(given) != 1:
             raise ValueError(
                 f"DataIter.next must call input_data once for each batch, not {len(given)} times; "
