@@ -7,6 +7,7 @@ import importlib.util
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
+from types import EllipsisType
 from typing import Any
 
 from gpuboost import formats, inference, notices
@@ -364,8 +365,8 @@ class Booster(Attributes, Inspection):
         if format is None and (foreign := _FOREIGN_SUFFIXES.get(os.path.splitext(name)[1])):
             reader, needed = foreign
             notices.warn(
-                f"{os.fspath(fname)!r} is in gpuboost's own format, whatever its name. For "
-                f'{reader}, pass format="{needed}". format="gpuboost" silences this warning.'
+                "The file is in gpuboost's own format, whatever its name. "
+                f'For {reader}, pass format="{needed}". format="gpuboost" silences this warning.'
             )
 
     def save_raw(
@@ -442,9 +443,14 @@ class Booster(Attributes, Inspection):
         """Returns the Booster, which keeps no training data that could be released."""
         return self
 
-    def __getitem__(self, rounds: int | slice) -> Booster:
+    def __getitem__(self, rounds: int | slice | EllipsisType) -> Booster:
         """A Booster of one round, or of a slice of the rounds."""
-        if not isinstance(rounds, slice):
+        if isinstance(rounds, slice):  # XGBoost also writes an open end as `...`.
+            ends = (None if end is ... else end for end in (rounds.start, rounds.stop))
+            rounds = slice(*ends, rounds.step)
+        elif rounds is ...:
+            rounds = slice(None)
+        else:
             index, n_rounds = operator.index(rounds), self.num_boosted_rounds()
             if not -n_rounds <= index < n_rounds:
                 raise IndexError(f"Round {index} is out of range: the model has {n_rounds}.")
