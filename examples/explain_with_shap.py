@@ -17,12 +17,10 @@ penguins = pd.read_csv(Path(__file__).with_name("penguins.csv")).dropna(subset="
 X, y = penguins.drop(columns="body_mass_g"), penguins["body_mass_g"]
 booster = gb.train({"max_depth": 3, "eta": 0.1}, gb.DMatrix(X, label=y), 60)
 
-# A column for each feature and then the bias. Each row adds up to its prediction.
-values = booster.predict(X, pred_contribs=True)
-explanation = shap.Explanation(
-    values[:, :-1], base_values=values[:, -1], data=X.to_numpy(), feature_names=list(X.columns)
-)
-print(f"Largest gap to a prediction: {abs(values.sum(axis=1) - booster.predict(X)).max():.1e} g")
+# A value for each feature in each row. With the base value, they add up to the prediction.
+explanation = booster.explain(X)
+totals = explanation.values.sum(axis=1) + explanation.base_values
+print(f"Largest gap to a prediction: {abs(totals - booster.predict(X)).max():.1e} g")
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp())
 folder.mkdir(parents=True, exist_ok=True)

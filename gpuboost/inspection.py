@@ -94,7 +94,11 @@ class Inspection:
         model, method = self._model, None
         link = rescaling.link_for(model.objective, scale)
         if background is not None:
-            others = self._as_rows(background).needing(model.used_features, model.schema)
+            try:
+                others = self._as_rows(background).needing(model.used_features, model.schema)
+                others.features(inference.backend_for(self._params, rows), model.schema)
+            except ValueError as error:
+                raise ValueError(f"The background cannot be used: {error}") from None
             method = functools.partial(interventional.contributions, background=others, link=link)
         elif link != "identity":
             raise ValueError(

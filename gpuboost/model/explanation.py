@@ -7,9 +7,10 @@ column whose display is text gets a tick for each value, and its numbers must th
 from __future__ import annotations
 
 import datetime
+import itertools
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -139,12 +140,14 @@ def _host_matrix(rows: DMatrix, absent_is_missing: bool) -> NDArray[Any]:
 
 def _show(column: Column, feature: int, schema: Schema, missing: float) -> _Shown:
     time = schema.times.get(feature) or time_of(column)
+    order = schema.codes[feature] if feature in schema.ordered else {}
     is_text = isinstance(column, Coded) and column.holds_text
     if isinstance(column, Coded) and (feature in schema.categorical or (is_text and not time)):
         codes = column.codes
         if missing in column.levels:
             codes = np.where(codes == column.levels.index(missing), -1, codes)
-        return _show_categories(codes, column.levels, feature, schema)
+        own_order = dict(zip(column.levels, itertools.count())) if column.is_ordered else {}
+        return _show_categories(codes, column.levels, order or own_order)
     numbers = seconds_in(column, missing)  # Plain numbers are left as they are.
     if time == DATE:
         zones = {date.column: date.zone for date in schema.calendar}
@@ -163,14 +166,13 @@ def _show(column: Column, feature: int, schema: Schema, missing: float) -> _Show
     levels, known = distinct.tolist(), schema.categorical[feature]
     if schema.coding != "values":  # Plain numbers are codes.
         levels = [known[int(code)] if 0 <= code < len(known) else code for code in levels]
-    return _show_categories(np.where(np.isnan(numbers), -1, codes), levels, feature, schema)
+    return _show_categories(np.where(np.isnan(numbers), -1, codes), levels, order)
 
 
 def _show_categories(
-    codes: NDArray[Any], levels: Sequence[Category], feature: int, schema: Schema
+    codes: NDArray[Any], levels: Sequence[Category], order: Mapping[Category, int]
 ) -> _Shown:
-    """The levels in these rows are numbered in their own order, or else sorted. Missing is last."""
-    order = schema.codes[feature] if feature in schema.ordered else {}
+    """The levels in these rows are numbered in that order, or else sorted. Missing is last."""
 
     def rank(code: int) -> tuple[Any, ...]:
         return order.get(levels[code], math.inf), isinstance(levels[code], str), levels[code]

@@ -15,7 +15,6 @@ scale, and the result is their mean over the background. Each sum is one thread'
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,9 +24,9 @@ from numpy.typing import NDArray
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.predict import JoinedForest, child, dense_value, sparse_value
 from gpuboost.data import transfer
-from gpuboost.layout import EVERY_OUTPUT, LEAF, Array, SparseValues, Values
+from gpuboost.layout import EVERY_OUTPUT, LEAF, Array, DenseValues, SparseValues, Values
 from gpuboost.model import predict, rescaling
-from gpuboost.model.linear import Linear, has_term
+from gpuboost.model.linear import Linear, add_dense_terms, has_term
 from gpuboost.model.model import Model, Rounds
 from gpuboost.model.packing import upload_bundle
 from gpuboost.model.rescaling import Block, rows_of
@@ -62,11 +61,15 @@ def contributions(
         raise ValueError("background has no rows. Give some typical ones, such as 100 of training.")
     result = new_result(backend, model, dataset.num_row(), pairs=False)
     others = transfer.upload(backend, background.features(backend, model.schema))
-    game = (
-        _Terms(backend, model.learner)
-        if isinstance(model.learner, Linear)
-        else _Trees(backend, model, rounds)
-    )
+    game: _Trees | _Terms
+    if not isinstance(model.learner, Linear):
+        game = _Trees(backend, model, rounds)
+    else:
+        game = _Terms(backend, model.learner)
+    if isinstance(game, _Terms) and link == "identity":  # The mean row stands for them all.
+        n_background, (others, other_margins) = 1, game.mean_row(others)
+    else:
+        other_margins = _learned(backend, model, background, rounds)
     mean = rescaling.Mean(
         cells=result.cells,
         width=result.width,
@@ -75,7 +78,7 @@ def contributions(
         columns=backend.upload(game.columns),
         base=predict.base_margins(backend, model, dataset),
         own=_learned(backend, model, dataset, rounds),
-        others=_learned(backend, model, background, rounds),
+        others=other_margins,
     )
     for first_row, values in dataset.batches(backend, model.schema):
         for block in _blocks(values.n_rows, n_background, model.n_outputs, game):
@@ -183,12 +186,8 @@ class _Trees:
 
 def _shares(longest: int) -> NDArray[np.float64]:
     """(a - 1)! b! / (a + b)! in row a and column b, and 0 where a is 0."""
-    shares = np.zeros((longest + 1, longest + 1))
-    for a in range(1, longest + 1):
-        shares[a, : longest + 1 - a] = [
-            1 / (a * math.comb(a + b, a)) for b in range(longest + 1 - a)
-        ]
-    return shares
+    a, b = np.ogrid[1 : longest + 1, : longest + 1]
+    return np.vstack([np.zeros(longest + 1), np.cumprod(np.maximum(b, 1) / (a + b), axis=1)])
 
 
 @functools.cache
@@ -276,7 +275,18 @@ class _Terms:
     def __init__(self, backend: Backend, linear: Linear) -> None:
         self.columns = np.flatnonzero(linear.weights.any(axis=1)).astype(np.int32)
         self._backend, self._weights = backend, backend.upload(linear.weights)
-        self._features = backend.upload(self.columns)
+        self._features, self._bias = backend.upload(self.columns), backend.upload(linear.bias)
+
+    def mean_row(self, values: Values) -> tuple[DenseValues, Array]:
+        """The rows' mean, in which a missing value counts as 0, and what it adds to margins."""
+        backend, width, n_outputs = self._backend, values.n_features, len(self._bias)
+        row = DenseValues(backend.empty(width, np.float64), 1, width, width, 1, np.nan)
+        program = _average(isinstance(values, SparseValues))
+        backend.for_each(program, width, values, row.data, cost=10 * values.n_rows)
+        margins = backend.zeros((n_outputs, 1), np.float64)
+        arguments = self._weights, self._bias, n_outputs, row, margins, 0, 1
+        backend.for_each(add_dense_terms, 1, *arguments)
+        return row, margins
 
     def add_credits(self, block: Block, values: Values, others: Values, credits: Array) -> None:
         """Add the row's terms to `credits` (games, players), and subtract the background row's."""
@@ -284,6 +294,22 @@ class _Terms:
             arguments = block, self._features, self._weights, source, is_own, credits
             program = _add_term(isinstance(source, SparseValues))
             self._backend.for_each(program, block.n_games, *arguments, cost=5 * block.n_players + 1)
+
+
+@functools.cache
+def _average(is_sparse: bool) -> Callable[..., None]:
+    read: Any = sparse_value if is_sparse else dense_value
+
+    @portable
+    def average(feature: int, values: Values, means: Array) -> None:
+        total = 0.0
+        for row in range(values.n_rows):
+            value = read(values, row, feature, False)
+            if has_term(value, values.missing):
+                total += value
+        means[feature] = total / float(values.n_rows)
+
+    return average
 
 
 @functools.cache
