@@ -27,7 +27,7 @@ _ADJUSTABLE = frozenset(
     sampling_method colsample_bytree colsample_bylevel colsample_bynode grow_policy max_bin seed
     max_cat_to_onehot max_cat_threshold cat_smooth cat_penalty sketch_size rate_drop skip_drop
     one_drop sample_type normalize_type feature_selector top_k tolerance verbosity random_thresholds
-    refresh_leaf given""".split()  # noqa: SIM905
+    multi_strategy refresh_leaf given""".split()  # noqa: SIM905
 )
 _READ_BY_LOSSES = frozenset({"reg_lambda", "max_delta_step", "seed"})
 _NAMES = tuple(field.name for field in fields(Params))

@@ -6,7 +6,7 @@ drops the same rounds again. Splits, covers and gains stay as they are.
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +18,14 @@ from gpuboost import notices, param_values
 from gpuboost.boosting import dropout
 from gpuboost.boosting.custom import CustomObjective, CustomProblem
 from gpuboost.boosting.leaf_steps import needs_leaf_steps
-from gpuboost.boosting.shrinkage import ORDINARY, START, Origin, find_origins, note_origins
+from gpuboost.boosting.shrinkage import (
+    ORDINARY,
+    START,
+    Origin,
+    find_origins,
+    note_origins,
+    tree_etas,
+)
 from gpuboost.boosting.start import begin_revising, inherit_params
 from gpuboost.boosting.step import Rows, State
 from gpuboost.boosting.update import RevisingStep, Sums
@@ -27,8 +34,9 @@ from gpuboost.model import predict
 from gpuboost.model.forest import Forest
 from gpuboost.params import Params, lasting_params
 from gpuboost.portable import portable
+from gpuboost.portable.elementary import log
 from gpuboost.tree import revising
-from gpuboost.tree.revising import AnyTree
+from gpuboost.tree.revising import AnyTree, Floats
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -73,7 +81,7 @@ def refit_leaves(
     )
     is_fixed = result.has_offset or params.base_score is not None or not params.boost_from_average
     if not (is_fixed or isinstance(problem, CustomProblem)):
-        result.base_margin = _decayed(model.base_margin, problem.best_constant(), decay_rate)
+        result.base_margin = _decayed_start(result, problem.best_constant(), decay_rate)
     rows = Rows(dataset, targets, predict.base_margins(backend, result, dataset))
     state = State(backend, params, result, problem, rows, [], earlier=earlier)
     result.learner = _RefitStep(state, origins, decay_rate).run()
@@ -94,8 +102,22 @@ def _own_params(params: Params, model: Model) -> Params:
     return inherit_params({k: v for k, v in lasting_params(params).items() if k not in own}, model)
 
 
-def _decayed(old: Array, new: Array, decay_rate: float) -> Array:
+def _decayed(old: Floats, new: Floats, decay_rate: float) -> Floats:
     return np.where(old == new, old, decay_rate * old + (1.0 - decay_rate) * new)
+
+
+def _decayed_start(model: Model, new: Floats, decay_rate: float) -> Floats:
+    """Scores are mixed and not margins, or a class that the new rows lack would be wiped out."""
+    objective, old = model.objective, model.base_margin
+    if decay_rate in (0, 1):
+        return old if decay_rate else new
+    if objective.name.startswith("multi:"):
+        old, new = (objective.predict_row(start, probabilities=True) for start in (old, new))
+        logarithms = [log(share) for share in _decayed(old, new, decay_rate).tolist()]
+        return np.array(logarithms) - math.fsum(logarithms) / len(logarithms)
+    return objective.margin_of(
+        _decayed(objective.score_of(old), objective.score_of(new), decay_rate)
+    )
 
 
 class _Drop(NamedTuple):
@@ -134,11 +156,8 @@ class _RefitStep(RevisingStep):
 
     def add_learner(self, round: int) -> bool:
         old, origin, drop = self._rounds[round], self._origins[round], self._drops[round]
-        n_parallel = Counter(old.outputs)
-        trees = [
-            self._refit(tree, sums, origin, origin.eta / n_parallel[output])
-            for tree, output, sums in zip(old.trees, old.outputs, self.sums(old), strict=True)
-        ]
+        parts = zip(old.trees, self.sums(old), tree_etas(old, origin.eta), strict=True)
+        trees = [self._refit(tree, sums, origin, eta * origin.share) for tree, sums, eta in parts]
         self._rounds[round] = replace(old, trees=trees)
         self._weights[round] = drop.weight / origin.share
         for dropped in drop.rounds:
@@ -147,8 +166,8 @@ class _RefitStep(RevisingStep):
         return True
 
     def _refit(self, tree: AnyTree, sums: Sums, origin: Origin, eta: float) -> AnyTree:
-        old = self.merged_values(tree, origin.reg_lambda)
-        new = sums.steps(tree, origin.penalties) * eta * origin.share
+        old = self.merged_values(tree, origin.penalties, eta)
+        new = sums.steps(tree, origin.penalties) * eta
         new = revising.bounded(tree, np.where(sums.h > 0, new, old), self.signs)
         return revising.with_values(tree, _decayed(old, new, self._decay_rate))
 

@@ -42,7 +42,8 @@ UNKNOWN_ETA = (
 )
 UNNOTED_BLEND = (
     "This model's learning rate goes up and down from round to round, as in the blends of an "
-    "earlier release's automatic fit, which a refit cannot take apart. Train it again."
+    "earlier release's automatic fit, which a refit cannot take apart. Run that fit again. If it "
+    "followed a schedule of your own, give the Booster its first eta with set_param()."
 )
 
 
@@ -66,6 +67,12 @@ class Origin(NamedTuple):
 
 
 START = Origin(-2, 1.0, 1.0, 0.0, 0.0, 0.0)  # A round that holds the constant all members start at.
+
+
+def tree_etas(round: Forest, eta: float) -> list[float]:
+    """A round's eta is divided among the parallel trees of each output."""
+    n_parallel = Counter(round.outputs)
+    return [eta / n_parallel[output] for output in round.outputs]
 
 
 def note_origins(model: Model, origins: Sequence[Origin]) -> None:
@@ -126,7 +133,8 @@ def _shown_origins(forest: Forest, params: Params, has_leaf_steps: bool) -> list
     splits = _telling_splits(forest, has_leaf_steps)
     if splits is None:
         return None
-    some = _Splits(*(field[:MOST_FITTED] for field in splits))
+    n_fitted = max(MOST_FITTED // splits.values.shape[2], 4 * FEWEST_FITTED)
+    some = _Splits(*(field[:n_fitted] for field in splits))
     reg_lambda, eta_alpha = _fit_penalties(some, params.reg_lambda, params.eta * params.reg_alpha)
     estimates = np.sqrt(np.maximum(splits.etas_squared(reg_lambda, eta_alpha), 0.0))
     agree = np.abs(splits.disagreements(reg_lambda, eta_alpha)) < AGREEMENT
@@ -135,7 +143,7 @@ def _shown_origins(forest: Forest, params: Params, has_leaf_steps: bool) -> list
     if is_sure.mean() < 0.5 or len(shown) < LEAST_SHOWN * len(np.unique(splits.rounds)):
         return None
     medians = [_rounded(np.median(part)) for part in np.split(estimates[is_sure], firsts[1:])]
-    if _zigzags(np.array(medians)):
+    if "eta" not in params.given and _zigzags(np.array(medians)):
         raise ValueError(UNNOTED_BLEND)
     latest = np.maximum(np.searchsorted(shown, np.arange(forest.n_rounds), "right") - 1, 0)
     etas = np.array(medians)[latest]  # A round that shows none has that of the one before.
@@ -151,20 +159,19 @@ def _shown_origins(forest: Forest, params: Params, has_leaf_steps: bool) -> list
 def _telling_splits(forest: Forest, has_leaf_steps: bool) -> _Splits | None:
     """An imported tree and a vector tree have no values but their leaves'."""
     width = max((revising.values_of(tree).shape[1] for tree in forest.trees), default=1)
-    parts = []
+    n_each, parts = max(SPLITS_PER_TREE // width, 4), []
     for round in range(forest.n_rounds):
         own = forest[round : round + 1]
-        n_parallel = Counter(own.outputs)
-        for tree, output in zip(own.trees, own.outputs, strict=True):
+        for tree, share in zip(own.trees, tree_etas(own, 1.0), strict=True):
             values, is_leaf = revising.values_of(tree), revising.is_leaf(tree)
             tells = values.any(axis=1) & np.isfinite(values).all(axis=1) & (tree.nodes["cover"] > 0)
             if has_leaf_steps and (tells & ~is_leaf).any():
                 tells &= ~is_leaf
             splits = tree.nodes[~is_leaf & (tree.nodes["gain"] > 0)]
-            splits = splits[tells[splits["left"]] & tells[splits["left"] + 1]][-SPLITS_PER_TREE:]
+            splits = splits[tells[splits["left"]] & tells[splits["left"] + 1]][-n_each:]
             children = splits["left"][:, None] + np.arange(2)
             padded = np.zeros((len(splits), 2, width))
-            padded[:, :, : values.shape[1]] = n_parallel[output] * values[children]
+            padded[:, :, : values.shape[1]] = values[children] / share
             covers = revising.covers_of(tree)[children]
             parts.append((np.full(len(splits), round), splits["gain"], padded, covers))
     if not parts:

@@ -6,7 +6,6 @@ trees, and sums g and h in each leaf, exactly. `tree/revising.py` works out the 
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpuboost.boosting.custom import CustomProblem
 from gpuboost.boosting.leaf_steps import LeafSteps, needs_leaf_steps, row_weights
-from gpuboost.boosting.shrinkage import note_origins
+from gpuboost.boosting.shrinkage import Origin, note_origins, tree_etas
 from gpuboost.boosting.start import begin_revising, refuse_offset_column
 from gpuboost.boosting.step import State, Step
 from gpuboost.layout import EVERY_OUTPUT, Array
@@ -77,13 +76,15 @@ class RevisingStep(Step):
     def collect(self) -> None:
         """A round joins the forest as it ends."""
 
-    def merged_values(self, tree: AnyTree, reg_lambda: float) -> Floats:
+    def merged_values(self, tree: AnyTree, penalties: Penalties, eta: float) -> Floats:
         """Each node's value as a leaf. Vector trees and imported ones hold none in their splits."""
         values, covers = revising.values_of(tree), revising.covers_of(tree)
         if self._leaf_steps is None and values[~revising.is_leaf(tree)].any():
             return values
-        is_mean = self._leaf_steps is not None or self.signs.any()  # A mean keeps leaves in order.
-        return revising.merged(tree, values, covers, 0.0 if is_mean else reg_lambda)
+        if self._leaf_steps is not None or self.signs.any():  # A mean keeps the leaves in order.
+            return revising.merged(tree, values, covers)
+        alpha = eta * penalties.reg_alpha
+        return revising.merged(tree, values, covers, penalties.reg_lambda, alpha)
 
     def sums(self, trees: Forest) -> Iterator[Sums]:
         """For each tree, from the latest derivatives."""
@@ -161,14 +162,13 @@ class UpdateStep(RevisingStep):
     def _refresh(self, trees: Forest) -> Forest:
         """A new leaf is a whole step, so it does not keep the weight that dropout gave its tree."""
         params, refreshed = self.state.params, []
-        penalties = Penalties(params.reg_lambda, params.reg_alpha, params.max_delta_step)
-        n_parallel = Counter(trees.outputs)
-        for tree, output, sums in zip(trees.trees, trees.outputs, self.sums(trees), strict=True):
+        penalties, etas = Origin.of(params).penalties, tree_etas(trees, params.eta)
+        for tree, eta, sums in zip(trees.trees, etas, self.sums(trees), strict=True):
             weights = revising.bounded(tree, penalties.weights(sums.g, sums.h), self.signs)
-            steps = revising.bounded(tree, sums.steps(tree, penalties), self.signs)
-            values = steps * (params.eta / n_parallel[output])
-            if not params.refresh_leaf:
-                values = np.where(revising.is_leaf(tree)[:, None], revising.values_of(tree), values)
+            leaves = revising.values_of(tree)
+            if params.refresh_leaf:
+                leaves = eta * revising.bounded(tree, sums.steps(tree, penalties), self.signs)
+            values = np.where(revising.is_leaf(tree)[:, None], leaves, eta * weights)
             tree = revising.with_statistics(tree, sums.h, penalties.scores(sums.g, sums.h, weights))
             refreshed.append(revising.with_values(tree, values))
         tree_weights = [1.0] * len(refreshed) if params.refresh_leaf else trees.weights
@@ -176,7 +176,7 @@ class UpdateStep(RevisingStep):
 
     def _prune(self, trees: Forest) -> Forest:
         params, pruned = self.state.params, []
-        for tree in trees.trees:
-            merged = self.merged_values(tree, params.reg_lambda)
+        for tree, eta in zip(trees.trees, tree_etas(trees, params.eta), strict=True):
+            merged = self.merged_values(tree, Origin.of(params).penalties, eta)
             pruned.append(revising.pruned(tree, merged, params.gamma, params.max_depth))
         return replace(trees, trees=pruned)

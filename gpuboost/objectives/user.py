@@ -104,9 +104,32 @@ def loss(
 ) -> Any:
     """Mark `f(y, margin)`, one row's loss written with `gb.math`, for use as `objective`.
 
-    `link` says what `predict` returns: the margin ("identity"), its exponential ("log") or its
-    sigmoid ("logit"). With `second_order=False`, or where the second derivative is 0 everywhere,
-    trees fit the first derivative and a line search sets each leaf.
+    The function is called once on symbols, differentiated twice and compiled, so it runs like a
+    built-in loss on the CPU and on a GPU. It may use numbers, `+ - * / **`, comparisons and the
+    functions of `gb.math`, but no `if` on its arguments. A saved model predicts without it.
+
+    Parameters
+    ----------
+    function : function, optional
+        `f(y, margin)` gives the loss of a row with that label and margin, before its weight. Leave
+        it out to get a decorator, as in `@gb.loss(link="log")`.
+    link : {"identity", "log", "logit"}
+        What `predict` returns: the margin, its exponential or its sigmoid.
+    second_order : bool
+        With False, or where the second derivative is 0 everywhere, trees fit the first derivative
+        and a line search sets each leaf. That suits a loss that is nearly linear for most rows.
+
+    Returns
+    -------
+    callable
+        The value for `objective`. Calling it calls the function, on numbers or NumPy arrays.
+
+    Examples
+    --------
+    >>> @gb.loss
+    ... def costly_shortfall(y, margin):
+    ...     return gb.math.where(margin < y, 4.0, 1.0) * (margin - y) ** 2
+    >>> model = gb.GPUBoostRegressor(objective=costly_shortfall)
     """
     check_link(link)
     if function is None:

@@ -74,15 +74,16 @@ def summed_up(tree: AnyTree, by_leaf: Floats) -> Floats:
     return sums
 
 
-def merged(tree: AnyTree, values: Floats, covers: Floats, reg_lambda: float = 0.0) -> Floats:
+def merged(
+    tree: AnyTree, values: Floats, covers: Floats, reg_lambda: float = 0.0, eta_alpha: float = 0.0
+) -> Floats:
     """The leaves' values, and for each split the value that its leaves would have as one.
 
-    That is their mean by cover, or with `reg_lambda` the Newton step on their sums.
+    That is their mean by cover, or given lambda and eta times alpha, the Newton step on their sums.
     """
-    masses = covers + reg_lambda
-    means = np.zeros_like(values)
-    np.divide(summed_up(tree, values * masses), masses, out=means, where=masses > 0)
-    return np.where(is_leaf(tree)[:, None], values, means)
+    g = summed_up(tree, -(values * (covers + reg_lambda) + eta_alpha * np.sign(values)))  # eta G
+    steps = Penalties(reg_lambda, eta_alpha, 0.0).weights(g, covers)
+    return np.where(is_leaf(tree)[:, None], values, steps)
 
 
 def covers_of(tree: AnyTree) -> Floats:
