@@ -10,9 +10,6 @@ import gpuboost as gb
 from gpuboost.auto import plans
 from gpuboost.data import calendar
 from gpuboost.data.schema import PARTS, Schema
-from gpuboost.formats import onnx
-from gpuboost.formats.onnx.calendar import Date
-from gpuboost.formats.onnx.graph import Graph
 from tests.formats.onnx_runtime import assert_agrees, assert_close, run, session_of
 from tests.sample_models import booster_of, numbers, stump, table
 
@@ -77,22 +74,20 @@ def test_missing_rare_and_unseen_text():
 
 @pytest.mark.filterwarnings("ignore:Nearly all values")
 @pytest.mark.parametrize("n_rare", [0, 400])  # So many are not listed, and count as "other".
-def test_unseen_categories_as_missing(n_rare):
+def test_unseen_categories_as_missing(n_rare, tmp_path):
     frame = column([*["a", "b", None] * 50, *(f"rare {i}" for i in range(n_rare))])
     model = fit(frame, pd.factorize(frame["x"])[0].clip(max=2) ** 2)
     model.set_params(unseen_categories="missing")
     rows = column(["a", "b", None, "unseen"])
-    contents = onnx.dumps(model.get_booster()._model, "missing")
-    assert_close(run(contents, rows)[0], model.predict(rows))
+    model.save_model(tmp_path / "m.onnx", format="onnx")
+    assert_close(run((tmp_path / "m.onnx").read_bytes(), rows)[0], model.predict(rows))
     assert (model.predict(rows)[2] == model.predict(rows)[3]) == (n_rare == 0)
 
 
-def test_an_estimator_passes_on_its_rule_for_unseen_categories(tmp_path):
-    model, rows = fit_levels(["a", "b", None], unseen_categories="missing"), column(["a", "new"])
-    model.save_model(tmp_path / "m.onnx", format="onnx")
-    assert_close(run((tmp_path / "m.onnx").read_bytes(), rows)[0], model.predict(rows))
+def test_a_graph_cannot_refuse_unseen_categories(tmp_path):
+    model = fit_levels(["a", "b"], unseen_categories="error")
     with pytest.raises(ValueError, match='unseen_categories="error"'):
-        model.set_params(unseen_categories="error").save_model(tmp_path / "m.onnx", format="onnx")
+        model.save_model(tmp_path / "m.onnx", format="onnx")
 
 
 def test_without_the_other_category_an_unseen_value_is_missing():
@@ -178,6 +173,9 @@ def test_dates_and_durations_are_seconds():
 
 @pytest.mark.parametrize("zone", ["UTC", "+05:30", "Europe/Oslo", "Australia/Lord_Howe"])
 def test_calendar_parts(zone):
+    from gpuboost.formats.onnx.calendar import Date
+    from gpuboost.formats.onnx.graph import Graph
+
     random = np.random.default_rng(0)
     changes = calendar.zone_offsets(zone)[0]
     midnights = calendar.DAY * np.arange(-1000.0, 50_000.0)

@@ -9,10 +9,9 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.data.schema import Schema
-from gpuboost.formats.onnx import graph
 from gpuboost.layout import LEAF, NODE, Tree, VectorTree
 from gpuboost.objectives.objective import NAMES
-from tests.formats.onnx_runtime import assert_agrees, assert_close, run, session_of
+from tests.formats.onnx_runtime import assert_agrees, assert_close, onnx, run, session_of
 from tests.sample_models import booster_of, numbers, stump, table, vector_stump, xgboost_model
 
 SMALL = {"n_estimators": 5, "max_depth": 3, "device": "cpu"}
@@ -208,6 +207,17 @@ def test_random_trees_on_codes(n_codes):
     assert_agrees(booster, np.array([[x, code] for x in (0, 1, np.nan) for code in codes]))
 
 
+def test_the_children_of_a_root_never_have_one_number():
+    """ONNX Runtime 1.23 would take that root for a leaf, though later versions do not."""
+    nodes = np.zeros(5, NODE)
+    nodes["feature"], nodes["left"] = [0, LEAF, 1, LEAF, LEAF], [1, 0, 3, 0, 0]
+    contents = booster_of([Tree(nodes, np.empty(0, np.int32))] * 4).save_raw(format="onnx")
+    operators = onnx.load_from_string(bytes(contents)).graph.node
+    (ensemble,) = (node for node in operators if node.op_type == "TreeEnsemble")
+    lists = {attribute.name: np.array(attribute.ints) for attribute in ensemble.attribute}
+    assert (lists["nodes_truenodeids"] != lists["nodes_falsenodeids"])[lists["tree_roots"]].all()
+
+
 def test_equal_models_give_equal_bytes(device):
     frame, classes = table()
     first, second = (train({"device": d}, gb.DMatrix(frame, classes)) for d in ("cpu", device))
@@ -222,7 +232,7 @@ def test_a_graph_does_not_load_as_a_model(tmp_path):
 
 
 def test_a_model_past_the_size_limit_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(graph, "MAX_BYTES", 100)
+    monkeypatch.setattr("gpuboost.formats.onnx.graph.MAX_BYTES", 100)
     with pytest.raises(ValueError, match="more than 100 bytes"):
         booster_of([stump()]).save_model(tmp_path / "m.onnx", format="onnx")
     assert not list(tmp_path.iterdir())

@@ -51,7 +51,7 @@ class Date:
         return self._graph.apply("Mod", self._graph.cast(self._days, np.int64), CYCLE_DAYS)
 
     @cached_property
-    def _month_in_cycle(self) -> tuple[str, str]:
+    def _month_in_cycle(self) -> tuple[str | int, str]:
         """The month's number in the cycle and in its year, both from 0."""
         month = _period(self._graph, _month_starts(), self._day_in_cycle)
         return month, self._graph.apply("Mod", month, 12)

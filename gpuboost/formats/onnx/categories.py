@@ -56,7 +56,8 @@ def encode(graph: Graph, model: Model, column: int, values: str, unseen_categori
     if dtype == np.int64:
         return _look_up(graph, values, dtype, _codes_of_integers(model, column), unseen)
     by_seconds = _codes_by_seconds(schema, column)
-    codes = {math.nan: math.nan, **(by_seconds or schema.codes[column])}
+    known: Mapping[Any, float] = by_seconds or schema.codes[column]
+    codes = {math.nan: math.nan, **known}
     if by_seconds or not (by_float32 := recoding.codes_by_float32(schema, column)):
         return _look_up(graph, values, dtype, codes, unseen)
     # A fraction such as 0.1 also matches its copy in the other precision.

@@ -21,6 +21,9 @@ _LESS, _AT_LEAST, _MEMBER = 1, 2, 6  # TreeEnsemble's modes of a split.
 # In a set, a missing value is a member like any other, and the codes follow it. ONNX Runtime
 # keeps small sets of numbers from 1 as masks of bits.
 _MISSING_MEMBER, _FIRST_MEMBER = 1.0, 2.0
+# Leaves and splits are numbered apart. ONNX Runtime 1.23 takes a root for a leaf if its children
+# have equal numbers. After two unused leaves, a root's leaf has a higher number than its sibling.
+_UNUSED_LEAVES = 2
 
 
 def add_up(graph: Graph, model: Model, inputs: Inputs) -> str:
@@ -103,7 +106,7 @@ def _ensemble(
     """
     nodes, sizes, codes = table
     is_leaf = nodes["feature"] == LEAF
-    numbers = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1  # Each kind's own.
+    numbers = np.where(is_leaf, _UNUSED_LEAVES + np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
     roots = starts_of(sizes)[:-1]
     left = (nodes["left"] + np.repeat(roots, sizes))[~is_leaf]
     splits = nodes[~is_leaf]
@@ -133,8 +136,8 @@ def _ensemble(
         nodes_trueleafs=is_leaf[if_true].astype(int).tolist(),
         nodes_falsenodeids=numbers[if_false].tolist(),
         nodes_falseleafs=is_leaf[if_false].astype(int).tolist(),
-        leaf_targetids=leaf_targets.tolist(),
-        leaf_weights=leaf_values,
+        leaf_targetids=np.pad(leaf_targets, (_UNUSED_LEAVES, 0)).tolist(),
+        leaf_weights=np.pad(leaf_values, (_UNUSED_LEAVES, 0)),
         **sets,
     )
 
