@@ -30,6 +30,7 @@ from gpuboost.data.paging.paged import PagedDMatrix
 from gpuboost.data.schema import Schema
 from gpuboost.interpret import shap_values
 from gpuboost.metrics.names import POINTWISE, RANKING
+from gpuboost.objective import TreeObjective
 from gpuboost.objectives import links
 from gpuboost.objectives.objective import NAMES
 from gpuboost.objectives.softmax import Softmax
@@ -138,7 +139,25 @@ def channels() -> None:
     _fit(data, VECTORS | {"sketch_size": 2, "subsample": 0.8, "tree_method": "approx"})
     _fit(data, VECTORS | {"subsample": 0.5, "sampling_method": "gradient_based"})
     _fit(data, VECTORS | {"rate_drop": 0.9})
+    _fit(data, VECTORS, obj=_SplitOnMeans())
     _fit(DMatrix(VALUES, FLAGS), {"booster": "adaboost"})
+
+
+class _SplitOnMeans(TreeObjective):
+    def __call__(self, iteration: int, y_pred: Any, dtrain: Any) -> tuple[Any, Any]:
+        return y_pred - VALUES[:, :3], np.ones_like(y_pred)
+
+    def split_grad(self, iteration: int, grad: Any, hess: Any) -> tuple[Any, Any]:
+        return grad.mean(axis=1), hess.mean(axis=1)
+
+
+def revisions() -> None:
+    for data, params in itertools.product(_in_memory(CLASSES), ({}, VECTORS)):
+        _fit(data, params).refit(data)
+    data = DMatrix(VALUES, CLASSES, weight=WEIGHTS)
+    update = {"process_type": "update", "updater": "refresh,prune"}
+    for params in ({"objective": "reg:absoluteerror"}, SOFTMAX | {"booster": "gbdt"}):
+        _fit(data, update, xgb_model=_fit(data, params))
 
 
 def linear() -> None:
@@ -257,7 +276,9 @@ def automatic() -> None:
     table = np.array([days.tolist(), WEIGHTS, *VALUES.T[:2]], object).T
     counts = DMatrix(table, np.round(9 * SHARES + 3 * (ROWS % 24 < 12)), weight=WEIGHTS)
     fit = AutoFit(QUIET | {"objective": "count:poisson"}, counts, "fast", exposure=1)
-    _apply(fit.run().booster, counts)
+    model = fit.run().booster
+    _apply(model, counts)
+    model.refit(counts)
     AutoFit(QUIET, DMatrix(VALUES, SHARES), "fast", groups=ROWS // 80).run()
     many = DMatrix(VALUES, CLASSES * 3 + ROWS % 3)
     AutoFit(QUIET | SOFTMAX | {"num_class": 9}, many, "fast", time=ROWS).run()
@@ -270,6 +291,7 @@ REHEARSALS: dict[str, Callable[[], None]] = {
     "regression": partial(objectives, [name for name in NAMES if name.startswith("reg")]),
     "other objectives": partial(objectives, [name for name in NAMES if not name.startswith("reg")]),
     "tree options": tree_options,
+    "revisions": revisions,
     "metrics": metrics,
     "many classes": many_classes,
     "linear": linear,

@@ -83,7 +83,7 @@ def test_predict_takes_its_options_by_position(booster, rows):
     np.testing.assert_allclose(booster.predict(rows[0], *arguments), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("rounds", [..., slice(..., 2), slice(1, ...), slice(..., ..., 2)])
+@pytest.mark.parametrize("rounds", [..., slice(..., 2), slice(1, ...), slice(..., 4, 2)])
 def test_an_ellipsis_is_an_open_end_of_a_slice(rounds, booster, rows):
     theirs = xgb.train(PARAMS, xgb.DMatrix(*rows), 5)[rounds]
     expected = theirs.inplace_predict(rows[0])
