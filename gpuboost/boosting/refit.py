@@ -28,7 +28,7 @@ from gpuboost.boosting.shrinkage import (
 )
 from gpuboost.boosting.start import begin_revising, inherit_params
 from gpuboost.boosting.step import Rows, State
-from gpuboost.boosting.update import RevisingStep, Sums
+from gpuboost.boosting.update import RevisingStep, Sums, forget_measurements
 from gpuboost.layout import Array, Targets
 from gpuboost.model import predict
 from gpuboost.model.forest import Forest
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from gpuboost.data.dataset import Dataset
     from gpuboost.model.model import Model
 
-STALE_ATTRIBUTES = ("intervals", "best_score")  # They were measured on the old leaves.
 FEWEST_ORDERED = 10  # So many splits on a feature that all go one way suggest a constraint.
 
 
@@ -89,7 +88,7 @@ def refit_leaves(
         problem.check()
 
     result.best_iteration = model.best_iteration
-    result.attributes = {k: v for k, v in model.attributes.items() if k not in STALE_ATTRIBUTES}
+    forget_measurements(result)
     note_origins(result, origins)
     if not params.given & {"eta", "monotone_constraints"}:  # Then it came from a file.
         _warn_of_lost_order(model, result)

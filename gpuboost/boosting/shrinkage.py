@@ -114,6 +114,9 @@ class _Splits(NamedTuple):
     values: Floats  # (n_splits, 2, width): the children's, times the number of parallel trees
     covers: Floats  # (n_splits, 2, 1)
 
+    def part(self, chosen: slice | NDArray[np.bool_]) -> _Splits:
+        return _Splits._make(field[chosen] for field in self)
+
     def etas_squared(self, reg_lambda: float, eta_alpha: float) -> Floats:
         """What each split says, given lambda, and alpha times eta."""
         shrunk = self.values * (self.covers + reg_lambda)  # -eta T(G)
@@ -134,7 +137,7 @@ def _shown_origins(forest: Forest, params: Params, has_leaf_steps: bool) -> list
     if splits is None:
         return None
     n_fitted = max(MOST_FITTED // splits.values.shape[2], 4 * FEWEST_FITTED)
-    some = _Splits(*(field[:n_fitted] for field in splits))
+    some = splits.part(slice(n_fitted))
     reg_lambda, eta_alpha = _fit_penalties(some, params.reg_lambda, params.eta * params.reg_alpha)
     estimates = np.sqrt(np.maximum(splits.etas_squared(reg_lambda, eta_alpha), 0.0))
     agree = np.abs(splits.disagreements(reg_lambda, eta_alpha)) < AGREEMENT
@@ -179,7 +182,7 @@ def _telling_splits(forest: Forest, has_leaf_steps: bool) -> _Splits | None:
     found = _Splits(*map(np.concatenate, zip(*parts, strict=True)))
     # Parallel trees may be copies of each other, and those would agree whatever the penalties.
     is_new = np.abs(np.diff(found.gains, prepend=0.0)) > 1e-5 * found.gains
-    return _Splits(*(field[is_new] for field in found)) if is_new.sum() > 1 else None
+    return found.part(is_new) if is_new.sum() > 1 else None
 
 
 def _fit_penalties(splits: _Splits, reg_lambda: float, eta_alpha: float) -> tuple[float, float]:

@@ -67,7 +67,7 @@ def begin(
     if earlier is not None:
         model = _continued(earlier, params, objective, dtrain)
         extend_features(backend, params, dtrain, model)
-        _note_offset(model, has_offset)
+        _note_offset(model, has_offset, "xgb_model", "dtrain")
         return model, problem
 
     if params.booster == "adaboost" and params.base_score is None:
@@ -101,8 +101,8 @@ def begin_revising(
     objective = make_objective(params, n_targets)
     if objective.name == earlier.objective.name:  # An imported model may have a link of its own.
         objective = replace(objective, kind=earlier.objective.kind)
-    model = _copy_for(earlier, params, objective)
-    _note_offset(model, targets.base_margin is not None)
+    model = _copy_for(earlier, params, objective, "The model")
+    _note_offset(model, targets.base_margin is not None, "The model", "the new data")
     return model
 
 
@@ -111,25 +111,25 @@ def _check_rows(backend: Backend, dtrain: Dataset) -> None:
         raise ValueError("dtrain has no rows.")
 
 
-def _note_offset(model: Model, has_offset: bool) -> None:
+def _note_offset(model: Model, has_offset: bool, name: str, data_name: str) -> None:
     if model.has_offset and not has_offset:
         warn(
-            "xgb_model was trained with a base_margin, but dtrain has none, so its rows start "
+            f"{name} was trained with a base_margin, but {data_name} has none, so its rows start "
             "from base_score. Pass their offsets as base_margin."
         )
     model.has_offset |= has_offset
 
 
-def _copy_for(earlier: Model, params: Params, objective: Objective) -> Model:
-    """A copy with this booster and loss, and no best round."""
+def _copy_for(earlier: Model, params: Params, objective: Objective, name: str) -> Model:
+    """A copy with this booster and loss, and no best round. Errors call the model `name`."""
     if earlier.booster != params.booster and {earlier.booster, params.booster} - _REGRESSION_TREES:
         raise ValueError(
-            f"xgb_model was trained with booster={earlier.booster!r}, so it cannot carry on with "
+            f"{name} was trained with booster={earlier.booster!r}, so it cannot carry on with "
             f"booster={params.booster!r}."
         )
     if objective.n_outputs != earlier.n_outputs:
         raise ValueError(
-            f"xgb_model has {earlier.n_outputs} output(s), but the parameters and labels ask for "
+            f"{name} has {earlier.n_outputs} output(s), but the parameters and labels ask for "
             f"{objective.n_outputs}."
         )
     model = copy_model(earlier)
@@ -148,7 +148,7 @@ def refuse_offset_column(earlier: Model) -> None:
 
 
 def _continued(earlier: Model, params: Params, objective: Objective, dtrain: Dataset) -> Model:
-    model = _copy_for(earlier, params, objective)
+    model = _copy_for(earlier, params, objective, "xgb_model")
     refuse_offset_column(earlier)
     model.attributes.pop(ESTIMATOR_ATTRIBUTE, None)  # They describe the earlier fit.
     if model.xgboost_rules:

@@ -115,6 +115,12 @@ class RevisingStep(Step):
         return Sums(by_node[:, 0], by_node[:, 1], leaf_steps)
 
 
+def forget_measurements(model: Model) -> None:
+    """Drop the attributes that were measured on the old leaves."""
+    for name in ("intervals", "best_score"):
+        model.attributes.pop(name, None)
+
+
 def begin_update(
     backend: Backend, params: Params, dtrain: Dataset, earlier: Model | None, first_round: int
 ) -> Model:
@@ -131,6 +137,7 @@ def begin_update(
         model.base_margin = model.objective.margin_of(params.base_score)
     if "refresh" in params.revisions and params.refresh_leaf:
         note_origins(model, [])  # The new leaves owe nothing to how the trees were grown.
+        forget_measurements(model)
     model.learner = model.forest("Revising")[:first_round]
     return model
 

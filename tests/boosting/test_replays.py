@@ -11,7 +11,7 @@ import gpuboost as gb
 from emulator import emulated_cuda
 from gpuboost.backends.queue import Replay
 from gpuboost.boosting.step import Step
-from gpuboost.metrics.names import KINDS, RANKING
+from gpuboost.metrics.names import CONFUSION, KINDS, RANKING
 from gpuboost.objectives import NAMES
 from tests.problems import fit
 from tests.queues import plain_queues
@@ -37,6 +37,8 @@ def matrix(objective, seed, n_rows=240, form="mixed"):
         fields["label"] = grades > 1
     elif objective == "survival:aft":
         fields = {"label_lower_bound": positive, "label_upper_bound": positive * (1 + grades % 2)}
+    if form == "several labels":
+        fields["label"] = grades[:, None] > np.arange(3)
     if form == "sparse":
         return gb.DMatrix(sparse.csr_matrix(features * (abs(features) == 2)), **fields)
     if form == "numbers":
@@ -77,7 +79,7 @@ def suited_to(metric):
     """An objective whose labels and predictions the metric can read."""
     if metric in RANKING:
         return {"objective": "rank:ndcg"}
-    if metric in ("logloss", "error", "exponential", "auc", "aucpr"):
+    if metric in ("logloss", "error", "exponential", "auc", "aucpr", *CONFUSION):
         return {"objective": "binary:logistic"}
     if metric in ("aft-nloglik", "interval-regression-accuracy"):
         return {"objective": "survival:aft"}
@@ -90,7 +92,8 @@ def suited_to(metric):
 @pytest.mark.parametrize("metric", KINDS)
 def test_every_metric(metric):
     name = f"{metric}@5" if metric in RANKING else metric
-    check(suited_to(metric) | {"eval_metric": name})
+    form = "several labels" if metric.endswith("_samples") else "mixed"
+    check(suited_to(metric) | {"eval_metric": name}, form=form)
 
 
 @gb.loss
