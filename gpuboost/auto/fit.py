@@ -121,7 +121,7 @@ class AutoFit:
         backend, params, data = self._backend, self._params, self._data
         blank, _ = begin(backend, params, data, None, is_custom=False)
         if self._offset is not None:
-            _check_offset(self._offset, blank)
+            self._offset.check(blank.objective)
             blank.attributes |= self._offset.attributes
         if params.objective == "reg:squaredlogerror":
             _check_size(blank)
@@ -223,16 +223,3 @@ def _read_offset(
         raise ValueError("offset and exposure exclude each other. Add log(exposure) to the offset.")
     kind, column = ("exposure", exposure) if offset is None else ("offset", offset)
     return None if column is None else Offset(kind, named_columns.find(kind, column, data))
-
-
-def _check_offset(offset: Offset, blank: Model) -> None:
-    objective = blank.objective
-    if objective.n_outputs > 1:
-        raise ValueError(
-            f"An {offset.kind} needs a model of one output, but this has {objective.n_outputs}."
-        )
-    if offset.kind == "exposure" and objective.kind.link != "log":
-        raise ValueError(
-            f"An exposure multiplies the prediction, so it needs the objective count:poisson, "
-            f"reg:gamma or reg:tweedie, not {objective.name}. An offset is added to any margin."
-        )

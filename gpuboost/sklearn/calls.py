@@ -37,10 +37,10 @@ def also_by_position(method: Method) -> Method:
         if not n_positional < len(arguments) <= n_positional + len(keywords):
             return method(*arguments, **named)
         moved = dict(zip(keywords, arguments[n_positional:], strict=False))
-        for name in moved.keys() & named.keys():
-            raise TypeError(f"{method.__name__}() got multiple values for argument {name!r}")
         message = f"Pass `{', '.join(moved)}` as keyword args, not by position."
+        for name in sorted(moved.keys() & named.keys()):
+            message += f" `{name}` was given both ways, and the keyword's value is not used."
         warnings.warn(message, FutureWarning, stacklevel=2)
-        return method(*arguments[:n_positional], **moved, **named)
+        return method(*arguments[:n_positional], **named | moved)
 
     return cast(Method, lenient)

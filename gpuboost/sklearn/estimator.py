@@ -55,6 +55,16 @@ class XGBModel(Fitted, Settings):
     def feature_types(self, types: FeatureTypes) -> None:
         vars(self)["feature_types"] = types
 
+    @property
+    def _Booster(self) -> Booster:
+        """XGBoost's private name, which many scripts read and set."""
+        return self.get_booster()
+
+    @_Booster.setter
+    def _Booster(self, booster: Booster) -> None:
+        self._adopt(booster)
+        self._trained_with = None
+
     @with_parameters
     @also_by_position
     @with_advice

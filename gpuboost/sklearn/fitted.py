@@ -20,7 +20,9 @@ from gpuboost.files import write_atomically
 from gpuboost.model.importance import feature_importances
 from gpuboost.model.linear import Linear
 from gpuboost.model.model import Rounds
-from gpuboost.params import ESTIMATOR_ATTRIBUTE
+from gpuboost.objectives.user import Loss
+from gpuboost.params import ESTIMATOR_ATTRIBUTE, canonical
+from gpuboost.sklearn import saved_arguments
 from gpuboost.sklearn.arguments import Arguments
 from gpuboost.sklearn.calls import also_by_position
 from gpuboost.sklearn.docstrings import with_parameters
@@ -199,7 +201,13 @@ class Fitted(Arguments):
         fields = {name: self._fetched(rows) for name, rows in fields.items()}
         self._check_width(X)
         data = Fitted._matrix(self, X, y, missing=self._missing_for(booster), **fields)
-        obj, _ = take_functions({"objective": self._argument("objective")})
+        params, objective = canonical(booster._params), self._argument("objective")
+        if isinstance(objective, Loss):  # A loaded Booster lacks it.
+            params["objective"] = objective
+        if saved_arguments.read(self._kind, self._trained_with):
+            params["eta"] = booster._params.eta  # It is known to be right, even if it is a default.
+        booster = Booster._from_model(booster._model, params)
+        obj, _ = take_functions({"objective": objective})
         refitted = copy.copy(self)
         refitted._adopt(booster.refit(data, decay_rate=decay_rate, obj=obj))
         return refitted
@@ -244,7 +252,7 @@ class Fitted(Arguments):
         booster = self.get_booster()
         attributes = booster._model.attributes | self._saved_attributes(format)
         model = dataclasses.replace(booster._model, attributes=attributes)
-        if format == "onnx":
+        if format not in (None, "gpuboost"):
             model.missing = self._missing_for(booster)
         return Booster._from_model(model, booster._params)
 

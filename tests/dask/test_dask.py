@@ -247,8 +247,63 @@ def test_the_regressor_and_the_ranker(client):
     np.testing.assert_array_equal(model.predict(spread(client, X)), alone.predict(X))
     frame = FRAME.assign(qid=np.arange(N) // 37)
     rows, labels = spread(client, frame), spread(client, Y)
-    model = gbd.DaskGPUBoostRanker(**options).fit(rows, labels)
+    model = gbd.DaskGPUBoostRanker(**options, allow_group_split=True).fit(rows, labels)
     assert model.score(rows, labels) == gb.GPUBoostRanker(**options).fit(frame, Y).score(frame, Y)
+
+
+@pytest.mark.parametrize("kind", ["RFClassifier", "RFRegressor"])
+def test_a_forest_saves_the_file_of_one_process(client, kind, tmp_path):
+    options = {"n_estimators": 3, "max_depth": 2, "device": "cpu"}
+    alone = getattr(gb, f"XGB{kind}")(**options).fit(X, Y, sample_weight=WEIGHTS)
+    model, rows = getattr(gbd, f"DaskXGB{kind}")(**options), spread(client, X)
+    with pytest.warns(FutureWarning, match="sample_weight"):
+        model.fit(rows, spread(client, Y), spread(client, WEIGHTS))
+    model.save_model(tmp_path / "cluster.json")
+    alone.save_model(tmp_path / "alone.json")
+    assert (tmp_path / "cluster.json").read_bytes() == (tmp_path / "alone.json").read_bytes()
+    assert model.objective == alone.objective
+    with pytest.warns(FutureWarning, match="output_margin"):
+        margins = model.predict(rows, True)
+    np.testing.assert_array_equal(margins, alone.predict(X, output_margin=True))
+    with pytest.raises(NotImplementedError, match="one round"):
+        model.set_params(early_stopping_rounds=2).fit(rows, spread(client, Y))
+
+
+def test_score_refit_and_explain_bring_the_rows_home(client):
+    pytest.importorskip("shap")
+    options = {"n_estimators": 2, "max_depth": 2, "device": "cpu"}
+    quantiles = options | {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}
+    rows, labels = spread(client, FRAME), spread(client, pd.Series(SIGNAL))
+    model = gbd.DaskXGBRegressor(**quantiles).fit(rows, labels)
+    alone = gb.XGBRegressor(**quantiles).fit(FRAME, SIGNAL)
+    assert model.score(rows, labels) == alone.score(FRAME, SIGNAL)
+    model, alone = gbd.DaskXGBClassifier(**options), gb.XGBClassifier(**options).fit(FRAME, Y)
+    model.client = client
+    refitted = model.fit(rows, spread(client, Y)).refit(rows, spread(client, 1 - Y))
+    assert refitted.client is client
+    np.testing.assert_array_equal(
+        refitted.predict_proba(rows, True, None, (0, 1)).compute(),
+        alone.refit(FRAME, 1 - Y).predict_proba(FRAME, iteration_range=(0, 1)),
+    )
+    np.testing.assert_array_equal(model.explain(rows).values, alone.explain(FRAME).values)
+
+
+def test_a_quantile_matrix_sets_the_bins_and_train_takes_evals_by_position(client):
+    data = gbd.DaskQuantileDMatrix(client, spread(client, X), spread(client, Y), max_bin=4)
+    output = gbd.train(client, PARAMS, data, 2, [(data, "all")], None, 5, None, False)
+    alone = gb.train(PARAMS | {"max_bin": 4}, gb.DMatrix(X, Y), 2)
+    assert output["booster"].get_dump() == alone.get_dump()
+    assert output["booster"].best_iteration == 1
+
+
+def test_the_clients_configuration_reaches_the_workers(client):
+    def verbosity(predictions, data):
+        return "verbosity", gb.get_config()["verbosity"]
+
+    data = matrices(client, data=X, label=Y)[1]
+    with gb.config_context(verbosity=0):
+        output = gbd.train(client, PARAMS, data, 1, [(data, "all")], custom_metric=verbosity)
+    assert output["history"]["all"]["verbosity"] == [0]
 
 
 def test_a_rankers_function_scores_each_query_and_warns_the_client(client):

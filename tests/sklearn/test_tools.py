@@ -32,11 +32,15 @@ ROUNDED = dict.fromkeys(
     "Gradients are rounded after weighting, so a weight of 2 is a repeated row to 1e-5, not 1e-7.",
 )
 FOLDED = dict.fromkeys(ROUNDED, "A row's copies fall in several folds, and a weighted row in one.")
+SAMPLED = dict.fromkeys(ROUNDED, "A row's copies are drawn one by one, and a weighted row as one.")
 EXPECTED_FAILURES = {
     "AutoClassifier": FOLDED,
     "AutoRegressor": FOLDED,
     "GPUBoostClassifier": ROUNDED,
     "GPUBoostRegressor": ROUNDED,
+    "XGBModel": ROUNDED,
+    "XGBRFClassifier": SAMPLED,
+    "XGBRFRegressor": SAMPLED,
     "AdaBoostClassifier": {},
     "GPUBoostRanker": dict.fromkeys(
         [
