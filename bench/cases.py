@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from bench import races, raw_columns, vector_leaves
+from bench import races, raw_columns, records, vector_leaves
 from bench.data import Shape
 from bench.libraries import Recipe
 from bench.start_up import start_up
@@ -33,6 +33,7 @@ CPU: dict[str, Case] = {
     "best-first": _case(races.training, TALL, 100, "1.3x", **BEST_FIRST),
     "predict": _case(races.prediction, TALL, 100, "1.5x", max_depth=8),
     "one-row": _case(races.one_row, TALL, 100, "5x", max_depth=8),
+    "records": records.race,
     "shap": _case(races.shap, TALL, 100, "1x", max_depth=8),
     "own-loss": _case(races.own_loss, TALL, 50, "0.91x", max_depth=8),
     "wide": _case(races.training, WIDE, 50, "2x", max_depth=8),

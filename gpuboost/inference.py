@@ -27,9 +27,13 @@ from gpuboost.portable.elementary import log
 
 Kind: TypeAlias = Literal["value", "margin", "leaf", "contributions", "interactions"]
 
-# Up to these sizes, rows are quicker one at a time than as a batch.
-MOST_ARRAY_ROWS, MOST_ENCODED_ROWS, MOST_LINEAR_ROWS = 32, 64, 4
-MOST_WALKS = 2**13  # Rows times trees.
+# Within these sizes, rows are quicker one at a time than as a batch.
+MOST_ROWS = 128
+MOST_LINEAR_ROWS = 8
+MOST_WALKS = 2**14  # Rows times trees.
+MOST_CELLS = 2**11  # Rows times columns, if the cells are converted one by one.
+
+_NUMBER_TYPES = "fd?bBhHiIlL"  # NumPy's letters for float32, float64, bool and the integers.
 
 
 def backend_for(params: Params, dataset: Dataset) -> Backend:
@@ -43,22 +47,6 @@ def blank_model(params: Params, dataset: Dataset) -> Model:
     from gpuboost.boosting.start import begin
 
     return begin(backend_for(params, dataset), params, dataset, None, is_custom=True)[0]
-
-
-def predict_row(
-    model: Model, data: Any, missing: float, kind: Kind, rounds: Rounds, strict_shape: bool
-) -> Any:
-    """The value or margin of one host row of floats, on the calling thread.
-
-    Gives None for anything that needs `predict_rows`.
-    """
-    is_plain = type(data) is np.ndarray and data.shape == (1, model.schema.n_features)
-    if not is_plain or data.dtype.char not in "fd":
-        return None
-    if model.schema.categorical or model.schema.times or model.has_offset:
-        return None
-    result = predict.one_row(model, data, missing, rounds, kind == "value")
-    return result if result.size == 1 and not strict_shape else result.reshape(1, -1)
 
 
 def predict_few(
@@ -77,20 +65,20 @@ def predict_few(
     Gives None for anything that needs `predict_rows`, whose results these are to the bit. That
     includes all data that deserves an error or a warning.
     """
-    schema, offsets = model.schema, None
     if type(missing) is not float or unseen_categories not in ("other", "missing", "error"):
         return None
+    schema, offsets = model.schema, None
     offset = Offset.stored(model.attributes, schema) if schema.empty else None
-    is_numeric = not (schema.categorical or schema.times or offset or model.has_offset)
-    if is_numeric and type(data) is np.ndarray and data.dtype.char in "fd":
-        if data.ndim != 2 or data.shape[1] != schema.n_features or not data.size:
-            return None
-        n_rows, rows = len(data), data
-        if n_rows > 1 and n_rows > _most_rows(model, params, MOST_ARRAY_ROWS):
+    needs_encoder = schema.categorical or schema.times or offset or model.has_offset
+    if type(data) is np.ndarray and not needs_encoder and data.dtype.char in _NUMBER_TYPES:
+        rows, n_rows = data, len(data) if data.shape[1:] == (schema.n_features,) else 0
+        if n_rows != 1 and not 0 < n_rows <= _most_rows(model, params):
             return None
     else:
+        most_rows = 1
+        if type(data) is not dict:
+            most_rows = min(_most_rows(model, params), MOST_CELLS // (schema.n_columns or 1)) or 1
         try:
-            most_rows = 1 if type(data) is dict else _most_rows(model, params, MOST_ENCODED_ROWS)
             cells = read_cells(data, schema, most_rows, by_name)
             rows, offsets = _encoded(model, offset, cells, missing, by_name, unseen_categories)
         except NotPlain:
@@ -100,13 +88,13 @@ def predict_few(
     return result if len(result) == n_rows and not strict_shape else result.reshape(n_rows, -1)
 
 
-def _most_rows(model: Model, params: Params, limit: int) -> int:
-    """How many rows are quicker one at a time than as a batch. A GPU that is named gets batches."""
+def _most_rows(model: Model, params: Params) -> int:
+    """How many rows may go one at a time. A GPU that the user has named gets every batch."""
     if params.device not in ("cpu", "auto"):
         return 1
     if isinstance(model.learner, Linear):
         return MOST_LINEAR_ROWS
-    return max(1, min(limit, MOST_WALKS // max(1, len(model.learner.trees))))
+    return min(MOST_ROWS, MOST_WALKS // (len(model.learner.trees) or 1))
 
 
 def _encoded(

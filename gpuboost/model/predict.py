@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.walks import BREAK_EVEN
+from gpuboost.data.inputs.table import stored_missing
 from gpuboost.layout import Array, DenseValues, SparseValues, Tree, VectorTree
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import Linear, add_dense_terms, add_sparse_terms
@@ -124,43 +125,32 @@ def leaves(backend: Backend, model: Model, dataset: Dataset, rounds: Rounds | No
     return result
 
 
-def one_row(
-    model: Model,
-    row: NDArray[Any],
-    missing: float,
-    rounds: Rounds | None = None,
-    converts: bool = False,
-) -> NDArray[np.float64]:
-    """The margins (n_outputs,) of one host row, or if it `converts` them, the prediction.
-
-    It runs on the calling thread and with no data set. `row` holds the schema's `n_features`
-    numbers in any shape, with categories as codes.
-    """
-    n_features = model.schema.n_features
-    if row.size != n_features:
-        raise ValueError(f"data has {row.size} features, but the model has {n_features}")
-    return few_rows(model, row, missing, rounds, converts)
-
-
 def few_rows(
     model: Model,
     rows: NDArray[Any],
     missing: float,
-    rounds: Rounds | None,
-    converts: bool,
+    rounds: Rounds | None = None,
+    converts: bool = False,
     offsets: list[float] | None = None,
 ) -> NDArray[np.float64]:
-    """`one_row` for each of one or more whole rows, with the results end to end.
+    """The margins of host rows, or if it `converts` them the predictions: flat, row after row.
 
-    `offsets` take the place of the base margin of a model with one output.
+    It takes a row at a time, on the calling thread and with no data set. `rows` holds the schema's
+    `n_features` numbers for each, in any shape, with categories as codes. `offsets` take the place
+    of the base margin of a model with one output.
     """
     if missing == missing and rows.dtype == np.float32:
-        missing = float(np.float32(missing))
-    values, n_features = np.asarray(rows, np.float64).ravel(), model.schema.n_features
+        missing = stored_missing(missing, rows.dtype)
+    values, n_features = np.asarray(rows, float).ravel(), model.schema.n_features
     n_rows, learner = len(values) // n_features, model.learner
-    result = model.base_margin.astype(np.float64) if offsets is None else np.array(offsets)
-    if n_rows > 1 and offsets is None:
-        result = result[None].repeat(n_rows, axis=0).ravel()
+    if not n_rows or len(values) != n_rows * n_features:
+        raise ValueError(f"data has {len(values)} values, but a row has {n_features} features")
+    if offsets is not None:
+        result = np.array(offsets, np.float64)
+    elif n_rows == 1:
+        result = model.base_margin.astype(float)
+    else:
+        result = np.full((n_rows, model.n_outputs), model.base_margin, np.float64).ravel()
     if isinstance(learner, Linear):
         pairs = zip(values.reshape(n_rows, -1), result.reshape(n_rows, -1), strict=True)
         result = np.concatenate([learner.add_row(row, missing, start) for row, start in pairs])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import warnings
 from typing import Any
 
@@ -14,9 +13,10 @@ from gpuboost.backends.cuda.arrays import is_device_array
 from gpuboost.callback import TrainingCallback
 from gpuboost.data.inputs.cells import is_null
 from gpuboost.data.rows import host_numbers, read_numbers
+from gpuboost.model.classes import has_several_labels as has_several_labels
+from gpuboost.model.classes import store_classes as store_classes
+from gpuboost.model.classes import stored_classes as stored_classes
 from gpuboost.model.model import Model
-
-ATTRIBUTE = "classes"
 
 
 def read_labels(y: Any) -> Any:
@@ -117,7 +117,11 @@ def class_probabilities(scores: Any, n_classes: int) -> Any:
         from gpuboost.sklearn import device_labels
 
         return device_labels.class_probabilities(scores, n_classes)
-    return np.column_stack([1.0 - scores, scores]) if n_classes == 2 else np.ones((len(scores), 1))
+    if n_classes != 2:
+        return np.ones((len(scores), 1))
+    probabilities = np.empty((len(scores), 2))
+    probabilities[:, 0], probabilities[:, 1] = 1.0 - scores, scores
+    return probabilities
 
 
 def decode(probabilities: Any, classes: NDArray[Any]) -> Any:
@@ -127,13 +131,6 @@ def decode(probabilities: Any, classes: NDArray[Any]) -> Any:
 
         return device_labels.decode(probabilities, classes)
     return classes[probabilities.argmax(axis=1)]
-
-
-def store_classes(model: Model, classes: NDArray[Any]) -> None:
-    """Put the labels in the model, unless they are the codes themselves."""
-    labels = classes.tolist()
-    if classes.dtype.kind not in "iu" or labels != list(range(_width(model))):
-        model.attributes[ATTRIBUTE] = json.dumps(labels, default=str)
 
 
 class KeepClasses(TrainingCallback):
@@ -147,37 +144,6 @@ class KeepClasses(TrainingCallback):
         return model
 
 
-def stored_classes(model: Model) -> NDArray[Any]:
-    """The labels that `store_classes` kept."""
-    if ATTRIBUTE not in model.attributes:
-        return np.arange(_width(model))
-    try:
-        labels = json.loads(model.attributes[ATTRIBUTE])
-    except (ValueError, RecursionError):
-        labels = None
-    if not (
-        isinstance(labels, list)
-        and labels
-        and len(labels) in (_width(model), 1 if _width(model) == 2 else 0)
-        and all(isinstance(label, str | int | float) for label in labels)
-    ):
-        raise ValueError(f"the model's {ATTRIBUTE!r} attribute does not list its classes")
-    return np.array(labels, object if isinstance(labels[0], str) else None)
-
-
-def is_multiclass(model: Model) -> bool:
-    """Whether the outputs are classes, rather than one yes-or-no label each."""
-    return model.objective.name.startswith("multi:")
-
-
-def has_several_labels(model: Model) -> bool:
-    return model.n_outputs > 1 and not is_multiclass(model)
-
-
 def shown_classes(classes: NDArray[Any], model: Model) -> NDArray[Any]:
     """`classes_`. Without a row for each label of several, scikit-learn sees a binary task."""
     return np.tile(classes, (model.n_outputs, 1)) if has_several_labels(model) else classes
-
-
-def _width(model: Model) -> int:
-    return model.n_outputs if is_multiclass(model) else 2

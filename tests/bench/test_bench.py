@@ -25,7 +25,9 @@ def test_every_race_runs(tmp_path):
     assert main([*names, *options, f"--json={tmp_path / 'out.json'}"]) == 0
     records = json.loads((tmp_path / "out.json").read_text())
     ours = [record for record in records if record.get("speed") and "work" in record]
-    assert len(ours) == len(names) - 6  # Scaling, vectors and real tables have their own rows.
+    assert len(ours) == len(names) - 7  # Scaling, vectors, records and real tables have their own.
+    callers = {record["caller"] for record in records if "caller" in record}
+    assert callers >= {"gpuboost", "gpuboost, `predict_proba`", "XGBoost", "LightGBM"}
     assert len([record for record in records if "form" in record]) == 4 + 3
     assert all(len(record["seconds"]) == 2 for record in ours)
     [real] = [record for record in records if record.get("set") == "made_up"]

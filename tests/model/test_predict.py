@@ -97,9 +97,9 @@ def test_rounds_one_row_and_one_tree_agree_with_the_whole(backend):
     for rounds in [(2, 7), (4, 4)]:
         expected = reference.margins(model_with(model, forest[slice(*rounds)]), rows[:1])
         np.testing.assert_array_equal(margins(backend, model, rows, rounds)[:, :1], expected)
-        one = predict.one_row(model, rows[0], np.nan, rounds)
+        one = predict.few_rows(model, rows[0], np.nan, rounds)
         np.testing.assert_array_equal(one, expected[:, 0])
-    singly = [predict.one_row(model, row, np.nan) for row in rows]
+    singly = [predict.few_rows(model, row, np.nan) for row in rows]
     by_row = predict.by_row(backend, backend.upload(whole))
     np.testing.assert_array_equal(singly, backend.download(by_row))
 
@@ -168,7 +168,7 @@ def test_one_row_of_a_forest_with_no_ranked_form():
     rng = np.random.default_rng(10)
     model, row = model_of([random_tree(rng, 3, 0) for _ in range(4)], 3, 2), np.zeros((1, 3))
     assert model.learner.packed(3).ranked is None
-    found = predict.one_row(model, row, np.nan)
+    found = predict.few_rows(model, row, np.nan)
     np.testing.assert_array_equal(found, reference.margins(model, row)[:, 0])
 
 
@@ -204,7 +204,7 @@ def test_linear_models(backend, layout):
     found = margins(backend, model, LAYOUTS[layout](rows), missing=3.0).T
     counted = np.where(np.isnan(rows) | (rows == 3.0), 0.0, rows)
     np.testing.assert_allclose(found, counted @ linear.weights + linear.bias + model.base_margin)
-    np.testing.assert_array_equal(found, [predict.one_row(model, row, 3.0) for row in rows])
+    np.testing.assert_array_equal(found, [predict.few_rows(model, row, 3.0) for row in rows])
     with pytest.raises(ValueError, match="pred_leaf needs trees"):
         predict.leaves(backend, model, DMatrix(rows))
 

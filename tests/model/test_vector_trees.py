@@ -115,14 +115,14 @@ def test_one_row(kinds):
     model, rows = random_model(kinds), rows_of(40)
     for start in (0, 1):
         rounds = (start, model.n_rounds)
-        singly = [predict.one_row(model, row, np.nan, rounds) for row in rows]
+        singly = [predict.few_rows(model, row, np.nan, rounds) for row in rows]
         np.testing.assert_array_equal(singly, reference.margins(model[start:], rows).T)
 
 
 def test_one_row_of_a_forest_with_no_ranked_form():
     model, row = random_model("sv")[1:], rows_of(1)
     assert model.learner.packed(N_FEATURES).ranked is None
-    found = predict.one_row(model, row, np.nan)
+    found = predict.few_rows(model, row, np.nan)
     np.testing.assert_array_equal(found, reference.margins(model, row)[:, 0])
 
 

@@ -25,6 +25,7 @@ Convert = Callable[[float], float]
 """A portable function of one margin."""
 
 CONVERT: Any = None  # Bound by `specialise`.
+_UINT32 = np.dtype(np.uint32)
 
 
 class OneRow:
@@ -39,12 +40,21 @@ class OneRow:
 
         Both arrays must be flat and contiguous float64, row after row, with at least one row.
         """
-        scratch = np.empty(self._n_cells, np.uint32)
+        scratch = np.empty(self._n_cells, _UINT32)
         if (call := self._calls.get(convert)) is None:
             loop, examples = specialise(_add, CONVERT=convert), (0, 0, 0.0, rows, scratch, margins)
             call = self._calls[convert] = loop.unchecked((self._forest,), examples)
-        arrays = id(rows), len(rows), id(scratch), len(scratch), id(margins), len(margins)
-        call(trees.start, trees.stop, missing, *arrays)
+        call(
+            trees.start,
+            trees.stop,
+            missing,
+            id(rows),
+            len(rows),
+            id(scratch),
+            self._n_cells,
+            id(margins),
+            len(margins),
+        )
 
 
 @inline

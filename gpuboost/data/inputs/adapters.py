@@ -36,8 +36,7 @@ def _read(data: Any) -> Table:
         return _read_array(data)
     if isinstance(data, str | bytes | os.PathLike):
         raise TypeError(
-            f"data must be {ACCEPTED}, not a file name; read the file first, with "
-            "pandas.read_csv or sklearn.datasets.load_svmlight_file for instance"
+            f"data must be {ACCEPTED}, not a file name; gpuboost.DMatrix(name) reads a file"
         )
     if _is_sparse(data, "scipy.sparse"):
         from gpuboost.data.inputs.sparse import SparseTable

@@ -19,6 +19,7 @@ from gpuboost.data.inputs.columns import Column
 from gpuboost.data.inputs.table import Table
 
 _NUMBERS = (int, float, np.integer, np.floating)
+_MOMENTS = (datetime.datetime, np.datetime64)
 
 
 def are_records(data: Any) -> bool:
@@ -64,30 +65,53 @@ def _is_column(value: Any) -> bool:
 def _read_cells(cells: Sequence[Any], name: str) -> Column:
     """A column gets the type that its cells share, which decides its zone and its precision."""
     kinds = set(map(type, cells))
-    if kinds <= {bool, np.bool_}:
-        return np.array(cells)
+    if kinds <= {bool, np.bool_} or kinds <= {complex, np.complex128}:
+        return read_array_column(np.array(cells), name)
     if all(issubclass(kind, _NUMBERS) and kind not in (bool, np.timedelta64) for kind in kinds):
         numbers = np.array(cells)
-        if numbers.dtype.kind in "iu" or all(issubclass(k, float | np.floating) for k in kinds):
-            return numbers
-    present = [] if str in kinds else [cell for cell in cells if not is_null(cell)]
+        # Beside a float, NumPy would round ids.
+        if numbers.dtype != np.float64 or all(issubclass(k, float | np.floating) for k in kinds):
+            return read_array_column(numbers, name)
+    if str in kinds or kinds <= {bool, int, float, type(None)}:
+        return _read_objects(cells, name)
+    present = [cell for cell in cells if not is_null(cell)]
     if any(type(cell).__module__.startswith("pandas") for cell in present):
-        import pandas
+        return _read_with_pandas(cells, name)
+    has_moments = any(issubclass(kind, _MOMENTS) for kind in kinds)  # NaT counts as one.
+    if has_moments and all(isinstance(cell, _MOMENTS) for cell in present):
+        rules = (getattr(cell, "tzinfo", None) for cell in present)
+        zones = {None if own is None else zone_name(own) for own in rules}
+        if len(zones) <= 1:
+            return _timestamps(cells, next(iter(zones), None))
+    if present and all(map(_fits_timedelta64, present)):
+        absent = np.timedelta64("NaT", "s")
+        return np.array([absent if is_null(cell) else np.timedelta64(cell) for cell in cells])
+    return _read_objects(cells, name)
 
-        from gpuboost.data.inputs.frames import read_pandas
 
-        column = read_pandas(pandas.Series(cells).to_frame(name)).column(0)
-        if isinstance(column, Exception):
-            raise column
-        return column
-    if present and all(isinstance(cell, datetime.datetime | np.datetime64) for cell in present):
-        zones = {getattr(cell, "tzinfo", None) for cell in present}
-        if len(zones) == 1:
-            return _timestamps(cells, zones.pop())
+def _read_objects(cells: Sequence[Any], name: str) -> Column:
     return read_array_column(np.fromiter(cells, object, len(cells)), name)
 
 
-def _timestamps(cells: Sequence[Any], zone: datetime.tzinfo | None) -> NDArray[Any]:
+def _read_with_pandas(cells: Sequence[Any], name: str) -> Column:
+    """For pandas' own timestamps, periods and so on. Whoever has those has loaded it."""
+    import pandas
+
+    from gpuboost.data.inputs.frames import read_pandas
+
+    column = read_pandas(pandas.Series(cells).to_frame(name)).column(0)
+    if isinstance(column, Exception):
+        raise column
+    return column
+
+
+def _fits_timedelta64(cell: Any) -> bool:
+    if isinstance(cell, datetime.timedelta):
+        return abs(cell.days) < 10**8
+    return isinstance(cell, np.timedelta64)
+
+
+def _timestamps(cells: Sequence[Any], zone: str | None) -> NDArray[Any]:
     def in_utc(cell: Any) -> np.datetime64:
         if is_null(cell):
             return np.datetime64("NaT", "s")
@@ -96,4 +120,4 @@ def _timestamps(cells: Sequence[Any], zone: datetime.tzinfo | None) -> NDArray[A
         return np.datetime64(cell.replace(tzinfo=None)) - np.timedelta64(cell.utcoffset())
 
     moments = np.array(list(map(in_utc, cells)))
-    return moments if zone is None else in_zone(moments, zone_name(zone))
+    return moments if zone is None else in_zone(moments, zone)
