@@ -114,7 +114,8 @@ def _default_metrics(model: Model, task: Task, labels: Any) -> list[str]:
         usual = ["mlogloss", "merror"]
     elif task.name != "regression":
         has_both_classes = np.array_equal(np.unique(labels), [0, 1])
-        usual = ["error"] if objective.kind.link != "identity" else ["error@0"]
+        is_own_log_odds = objective.name == "user" and objective.kind.link == "identity"
+        usual = ["error@0" if is_own_log_odds else "error"]
         usual += ["auc"] if has_both_classes and objective.kind.link != "step" else []
     else:
         usual = [] if model.n_outputs > 1 or objective.name == "survival:cox" else ["rmse", "mae"]

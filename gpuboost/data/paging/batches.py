@@ -151,7 +151,9 @@ class Batches:
             self._digests.append(self._digest(part))
             self._note_features(part.features(self._host, part.schema))
         if not censuses:
-            raise ValueError("batches() gave no rows; it must start afresh on every call")
+            raise ValueError(
+                "batches() gave no rows; it must start afresh on every call, with at least 1 batch"
+            )
         return Census.merge(censuses), _join(infos, ids)
 
     def _note_features(self, values: Values) -> None:

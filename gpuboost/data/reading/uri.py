@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 from pathlib import Path
@@ -42,6 +43,10 @@ _FLAG = re.compile(
 )
 
 
+class DataNotFoundError(FileNotFoundError, ValueError):
+    """Also a ValueError, which is what scripts for XGBoost catch as XGBoostError."""
+
+
 class _Options(dict[str, list[str]]):
     """Each option's values. `drop`, `categorical` and `missing` may have several."""
 
@@ -52,7 +57,8 @@ class _Options(dict[str, list[str]]):
 def read_uri(uri: str | os.PathLike[str]) -> Stored:
     """The contents of a local file: text, Parquet, or what `DMatrix.save_binary` wrote."""
     path, options = _split(os.path.expanduser(os.fsdecode(uri)))
-    os.stat(path)
+    if not os.path.exists(path):
+        raise DataNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     if binary_file.is_binary(path):
         if options:
             raise ValueError(f"{path} was written by save_binary, so it takes no options")
