@@ -15,7 +15,7 @@ import gpuboost as gb
 from gpuboost.auto.fit import AutoFit, read_params
 from gpuboost.backends import select_backend
 from gpuboost.cli.examples import Examples
-from gpuboost.cli.inputs import file_options, open_input
+from gpuboost.cli.inputs import file_options, offset_flag, open_input
 from gpuboost.cli.output import as_json, note, write_rows
 from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
 from gpuboost.data.offsets import Offset
@@ -59,6 +59,8 @@ class _Job:
         self.options = file_options(args, model.attributes if model else None)
         schema = model.schema if model else None
         offset = Offset.stored(model.attributes, model.schema) if model else None
+        if offset is not None and offset_flag(args) not in (None, offset.kind):
+            raise ValueError(f"{args.resume} was trained with --{offset.kind}; keep to that")
         source = open_input(args.file, args, self.options, schema, stack, offset=offset)
         self.source = source
         if model is None:

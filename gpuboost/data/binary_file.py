@@ -128,7 +128,8 @@ def _split_column(column: Readout) -> tuple[NDArray[Any], dict[str, Any]]:
         raise column
     if isinstance(column, Coded):
         details = column._asdict() | {"levels": list(column.levels)}
-        return details.pop("codes"), details
+        del details["codes"]
+        return column.codes, details
     return column.view(column.dtype.str), {"zone": zone_of(column)}
 
 

@@ -46,6 +46,6 @@ def bin_edges(data: Dataset, max_bin: int | None) -> tuple[NDArray[np.uint64], N
     # ends the feature before. A categorical one needs no end, nor the code for "other".
     edges, ends = np.roll(cuts.lows, -1), cuts.offsets[1:]
     edges[ends - 1] = np.inf
-    unwanted = ends[cuts.is_categorical, None] - [1, 2]
+    unwanted = ends[cuts.is_categorical, None] - np.array([1, 2])
     sizes = np.diff(cuts.offsets) - 2 * cuts.is_categorical
     return np.append(0, np.cumsum(sizes)).astype(np.uint64), np.delete(edges, unwanted.ravel())

@@ -119,7 +119,7 @@ class InMemory(Matrix):
         if not skipped:
             return self
 
-        def narrow() -> Self:
+        def narrow() -> InMemory:
             narrowed = copy.copy(self)
             narrowed._skipped, narrowed._derived = skipped, Derived()
             return narrowed
@@ -137,7 +137,7 @@ class InMemory(Matrix):
                 f"{width - 1}, so the higher ones are left out."
             )
 
-        def resize() -> Self:
+        def resize() -> InMemory:
             resized = copy.copy(self)
             resized._table, resized._derived = table.with_width(width), Derived()
             return resized

@@ -137,6 +137,8 @@ def test_a_model_with_an_offset_is_resumed_and_cross_validated(run):
     train_claims(run, "--resume=model.json", "-o", "resumed.json")
     whole, resumed = (gb.Booster(model_file=f"{name}.json") for name in ("whole", "resumed"))
     assert whole.save_raw() == resumed.save_raw()
+    other = "train", "claims.csv", "-t", "claims", "--resume=model.json", "--exposure=years"
+    assert "was trained with --offset" in run(*other, status=1).err
     folds = table(
         run("cv", "claims.csv", "-t", "claims", "--task=regression", "--offset=years", "--rounds=2")
     )

@@ -6,21 +6,24 @@ or else the whole table is `NotPlain`.
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuboost.data.calendar import DAY
+from gpuboost.data import times
 from gpuboost.data.inputs.records import are_records, column_names, rows_of
-from gpuboost.data.schema import DATE, DURATION, Schema
+from gpuboost.data.schema import Schema
 
 MOST_PANDAS_ROWS = 8  # pandas takes as long to give this many rows as to give all its columns.
+# To give a whole row, pandas hashes each categorical type. That takes as long as this many cells.
+CELLS_PER_HASH = 16
 MOST_EXTRA_CELLS = 1000  # A Series that is longer than a row by more than this is likely a column.
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_NAT = -(2**63)
 
 Cells = tuple[Sequence[Any] | None, Sequence[Sequence[Any]]]
 """The columns' keys, or None if they go by position, and each row's cells."""
@@ -44,10 +47,16 @@ class Time(NamedTuple):
     has_zone: bool = False
 
     @classmethod
-    def of_ticks(cls, ticks: int, unit: str, kind: str, has_zone: bool = False) -> Time:
-        """Rounded as `times.seconds` rounds."""
-        whole, rest = divmod(ticks, _TICKS_PER_SECOND[unit])
-        return cls(whole + rest / _TICKS_PER_SECOND[unit], kind, has_zone)
+    def of_numpy(cls, array: NDArray[Any], has_zone: bool) -> list[Time | None]:
+        """None for NaT. The seconds are those of `times.seconds`, which is slow for a few."""
+        kind, unit = times.KINDS[array.dtype.kind], np.datetime_data(array.dtype)[0]
+        if unit == "D":
+            array, unit = array.astype(f"{array.dtype.kind}8[s]"), "s"
+        per_second, found = _TICKS_PER_SECOND[unit], list[Time | None]()
+        for ticks in array.view(np.int64).tolist():
+            whole, rest = divmod(ticks, per_second)
+            found.append(None if ticks == _NAT else cls(whole + rest / per_second, kind, has_zone))
+        return found
 
 
 def read_cells(data: Any, schema: Schema, most_rows: int, by_name: bool) -> Cells:
@@ -106,7 +115,11 @@ def _pandas_cells(frame: Any) -> Cells:
     if all(map(_holds_numbers, {id(dtype): dtype for dtype in dtypes}.values())):
         return frame.columns.tolist(), frame.to_numpy().tolist()
     categorical = [place for place, dtype in enumerate(dtypes) if _holds_levels(dtype)]
-    rows = [frame.iloc[row].tolist() for row in range(len(frame))]
+    if len(dtypes) <= CELLS_PER_HASH * len(categorical):
+        cell_at, places = frame.iat, range(len(dtypes))
+        rows = [[cell_at[row, place] for place in places] for row in range(len(frame))]
+    else:
+        rows = [frame.iloc[row].tolist() for row in range(len(frame))]
     for row in rows:
         for place in categorical:
             row[place] = Level(row[place])
@@ -141,14 +154,6 @@ def _polars_cells(series: Any) -> list[Any]:
         return series.to_list()
     if dtype.is_integer() or kind is polars.Decimal:
         return series.to_list()
-    if kind is polars.Date:
-        days = series.to_physical().to_list()
-        return [math.nan if day is None else Time(float(day * DAY), DATE) for day in days]
-    if kind is polars.Datetime or kind is polars.Duration:  # Python's times have no nanoseconds.
-        time = DATE if kind is polars.Datetime else DURATION
-        has_zone = bool(getattr(dtype, "time_zone", None))
-        return [
-            math.nan if ticks is None else Time.of_ticks(ticks, dtype.time_unit, time, has_zone)
-            for ticks in series.to_physical().to_list()
-        ]
+    if kind in (polars.Date, polars.Datetime, polars.Duration):  # Python's have no nanoseconds.
+        return Time.of_numpy(series.to_numpy(), bool(getattr(dtype, "time_zone", None)))
     raise NotPlain
