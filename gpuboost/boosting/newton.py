@@ -19,7 +19,7 @@ from gpuboost.tree.batch import Batch, TreeSpec
 from gpuboost.tree.criteria import Criterion
 from gpuboost.tree.criteria.newton import Newton
 from gpuboost.tree.grower import Grower, Trees
-from gpuboost.tree.state import GrowingTree
+from gpuboost.tree.state import GrowingTree, monotone_signs
 
 # Past so many rows times classes, if the classes cannot all grow together, their derivatives are
 # written just before their trees, over the last group's. That costs one more exp and changes no
@@ -67,15 +67,22 @@ class NewtonStep(Step):
             self._leaf_steps = LeafSteps(state, self._round_margins, self.gradients, self.hessians)
 
     def _criterion(self) -> Criterion:
-        if self._reduced is not None:
-            from gpuboost.tree.criteria.reduced import Reduced
+        batch, derivatives = self._batch, (self.gradients, self._curvatures())
+        if self.outputs[0] != EVERY_OUTPUT:
+            return Newton(batch, *derivatives)
+        from gpuboost.tree.criteria import monotone, reduced, vector
 
-            return Reduced(self._batch, self._reduced, (self.gradients, self.hessians))
-        if self.outputs[0] == EVERY_OUTPUT:
-            from gpuboost.tree.criteria.vector import Vector
-
-            return Vector(self._batch, self.gradients, self._curvatures())
-        return Newton(self._batch, self.gradients, self._curvatures())
+        if not monotone_signs(batch.params, batch.schema).any():
+            if self._reduced is None:
+                return vector.Vector(batch, *derivatives)
+            return reduced.Reduced(batch, self._reduced, (self.gradients, self.hessians))
+        if self._reduced is not None or 0 < batch.params.sketch_size < len(self.gradients):
+            raise ValueError(
+                "Monotonic constraints are not supported with reduced gradients, from sketch_size "
+                "or split_grad: those do not show which way each output goes. Leave out "
+                "monotone_constraints, or search on the full gradients."
+            )
+        return monotone.MonotoneVector(batch, *derivatives)
 
     def _curvatures(self) -> Array:
         """What the grower takes for hessians."""

@@ -228,13 +228,14 @@ def _count_ordered(model: Model) -> NDArray[np.int64]:
     """(3, n_features): the numeric splits, those whose leaves all rise, and those that all fall."""
     counts = np.zeros((3, model.schema.n_features), np.int64)
     for tree in model.forest("A refit").trees:
-        least, most = tree.nodes["value"].copy(), tree.nodes["value"].copy()
+        least, most = revising.values_of(tree), revising.values_of(tree)
         for splits, left in reversed(revising.levels(tree)):
             least[splits] = np.minimum(least[left], least[left + 1])
             most[splits] = np.maximum(most[left], most[left + 1])
         splits = tree.nodes[~revising.is_leaf(tree) & (tree.nodes["category_count"] == 0)]
         left, right = splits["left"], splits["left"] + 1
-        kinds = left > 0, most[left] <= least[right], least[left] >= most[right]
+        rises, falls = most[left] <= least[right], least[left] >= most[right]
+        kinds = slice(None), rises.all(axis=1), falls.all(axis=1)
         for count, is_of_kind in zip(counts, kinds, strict=True):
             np.add.at(count, splits["feature"][is_of_kind], 1)
     return counts

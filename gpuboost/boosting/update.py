@@ -68,10 +68,6 @@ class RevisingStep(Step):
         if needs_leaf_steps(state.model, isinstance(state.problem, CustomProblem)):
             self._leaf_steps = LeafSteps(state, state.train.margins, self.gradients, self.hessians)
         self.signs: NDArray[np.int32] = monotone_signs(state.params, state.model.schema)
-        if self.signs.any() and self.earlier.n_vector_trees:
-            raise ValueError(
-                "monotone_constraints cannot apply to this model's vector trees. Leave them out."
-            )
 
     def collect(self) -> None:
         """A round joins the forest as it ends."""

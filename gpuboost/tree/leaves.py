@@ -44,8 +44,13 @@ def set_steps(backend: Backend, tree: GrowingTree, output: int, steps: Array) ->
     """Replace each leaf's Newton step, unless `steps` has NaN for it. Constraints hold."""
     growth, n_outputs = tree.growth, tree.values.shape[1]
     backend.for_each(_set_step, steps.size, growth, steps, tree.values, n_outputs, output)
-    if tree.spec.params.monotone_constraints and n_outputs == 0:
-        backend.for_each(_restore_monotony, 1, growth)
+    if not tree.spec.params.monotone_constraints:
+        return
+    if n_outputs:
+        backend.for_each(_exchange, steps.size, growth, tree.values, n_outputs, output)
+    backend.for_each(_restore_monotony, 1, growth)
+    if n_outputs:
+        backend.for_each(_exchange, steps.size, growth, tree.values, n_outputs, output)
 
 
 @portable
@@ -75,6 +80,14 @@ def _set_step(
             growth.nodes[node].value = value
         else:
             values[node * n_outputs + output] = value
+
+
+@portable
+def _exchange(node: int, growth: Growth, values: Array, n_outputs: int, output: int) -> None:
+    """Swap one output's leaves with the nodes' own values. A vector tree's splits hold 0."""
+    own, at = growth.nodes[node].value, node * n_outputs + output
+    growth.nodes[node].value = values[at]
+    values[at] = own if growth.nodes[node].feature == LEAF else 0.0
 
 
 @portable

@@ -252,9 +252,9 @@ def test_derivatives_that_are_not_finite_are_named(device, params):
         fit(params, (features, labels - [0, 9, 0]), 3)
 
 
-def test_monotone_constraints_are_refused():
-    with pytest.raises(ValueError, match=r"monotone_constraints cannot apply.*multi_output_tree"):
-        fit(CLASSES | {"monotone_constraints": [1]}, matrix(CLASSES))
+def test_monotone_constraints_are_refused_with_a_sketch():
+    with pytest.raises(ValueError, match="not supported with reduced gradients"):
+        fit(CLASSES | {"monotone_constraints": [1], "sketch_size": 2}, matrix(CLASSES))
     assert model(CLASSES | {"monotone_constraints": [0]}, matrix(CLASSES))
 
 

@@ -57,6 +57,16 @@ def test_vector_leaves(params, label):
     assert_allclose(ours.predict(X), theirs.inplace_predict(X), atol=1e-5)
 
 
+@pytest.mark.parametrize("params", [{"lambda": 0}, {"lambda": 5, "max_delta_step": 0.6}])
+def test_monotone_constraints(params):
+    params = VECTORS | params | {"monotone_constraints": "(1,-1,0,0)", "max_depth": 4}
+    ours = gb.train(params, gb.DMatrix(X, Y), 3).predict(X)
+    free = gb.train(params | {"monotone_constraints": None}, gb.DMatrix(X, Y), 3).predict(X)
+    assert not np.allclose(ours, free, atol=0.1)
+    if tuple(map(int, xgb.__version__.split(".")[:2])) >= (3, 4):  # Earlier ones lack them.
+        assert_allclose(ours, xgb.train(params, xgb.DMatrix(X, Y), 3).inplace_predict(X), atol=1e-5)
+
+
 def test_a_callback_may_switch_between_scalar_and_vector_trees():
     def predictions(library):
         class Alternate(library.callback.TrainingCallback):

@@ -5,6 +5,7 @@
 | `newton` | g and h | A Newton step | `histogram`, `presorted` |
 | `gini` | A weight for each class | The heaviest class | `channels` |
 | `vector` | g and h for each output, or a sketch of them | A step for each output | `channels` |
+| `monotone` | g and h for each output | A bounded step for each output | `channels` |
 | `reduced` | g and h for each column that `split_grad` gives | As `vector` | `channels` |
 """
 

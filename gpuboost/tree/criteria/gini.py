@@ -68,7 +68,12 @@ def _weight_of(histograms: Histograms, side: Side) -> int:
 
 @portable
 def _gain_of(
-    growth: Growth, node: int, statistics: ClassSums, histograms: Histograms, side: Side
+    growth: Growth,
+    node: int,
+    feature: int,
+    statistics: ClassSums,
+    histograms: Histograms,
+    side: Side,
 ) -> float:
     """W_L W_R / W times the squared distance between the sides' class shares.
 

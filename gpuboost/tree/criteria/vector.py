@@ -41,7 +41,7 @@ from gpuboost.tree.state import GrowingTree
 
 
 @portable
-def _node_sums(statistics: VectorSums, node: int, column: int) -> tuple[int, int]:
+def column_sums(statistics: VectorSums, node: int, column: int) -> tuple[int, int]:
     """A column's g and h."""
     sums, first = statistics.nodes.sums, node * statistics.nodes.n_channels
     if statistics.is_sketch:
@@ -61,7 +61,7 @@ def _weigh(growth: Growth, node: int, statistics: VectorSums, reach: float) -> N
     total.h = statistics.nodes.sums[node * statistics.nodes.n_channels]
     total.lower, total.upper = -reach, reach
     for column in range(statistics.n_columns):
-        g, h = _node_sums(statistics, node, column)
+        g, h = column_sums(statistics, node, column)
         score += _unsplit_score(growth, node, g, h)
     total.score, leaf.cover = score, float(total.h) / growth.state[0].h_scale
 
@@ -111,7 +111,12 @@ def _plain_score(
 
 @portable
 def _gain_of(
-    growth: Growth, node: int, statistics: VectorSums, histograms: Histograms, side: Side
+    growth: Growth,
+    node: int,
+    feature: int,
+    statistics: VectorSums,
+    histograms: Histograms,
+    side: Side,
 ) -> float:
     state, total, weight = growth.state[0], growth.totals[node], side_sum(histograms, side, 0)
     if min(weight, total.h - weight) < state.least_h:
@@ -150,7 +155,7 @@ def _pull_of(
 ) -> tuple[float, float]:
     """How far a category pulls one column from its node, shrunk if it is rare, and that score."""
     side = cell, -1, -1
-    node_g, node_h = _node_sums(statistics, node, column)
+    node_g, node_h = column_sums(statistics, node, column)
     h = side_sum(histograms, side, 0) // statistics.n_outputs
     if not statistics.is_sketch:
         h = side_sum(histograms, side, 1 + statistics.n_columns + column)
@@ -198,14 +203,9 @@ class Vector:
     """A `Criterion` on weighted derivatives, (n_outputs, n_rows), which the caller refills."""
 
     weigh_root, weigh_children = staticmethod(_weigh_root), staticmethod(_weigh_children)
+    gain_of = staticmethod(_gain_of)
 
     def __init__(self, batch: Batch, gradients: Array, hessians: Array) -> None:
-        schema = batch.schema
-        if batch.params.monotone(schema.feature_names, schema.n_columns).any():
-            raise ValueError(
-                "monotone_constraints cannot apply to multi_strategy='multi_output_tree', whose "
-                "outputs share their splits. Leave one of them out."
-            )
         self._batch, self._g, self._h, self._rows = batch, gradients, hessians, RowSampler(batch)
         self.n_values = n_outputs = len(gradients)
         self._is_sketch = 0 < batch.params.sketch_size < n_outputs
@@ -217,7 +217,7 @@ class Vector:
         self.most_trees = len(batch.specs)
 
     def make_finder(self, features: FeatureSampler) -> Finder:
-        scoring = Scoring(self._n_channels, _weight_of, _gain_of, _pull_of, self._n_columns)
+        scoring = Scoring(self._n_channels, _weight_of, self.gain_of, _pull_of, self._n_columns)
         batch = self._batch
         is_sparse = is_mostly_absent(batch.backend, batch.dataset, batch.schema)
         return ChannelFinder(batch, features, scoring, is_sparse)
@@ -234,6 +234,7 @@ class Vector:
             factors=backend.empty(n_rows, np.float64),
             dealt=backend.empty(n_outputs, np.int32),
             leaf_sums=backend.empty((capacity, 2 * n_outputs * self._is_sketch), np.int64),
+            bounds=backend.empty(0, np.float64),
         )
 
     def first(self, spec: TreeSpec) -> int:

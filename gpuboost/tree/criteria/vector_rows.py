@@ -40,6 +40,7 @@ class VectorSums(NamedTuple):
     factors: Array  # float64 (n_rows,): see `factor_of`
     dealt: Array  # int32 (n_outputs,): twice the column of the sketch, and 1 for a minus sign
     leaf_sums: Array  # int64 (capacity, 2 * n_outputs), with a sketch
+    bounds: Array  # float64 (capacity, n_outputs, 2): on the weights, with monotone constraints
 
 
 @portable

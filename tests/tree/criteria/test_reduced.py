@@ -92,3 +92,8 @@ def test_what_split_grad_returns_is_checked(reduce, error, message):
 def test_scalar_trees_are_refused():
     with pytest.raises(ValueError, match="need vector leaves"):
         fit({}, (X, Y), 1, obj=FirstColumns(1))
+
+
+def test_monotone_constraints_are_refused():
+    with pytest.raises(ValueError, match="not supported with reduced gradients"):
+        fit(VECTORS | {"monotone_constraints": [1]}, (X, Y), 1, obj=FirstColumns(1))

@@ -189,7 +189,8 @@ class SearchPrograms(NamedTuple):
 def search_programs(weight_of: Any, gain_of: Any, tile_size: int) -> SearchPrograms:
     """For a criterion's portable `weight_of(histograms, side)` and `gain_of`.
 
-    `gain_of(growth, node, statistics, histograms, side)` is not above 0 if the split is no use.
+    `gain_of(growth, node, feature, statistics, histograms, side)` is not above 0 if the split is no
+    use.
     """
 
     @portable
@@ -244,7 +245,7 @@ def search_programs(weight_of: Any, gain_of: Any, tile_size: int) -> SearchProgr
         best, first_way = 0.0, default_left
         for turn in range(1 + int(weight_of(histograms, (-1, missing, -1)) > 0)):
             side = _side_of(search, feature, (own, missing, other), first_way ^ turn)
-            gain = gain_of(search.growth, node, search.statistics, histograms, side)
+            gain = gain_of(search.growth, node, feature, search.statistics, histograms, side)
             if gain > best:
                 best, default_left = gain, first_way ^ turn
         if is_listed(search, feature):
@@ -331,7 +332,7 @@ def search_programs(weight_of: Any, gain_of: Any, tile_size: int) -> SearchProgr
         if channel > 0:
             return
         split, base = growth.splits[node], growth.totals[node].score
-        gain = gain_of(growth, node, search.statistics, histograms, side)
+        gain = gain_of(growth, node, feature, search.statistics, histograms, side)
         split.merit = base + bits_float(search.keys[place] & ~1)
         split.score = base + bits_float(float_bits(gain) & ~1)
         bin = bin if is_set else _threshold_bin(search, node, bin)
