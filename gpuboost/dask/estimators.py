@@ -127,6 +127,7 @@ def _call(local: Any, X: Any, base_margin: Any, method: str, arguments: dict[str
 class DaskGPUBoostRegressor(_OnCluster, GPUBoostRegressor):
     """`GPUBoostRegressor` for Dask arrays and frames. `DaskXGBRegressor` is this class.
 
+    In `fit`, whatever has a value for each row is a Dask collection.
     `score`, `explain` and `refit` bring their rows to this process.
 
     Attributes
@@ -143,6 +144,7 @@ class DaskGPUBoostRanker(_OnCluster, GPUBoostRanker):
     """`GPUBoostRanker` for Dask arrays and frames. `DaskXGBRanker` is this class.
 
     Queries come from `qid` or a column of that name, and weights are given by row.
+    In `fit`, whatever has a value for each row is a Dask collection.
     `score`, `explain` and `refit` bring their rows to this process.
 
     Attributes
@@ -174,6 +176,7 @@ class DaskGPUBoostClassifier(_OnCluster, GPUBoostClassifier):
     """`GPUBoostClassifier` for Dask arrays and frames. `DaskXGBClassifier` is this class.
 
     A class may occur on one worker alone.
+    In `fit`, whatever has a value for each row is a Dask collection.
     `score`, `explain` and `refit` bring their rows to this process.
 
     Attributes

@@ -58,7 +58,7 @@ class Arguments(BaseEstimator):
 
     @objective.setter
     def objective(self, objective: Any) -> None:
-        vars(self)["objective"] = objective
+        self.__dict__["objective"] = objective
         self._has_new_objective = objective is not None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class XGBModel(Fitted, Settings):
 
     @feature_types.setter
     def feature_types(self, types: FeatureTypes) -> None:
-        vars(self)["feature_types"] = types
+        self.__dict__["feature_types"] = types
 
     @property
     def _Booster(self) -> Booster:

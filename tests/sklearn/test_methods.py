@@ -193,3 +193,10 @@ def test_an_automatic_models_refit_drops_its_scores_and_intervals(tmp_path):
     assert model.cv_score_ > 0 and model.predict_interval(X).shape == (300, 2)
     refitted.save_model(tmp_path / "model.json")
     assert "intervals" not in json.loads((tmp_path / "model.json").read_text())["attributes"]
+
+
+def test_a_ranker_explains_a_table_that_still_has_its_queries():
+    pytest.importorskip("shap")
+    table = FRAME.assign(qid=np.arange(300) // 10)
+    shown = gb.XGBRanker(**SMALL).fit(table, Y > 0).explain(table[:4])
+    assert shown.feature_names == ["size", "side"]
