@@ -20,6 +20,8 @@ from tests.optional import in_ci, skip_or_fail
 # Tests keep their compiled code apart from the user's.
 os.environ.setdefault(code_cache.VARIABLE, str(Path(__file__).parents[1] / ".pytest_cache/code"))
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # FLAML imports MLflow too.
+
 if in_ci():  # A package that is missing there must not go unnoticed.
     pytest.importorskip = importlib.import_module
 

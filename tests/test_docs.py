@@ -1,11 +1,15 @@
 """Every Python block of the manual runs: a page's blocks in order, as one script."""
 
+import os
 import re
 import shutil
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import pytest
+
+import gpuboost as gb
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^ *```(?:python|py)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
@@ -34,8 +38,9 @@ def test_the_blocks_run(page, tmp_path, monkeypatch, request):
         request.getfixturevalue("cuda")
     names = {"__name__": "__main__"}
     try:
-        for code in codes:
-            exec(compile(code, str(page), "exec"), names)
+        with mock.patch.dict(os.environ), gb.config_context():  # A page may change both.
+            for code in codes:
+                exec(compile(code, str(page), "exec"), names)
     finally:
         pyplot.close("all")
 

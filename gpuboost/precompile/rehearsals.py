@@ -48,6 +48,7 @@ QUIET = {"device": "cpu", "nthread": 1, "verbosity": 0}
 BASE = QUIET | {"max_depth": 3, "min_child_weight": 0.0}
 SOFTMAX = {"objective": "multi:softprob", "num_class": 3}
 VECTORS = SOFTMAX | {"multi_strategy": "multi_output_tree"}
+MONOTONE_VECTORS = VECTORS | {"monotone_constraints": [1]}
 ADABOOST = {"booster": "adaboost", "num_class": 3}
 LINEAR = {"booster": "gblinear"}
 
@@ -128,17 +129,20 @@ def tree_options() -> None:
 def channels() -> None:
     for data in _in_memory(CLASSES):
         _fit(data, VECTORS)
+        _fit(data, MONOTONE_VECTORS)
         _fit(data, ADABOOST)
         if "c" not in (data.feature_types or ()):
             _fit(data, ADABOOST | {"tree_method": "exact"})
     rows = np.tile(ROWS, 8)  # With more rows than bins, histograms have a place for every bin.
-    for data, params in itertools.product(_in_memory(CLASSES)[:3], (VECTORS, ADABOOST)):
+    kinds = VECTORS, MONOTONE_VECTORS, ADABOOST
+    for data, params in itertools.product(_in_memory(CLASSES)[:3], kinds):
         _fit(data.slice(rows), params | {"max_bin": 300})
         _fit(data.slice(rows), params | {"max_bin": 8})
     data = DMatrix(VALUES, CLASSES)
     _fit(data, VECTORS | {"sketch_size": 2, "subsample": 0.8, "tree_method": "approx"})
     _fit(data, VECTORS | {"subsample": 0.5, "sampling_method": "gradient_based"})
     _fit(data, VECTORS | {"rate_drop": 0.9})
+    _fit(data, MONOTONE_VECTORS | {"booster": "gbdt"})
     _fit(data, VECTORS, obj=_SplitOnMeans())
     _fit(DMatrix(VALUES, FLAGS), {"booster": "adaboost"})
 

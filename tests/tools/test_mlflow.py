@@ -1,18 +1,16 @@
 """MLflow logs and loads estimators, in a file store in a temporary folder."""
 
-import os
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import gpuboost as gb
 
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # Before the import, so that nothing is sent.
 mlflow = pytest.importorskip("mlflow")
 pd = pytest.importorskip("pandas")
 pytest.importorskip("skops")
 
+WHEEL = "gpuboost[sklearn] @ file:///wheels/gpuboost-0.1.0-py3-none-linux_x86_64.whl"
 RANDOM = np.random.default_rng(0)
 X = pd.DataFrame(
     {
@@ -46,7 +44,7 @@ def log(model, **options):
             model,
             name="model",
             skops_trusted_types=[f"{c.__module__}.{c.__name__}" for c in (type(model), gb.Booster)],
-            pip_requirements=[f"gpuboost[sklearn]=={gb.__version__}", "pandas", "skops"],
+            pip_requirements=[WHEEL, "pandas", "skops"],
             **options,
         )
     return info.model_uri, mlflow.get_run(run.info.run_id)

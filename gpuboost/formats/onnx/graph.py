@@ -15,7 +15,7 @@ try:
     import onnx
 except ImportError as error:
     raise ImportError(
-        'format="onnx" needs the onnx package. Install it with: pip install "gpuboost[onnx]"'
+        'format="onnx" needs the onnx package. Install it with: pip install onnx'
     ) from error
 
 ROWS = "rows"  # The name of every tensor's first dimension, whose size is free.
