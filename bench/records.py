@@ -90,7 +90,12 @@ def _catboost(data: Data, recipe: Recipe, table: Any) -> Entries:
         names = _categorical(frame)
         return frame.astype(dict.fromkeys(names, object)).fillna(dict.fromkeys(names, "none"))
 
-    params = {"iterations": recipe.rounds, "depth": 6, "learning_rate": 0.1, "thread_count": 1}
+    params: dict[str, Any] = {
+        "iterations": recipe.rounds,
+        "depth": 6,
+        "learning_rate": 0.1,
+        "thread_count": 1,
+    }
     params |= {"loss_function": "Logloss" if data.task == "binary" else "RMSE"}
     model = catboost.CatBoost(params | {"verbose": False, "allow_writing_files": False})
     model.fit(with_text(data.train.features), data.train.labels, _categorical(table))

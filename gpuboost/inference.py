@@ -71,8 +71,10 @@ def predict_few(
     offset = Offset.stored(model.attributes, schema) if schema.empty else None
     needs_encoder = schema.categorical or schema.times or offset or model.has_offset
     if type(data) is np.ndarray and not needs_encoder and data.dtype.char in _NUMBER_TYPES:
-        rows, n_rows = data, len(data) if data.shape[1:] == (schema.n_features,) else 0
-        if n_rows != 1 and not 0 < n_rows <= _most_rows(model, params):
+        if data.shape[1:] != (schema.n_features,) or not data.size:
+            return None
+        rows, n_rows = data, len(data)
+        if n_rows > 1 and n_rows > _most_rows(model, params):
             return None
     else:
         most_rows = 1

@@ -1,24 +1,18 @@
-"""Records, and the path for a few rows, against a DMatrix of the same rows as a frame."""
+"""Predicting from records, and the path for a few rows."""
 
-import contextlib
 import copy
 import datetime as dt
-import functools
 import math
 import pickle
 import subprocess
 import sys
 import types
-import warnings
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from dateutil import tz
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -27,140 +21,7 @@ import gpuboost as gb
 from gpuboost import inference
 from gpuboost.backends import select_backend
 from gpuboost.data.inputs.encoder import encoder_for
-from gpuboost.data.inputs.few_rows import NotPlain, read_cells
-
-N_ROWS = 400
-OSLO = ZoneInfo("Europe/Oslo")
-MISSING = -999.9  # Another number in float32.
-
-
-def make_table():
-    random = np.random.default_rng(0)
-    moments = pd.to_datetime(1.7e9 // 1 + random.integers(0, 4 * 10**7, N_ROWS), unit="s")
-    table = pd.DataFrame(
-        {
-            "x": np.where(random.random(N_ROWS) < 0.2, np.nan, random.normal(size=N_ROWS)),
-            "count": random.integers(0, 9, N_ROWS),
-            "flag": random.random(N_ROWS) < 0.5,
-            "city": [*random.choice(["Oslo", "Rome", "Lima", "7", None], N_ROWS - 1), "Rare"],
-            "zip": pd.Categorical(random.choice([1, 3, 90210, 2**40], N_ROWS)),
-            "share": pd.Categorical(random.choice([0.1, 0.25, 2.0], N_ROWS)),
-            "day": moments.normalize(),
-            "moment": moments[::-1].tz_localize("UTC").tz_convert(OSLO),
-            "wait": pd.to_timedelta(random.integers(0, 5000, N_ROWS), unit="s"),
-            "nothing": np.nan,
-            "years": random.uniform(0.1, 2, N_ROWS),
-        }
-    )
-    terms = [table[name].rank(pct=True).fillna(2) for name in ("x", "count", "day", "wait")]
-    terms += [np.sin(3 * table[name].factorize()[0]) for name in ("city", "zip", "share", "flag")]
-    terms += [table.moment.dt.hour % 3, table.moment.dt.day_of_week % 2, table.day.dt.month % 2]
-    labels = np.asarray(sum(terms))
-    return table, labels - labels.min()
-
-
-TABLE, LABELS = make_table()
-RECORDS = TABLE.to_dict("records")
-CLASSES = np.digitize(LABELS, np.quantile(LABELS, [0.3, 0.7]))
-NUMBERS = ["x", "count", "flag"]
-
-
-def train(params, table=TABLE, labels=LABELS, **arguments):
-    params = {"device": "cpu", "max_depth": 5} | params
-    return gb.train(params, gb.DMatrix(table, labels, **arguments), 12)
-
-
-def imported(category_names):
-    exported = train({}, TABLE[["x", "city", "zip"]])
-    with warnings.catch_warnings(action="ignore"):
-        raw = exported.save_raw(format="xgboost", category_names=category_names)
-    return gb.Booster({"device": "cpu"}, model_file=raw)
-
-
-def automatic(**arguments):
-    estimator = gb.AutoRegressor("fast", device="cpu", verbose=False, **arguments)
-    return estimator.fit(TABLE, LABELS).get_booster()
-
-
-MODELS = {
-    "plain": lambda: train({}),
-    "calendar": lambda: train({"calendar_parts": True, "objective": "count:poisson"}),
-    "missing": lambda: train({}, missing=MISSING),
-    "missing is 3": lambda: train({"objective": "multi:softprob", "num_class": 3}, TABLE, CLASSES),
-    "ordered": lambda: train(
-        {"use_category_order": True},
-        TABLE.astype({"city": pd.CategoricalDtype(["Rome", "Oslo", "7", "Lima", "Rare"], True)}),
-    ),
-    "dates as categories": lambda: train(
-        {},
-        TABLE.assign(day=TABLE.day.dt.strftime("%Y-%m-01"), moment=TABLE.moment.dt.floor("90D")),
-        categorical_features=["moment"],
-    ),
-    "linear": lambda: train({"booster": "gblinear"}, TABLE[[*NUMBERS, "nothing"]]),
-    "no names": lambda: train({}, TABLE[NUMBERS].to_numpy(float)),
-    "base margin": lambda: train({}, base_margin=TABLE.years),
-    "imported": lambda: imported(True),
-    "imported codes": lambda: imported(False),
-    "offset": lambda: automatic(offset="years"),
-    "exposure": lambda: automatic(exposure="years", objective="count:poisson"),
-}
-
-
-@functools.cache
-def model(name):
-    booster = MODELS[name]()
-    if name == "missing is 3":
-        booster._model.missing = 3.0
-    return booster
-
-
-def outcome(predict, *arguments):
-    """All that a caller can see: the bits or the error, and the warnings."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        try:
-            found = predict(*arguments)
-            found = found.shape, found.dtype, found.tobytes()
-        except (TypeError, ValueError) as error:
-            found = type(error), str(error)
-    return found, [str(warning.message) for warning in caught]
-
-
-def estimator_of(booster, unseen_categories):
-    estimator = gb.GPUBoostRegressor(unseen_categories=unseen_categories)
-    estimator._booster = booster
-    return estimator
-
-
-def assert_same(booster, data, frame, unseen="other", by_name=True):
-    """`data` is treated as a DMatrix of `frame` is."""
-
-    def through_matrix():
-        matrix = gb.DMatrix(frame, missing=booster._model.missing, unseen_categories=unseen)
-        return booster.predict(matrix, validate_features=by_name)
-
-    predictor = booster if unseen == "other" else estimator_of(booster, unseen)
-    by_position = booster.feature_names is None and hasattr(data, "columns")
-    if unseen != "other" and by_position and len(data.columns) != booster.num_features():
-        return  # An estimator has words of its own for that.
-    found = outcome(lambda: predictor.predict(data, validate_features=by_name))
-    assert found == outcome(through_matrix)
-    if by_name and not found[1] and isinstance(found[0][0], tuple):
-        with contextlib.suppress(NotPlain):
-            assert_same_features(booster._model, data, frame, unseen)
-
-
-def assert_same_features(model, data, frame, unseen):
-    """Trees would hide most changes in a value."""
-    schema, used = model.schema, model.used_features()
-    encoder = encoder_for(schema, model.missing, unseen)
-    found = encoder.features(encoder.in_order(read_cells(data, schema, 8, True), True))
-    matrix = gb.DMatrix(frame, missing=model.missing, unseen_categories=unseen)
-    values = matrix.needing(lambda: used, schema).features(select_backend("cpu"), schema)
-    order = "C" if values.column_stride == 1 else "F"
-    expected = values.data.reshape(values.n_rows, -1, order=order).astype(float)
-    expected[expected == values.missing] = np.nan
-    is_read = np.isin(schema.columns_of(np.arange(schema.n_features)), used)
-    assert_array_equal(np.reshape(found, expected.shape)[:, is_read], expected[:, is_read])
+from tests.record_models import CLASSES, N_ROWS, OSLO, RECORDS, TABLE, model, train
 
 
 @pytest.fixture
@@ -169,117 +30,6 @@ def no_batches(monkeypatch):
         raise AssertionError("these rows went to a DMatrix")
 
     return lambda: monkeypatch.setattr(inference, "predict_rows", refuse)
-
-
-NULLS = [None, math.nan, pd.NA, pd.NaT, np.float32("nan"), np.datetime64("NaT", "s")]
-ODD_NUMBERS = [
-    *(0, 1, 2, 3, -1, 7, 90210, 90210.0, 2**40, 2.0**40, 2**53 + 1, 2**70, 10**400),
-    *(0.1, 0.25, 3.0, -0.0, 1e300, math.inf, -math.inf, MISSING, float(np.float32(MISSING))),
-    *(True, False, np.True_, np.int8(3), np.int64(90210), np.uint64(2**63 + 1), 1j),
-    *(np.float32(0.1), np.float32(MISSING), np.float32(2**40), np.float16(0.1), np.float64(2)),
-    *(Decimal("0.25"), Decimal(3), Decimal("NaN"), Decimal(2**60)),
-]
-TEXTS = ["Oslo", "Rare", "Paris", "", "7", "1.5", "nan", np.str_("Rome"), b"Lima"]
-TIMES = [
-    *("2024-03-01", "2024-03-31T01:30:00", "2024-03-31 02:30", "20240301", "2024-03", "12:30"),
-    *("2024-10-27T00:30:00Z", "2024-10-27T02:30:00.25+01:00", "1960-01-01T00:00:00-08:00"),
-    *(dt.date(2024, 3, 1), dt.datetime(2024, 5, 1, 12, 0, 0, 1), dt.time(0, 30)),
-    *(
-        dt.datetime(2024, 10, 27, 2, 30, tzinfo=OSLO, fold=1),
-        dt.datetime(2024, 1, 1, tzinfo=dt.UTC),
-    ),
-    *(pd.Timestamp("2024-03-01"), pd.Timestamp("2024-03-01 00:00:00.000000900", tz=OSLO)),
-    *(np.datetime64("2024-03-01"), pd.Period("2024-03", "M")),
-    *(dt.timedelta(seconds=-0.5), dt.timedelta(seconds=3), pd.Timedelta(hours=1)),
-    *(
-        np.timedelta64(90, "s"),
-        dt.timedelta.max,
-        dt.datetime(2024, 7, 1, tzinfo=tz.tzoffset(None, 60)),
-    ),
-]
-CELLS = st.one_of(*map(st.sampled_from, (NULLS, ODD_NUMBERS, TEXTS, TIMES, [[1], {"a": 1}])))
-
-
-@st.composite
-def cases(draw, most_rows):
-    """A model, and some of its training rows with a cell or a key changed here and there."""
-    booster = model(draw(st.sampled_from(list(MODELS))))
-    names = booster.feature_names or NUMBERS
-    if draw(st.booleans()):
-        names = draw(st.permutations(names))
-    rows = draw(st.lists(st.integers(0, N_ROWS - 1), min_size=1, max_size=most_rows))
-    records = [{name: RECORDS[row][name] for name in names} for row in rows]
-    name = draw(st.sampled_from(names))
-    for record in records:
-        change = draw(st.sampled_from(["cell"] * 5 + ["none", "drop", "add"]))
-        if change == "drop":
-            del record[name]
-        elif change != "none":
-            record[name if change == "cell" else "extra"] = draw(CELLS)
-    return booster, records, draw(st.sampled_from(["other", "other", "missing", "error"]))
-
-
-def frame_of(records):
-    try:
-        return pd.DataFrame(records)
-    except OverflowError:  # pandas cannot hold 10**400.
-        return None
-
-
-@settings(max_examples=400)
-@given(cases(most_rows=1), st.sampled_from([True, True, True, False]))
-def test_a_record_is_treated_as_in_a_frame(case, by_name):
-    booster, [record], unseen = case
-    if (frame := frame_of([record])) is not None:
-        assert_same(booster, record, frame, unseen, by_name)
-        if booster.feature_names:
-            assert_same(booster, pd.Series(record, dtype=object), frame, unseen, by_name)
-
-
-@settings(max_examples=300)
-@given(cases(most_rows=6))
-def test_a_few_rows_are_treated_as_in_a_matrix(case):
-    booster, records, unseen = case
-    assert_same(booster, records, records, unseen)
-    cells = [cell for record in records for cell in record.values()]
-    # pandas would round large ids, and make the whole column complex.
-    if not any(type(c) is complex or (type(c) in (int, np.uint64) and c > 2**53) for c in cells):
-        assert_same(booster, records, pd.DataFrame(records), unseen)
-    rows = [list(record.values()) for record in records]
-    if len(set(map(len, rows))) == 1 and not any(type(c) in (list, dict) for r in rows for c in r):
-        assert_same(booster, rows, rows)
-        assert_same(booster, np.array(rows, object), np.array(rows, object))
-
-
-def retyped(frame, name, dtype):
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return frame.astype({name: dtype}) if dtype else frame
-    except Exception:  # Each library has its own ways to refuse a cast.
-        return frame
-
-
-DTYPES = [None, "category", "category", object, "string", "float32", "float16", "Int64", "Float32"]
-DTYPES += ["boolean", "double[pyarrow]", "string[pyarrow]", "M8[ns]", "Sparse[float]"]
-
-
-@settings(max_examples=300)
-@given(cases(most_rows=3), st.data())
-def test_a_short_frame_is_treated_as_in_a_matrix(case, data):
-    booster, records, unseen = case
-    if (frame := frame_of(records)) is None:
-        return
-    name = data.draw(st.sampled_from(list(frame)))
-    frame = retyped(frame, name, data.draw(st.sampled_from(DTYPES)))
-    assert_same(booster, frame, frame, unseen)
-    # Arrow may crash on a column of other objects.
-    objects = [cell for name in frame if frame[name].dtype == object for cell in frame[name]]
-    if all(cell is None or type(cell) in (str, bool, Decimal, dt.date) for cell in objects):
-        try:
-            frame = pl.from_pandas(frame)
-        except Exception:
-            return
-        assert_same(booster, frame, frame, unseen)
 
 
 def as_json(record):

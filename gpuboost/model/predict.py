@@ -139,7 +139,7 @@ def few_rows(
     `n_features` numbers for each, in any shape, with categories as codes. `offsets` take the place
     of the base margin of a model with one output.
     """
-    if missing == missing and rows.dtype == np.float32:
+    if missing == missing:
         missing = stored_missing(missing, rows.dtype)
     values, n_features = np.asarray(rows, float).ravel(), model.schema.n_features
     n_rows, learner = len(values) // n_features, model.learner
@@ -153,7 +153,8 @@ def few_rows(
         result = np.full((n_rows, model.n_outputs), model.base_margin, np.float64).ravel()
     if isinstance(learner, Linear):
         pairs = zip(values.reshape(n_rows, -1), result.reshape(n_rows, -1), strict=True)
-        result = np.concatenate([learner.add_row(row, missing, start) for row, start in pairs])
+        with np.errstate(over="ignore", invalid="ignore"):  # As on a back end.
+            result = np.concatenate([learner.add_row(row, missing, start) for row, start in pairs])
     elif quick := (packed := learner.packed(n_features, model.xgboost_rules)).one_row:
         link = OF_ONE_MARGIN.get(model.objective.kind.link) if converts else None
         quick.add(learner.trees_of(rounds), values, missing, result, link or _as_it_is)

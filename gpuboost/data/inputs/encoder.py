@@ -253,9 +253,9 @@ def _time_of(cell: Any) -> Time | None:
     # A column of objects drops nanoseconds, and one of pandas' own type keeps them.
     pandas = sys.modules.get("pandas")
     if pandas and kind is pandas.Timestamp and not cell.nanosecond:
-        return Time.of_ticks(int(cell.asm8.view("i8")), cell.unit, DATE, cell.tzinfo is not None)
+        return Time.of_numpy(cell.asm8[None], cell.tzinfo is not None)[0]
     if pandas and kind is pandas.Timedelta and not cell.nanoseconds:
-        return Time.of_ticks(int(cell.asm8.view("i8")), cell.unit, DURATION)
+        return Time.of_numpy(cell.asm8[None], False)[0]
     return None
 
 
