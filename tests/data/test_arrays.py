@@ -23,6 +23,7 @@ CPU = select_backend("cpu")
 @pytest.mark.parametrize("order", "CF")
 def test_float_arrays_are_not_copied(dtype, order):
     array = np.asarray(np.random.default_rng(0).random((20_000, 10)), dtype, order)
+    DMatrix(X)  # The first isinstance check of an array fills a cache in every loaded Mapping.
     tracemalloc.start()
     data = DMatrix(array)
     values = data.features(CPU, data.schema)

@@ -135,28 +135,28 @@ WITH_GAP = [*IDS, None]
 
 
 @pytest.mark.parametrize(
-    "table",
+    ("table", "numeric_type"),
     [
-        frame(pd.array(WITH_GAP, "Int64")),
-        frame(pd.array(WITH_GAP, "UInt64")),
-        frame(pd.array(WITH_GAP, "int64[pyarrow]")),
-        frame(pd.Series(WITH_GAP, dtype=object)),
-        pl.DataFrame({"c": WITH_GAP}),
-        pl.DataFrame({"c": WITH_GAP}, {"c": pl.Int128}),
-        pa.table({"c": WITH_GAP}),
-        pa.table({"c": pa.array(WITH_GAP, pa.decimal128(20))}),
-        np.ma.array([*IDS, 0], mask=[0, 0, 0, 0, 1])[:, None],
-        [[item] for item in [*IDS, np.nan]],
+        (frame(pd.array(WITH_GAP, "Int64")), "int"),
+        (frame(pd.array(WITH_GAP, "UInt64")), "int"),
+        (frame(pd.array(WITH_GAP, "int64[pyarrow]")), "int"),
+        (frame(pd.Series(WITH_GAP, dtype=object)), "float"),
+        (pl.DataFrame({"c": WITH_GAP}), "int"),
+        (pl.DataFrame({"c": WITH_GAP}, {"c": pl.Int128}), "float"),
+        (pa.table({"c": WITH_GAP}), "int"),
+        (pa.table({"c": pa.array(WITH_GAP, pa.decimal128(20))}), "float"),
+        (np.ma.array([*IDS, 0], mask=[0, 0, 0, 0, 1])[:, None], "float"),
+        ([[item] for item in [*IDS, np.nan]], "float"),
     ],
-    ids=lambda table: type(table).__name__,
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )
-def test_64_bit_ids_stay_distinct_beside_a_gap(table):
+def test_64_bit_ids_stay_distinct_beside_a_gap(table, numeric_type):
     booster = learn(frame(pd.Categorical(np.array(IDS)[CODES])))
     assert_allclose(booster.predict(table)[:4], EFFECTS, atol=0.01)
     assert_fits(
         learn(table, np.arange(5), {"cat_penalty": 0}, feature_types="c"), table, np.arange(5)
     )
-    assert learn(table, np.arange(5)).feature_types == ["float"]
+    assert learn(table, np.arange(5)).feature_types == [numeric_type]
 
 
 @pytest.mark.parametrize("ids", [np.array(IDS), np.array(IDS, np.uint64) * np.uint64(3)])

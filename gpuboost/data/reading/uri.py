@@ -165,6 +165,7 @@ def _read_table(path: str, kind: str, options: _Options, stack: contextlib.ExitS
         date_format=options.last("date_format"),
         no_header=None if header is None else header == "0",
         missing=options.get("missing", ()),
+        note=lambda remark: warn(remark.removeprefix("Warning: ")),
     )
     sheet = Sheet(path, how, expected, stack)
 
