@@ -23,12 +23,9 @@ def is_ours(member):
 def public_objects():
     found = {}
     for suffix in MODULES:
-        try:
-            module = importlib.import_module(f"gpuboost{suffix}")
-        except ImportError:
-            continue
+        module = importlib.import_module(f"gpuboost{suffix}")
         for name in module.__all__:
-            value = getattr(module, name, None)
+            value = getattr(module, name)
             if callable(value):
                 found.setdefault(value, name)
     for cls in [value for value in found if inspect.isclass(value)]:
