@@ -21,9 +21,7 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("|\}|$)')
 _UBJSON_START = re.compile(rb"\{[iUIlL]")
-_ONNX_START = re.compile(
-    rb"\x08[\x03-\x1f][\x12\x1a\x3a]"
-)  # Its version, then a producer or graph.
+_ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x3a]")  # A version, then a producer or graph.
 _CHUNK_BYTES = 2**20
 
 

@@ -10,6 +10,7 @@ import gpuboost as gb
 from gpuboost.auto import plans
 from gpuboost.data import calendar
 from gpuboost.data.schema import PARTS, Schema
+from gpuboost.data.times import seconds_of_level
 from tests.formats.onnx_runtime import assert_agrees, assert_close, run, session_of
 from tests.sample_models import booster_of, numbers, stump, table
 
@@ -27,10 +28,6 @@ def fit_levels(levels, dtype="category", **params):
 
 def column(values, dtype=object):
     return pd.DataFrame({"x": pd.Series(values, dtype=dtype)})
-
-
-def in_seconds(dates):
-    return (pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 
 def signature(model):
@@ -84,7 +81,7 @@ def test_unseen_categories_as_missing(n_rare, tmp_path):
     assert (model.predict(rows)[2] == model.predict(rows)[3]) == (n_rare == 0)
 
 
-def test_a_graph_cannot_refuse_unseen_categories(tmp_path):
+def test_a_graph_does_not_refuse_unseen_categories(tmp_path):
     model = fit_levels(["a", "b"], unseen_categories="error")
     with pytest.raises(ValueError, match='unseen_categories="error"'):
         model.save_model(tmp_path / "m.onnx", format="onnx")
@@ -118,6 +115,12 @@ def test_categories_that_are_numbers(levels):
     values = [*levels, *np.float32(levels), -0.0, 99, 0.3, np.inf, np.nan]
     assert len(np.unique(model.predict(column(levels, float)))) == len(levels)
     assert_agrees(model, column(values, float))
+
+
+def test_a_column_of_text_and_numbers_takes_floats():
+    """A later file with gaps and no text in that column is read as floats."""
+    model = fit_levels(["7", "-12", "2.5", "A 5", None], object)
+    assert_agrees(model, column([7, -12, 2.5, 8, np.nan], float))
 
 
 def test_ids_too_large_for_float64_come_as_int64():
@@ -159,16 +162,46 @@ def test_the_missing_value_is_a_category_and_not_its_code():
     assert_agrees(fit_levels([1, 5, 6, 7], missing=1), column([1, 5, 6, 7, 8, np.nan], float))
 
 
-def test_dates_and_durations_are_seconds():
+def test_dates_go_in_as_they_are_and_durations_as_seconds():
     times = pd.Series(pd.date_range("1969-12-31 23:59:59", periods=100, freq="25ms"))
     frame = pd.DataFrame({"date": times, "wait": (times - times[0])[::-1].to_numpy()})
     frame["day"] = pd.Categorical(pd.to_datetime(np.arange(100) % 4, unit="D"))
     frame.iloc[::9] = pd.NaT
-    fed = {name: in_seconds(frame[name].astype("M8[ns]")) for name in ("date", "day")}
     model = fit(frame, np.sin(np.arange(100) / 9) + np.arange(100) % 4)
-    assert_agrees(model, frame, pd.DataFrame(fed).assign(wait=frame["wait"].dt.total_seconds()))
+    assert_agrees(model, frame, frame.assign(wait=frame["wait"].dt.total_seconds()))
     metadata = session_of(model).get_modelmeta().custom_metadata_map
-    assert metadata == {"dates": '["date", "day"]', "durations": '["wait"]'}
+    assert metadata == {"durations": '["wait"]'}
+
+
+def test_every_spelling_of_a_date_gives_the_same_seconds():
+    from gpuboost.formats.onnx.dates import seconds_of
+    from gpuboost.formats.onnx.graph import Graph
+
+    random = np.random.default_rng(0)
+    numbers = [*random.integers(-719_000, 2_900_000, 2000), *range(-30, 1500), -25508, 11016]
+    clocks = ["07", "23:59", "00:08:09", "13:30:59.025", "13:30:00.999999"]
+    zones = ["", "Z", "+02", "-08:00", "+05:30", "-0030", "+1245", "+00:53:28"]
+    ends = ["", *(mark + clock + zone for mark in "T " for clock in clocks for zone in zones)]
+    texts = [str(day) + random.choice(ends) for day in np.array(numbers).astype("M8[D]")]
+    graph = Graph([])
+    graph.output("seconds", seconds_of(graph, graph.input("x", object, 1, "")), float, [1])
+    contents, gaps = graph.dumps(""), ["", None, np.nan, pd.NA, pd.NaT]
+    expected = [*map(seconds_of_level, texts), *[np.nan] * len(gaps)]
+    np.testing.assert_array_equal(run(contents, column([*texts, *gaps]))[0][:, 0], expected)
+    assert run(contents, column([]))[0].shape == (0, 1)
+
+
+@pytest.mark.parametrize("bad", ["05/01/2024", "2024-13-01", 1704412800.0])
+def test_text_that_is_not_a_date_stops_the_run(bad):
+    model = fit(column(pd.date_range("2024-01-01", periods=50), None), np.arange(50))
+    with pytest.raises(Exception, match="x holds text that is not a date"):
+        run(model, column(["2024-01-05", bad]))
+
+
+def test_dates_with_no_names_need_an_input_for_each_column():
+    frame = pd.DataFrame({"f0": pd.date_range("2024-01-01", periods=50).astype(str), "f1": 1.0})
+    model = fit(frame.to_numpy(object), np.arange(50) % 7, calendar_parts=True)
+    assert_agrees(model, frame.to_numpy(object), frame)
 
 
 @pytest.mark.parametrize("zone", ["UTC", "+05:30", "Europe/Oslo", "Australia/Lord_Howe"])
@@ -195,14 +228,16 @@ def few_rounds(monkeypatch):
 
 
 @pytest.mark.usefixtures("few_rounds")
-def test_the_automatic_classifier_with_dates_and_groups():
+@pytest.mark.parametrize("as_text", [False, True])
+def test_the_automatic_classifier_with_dates_and_groups(as_text):
     frame, classes = table()
     dates = pd.Series(pd.date_range("2024-01-01", periods=200, freq="41h", tz="America/New_York"))
     labels = np.where(dates.dt.day_of_week > 4, "weekend", classes.astype(str))
+    dates = dates.map(pd.Timestamp.isoformat) if as_text else dates
     frame = frame.assign(date=dates.mask(dates.index % 17 == 0), shop=[*"abcdefghij"] * 20)
     model = gb.AutoClassifier("fast", device="cpu", verbose=False).fit(frame, labels, groups="shop")
     assert "weekday(date)" in "".join(model.get_booster().get_dump())
-    assert_agrees(model, frame, frame.assign(date=in_seconds(frame["date"])))
+    assert_agrees(model, frame)
 
 
 @pytest.mark.usefixtures("few_rounds")

@@ -246,4 +246,4 @@ def test_onnx_is_needed_only_for_the_export():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "{\n"
-    assert 'needs the onnx package. Install it with: pip install onnx' in result.stderr
+    assert "needs the onnx package. Install it with: pip install onnx" in result.stderr

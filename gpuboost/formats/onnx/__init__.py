@@ -1,7 +1,7 @@
 """Writes a model as an ONNX graph that takes raw columns. docs/onnx.md describes the graph.
 
-`inputs` and `calendar` turn columns into features, `margins` adds up the trees or the linear
-terms, and `outputs` applies the link. Only `graph` imports the onnx package.
+`inputs` turns columns into features, with `categories`, `dates` and `calendar`. `margins` adds up
+the trees or the linear terms, and `outputs` applies the link. Only `graph` imports onnx.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def dumps(model: Model, unseen_categories: str = "other") -> bytes:
     """
     if unseen_categories == "error" and model.schema.categorical:
         raise cannot_hold(
-            'unseen_categories="error", since a graph cannot refuse a row',
+            'unseen_categories="error", since the graph scores every category',
             'Set it to "other" or "missing" before saving.',
         )
     graph = Graph(model.schema.feature_names or ())

@@ -101,6 +101,9 @@ def _codes_of_text(schema: Schema, column: int) -> dict[Any, float]:
             f"ONNX has no missing string, and the categories of {name!r} include {listed(taken)}, "
             f"which would otherwise stand for one. Pass its missing values as {free[0]!r}."
         )
+    if recoding.takes_numbers(schema, column):  # Python's API spells the float 7.0 as "7.0".
+        wholes = [text for text in codes if text.removeprefix("-").isdecimal()]
+        codes = {f"{text}.0": codes[text] for text in wholes} | codes
     return dict.fromkeys(free, math.nan) | codes
 
 

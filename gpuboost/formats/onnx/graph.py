@@ -22,6 +22,7 @@ ROWS = "rows"  # The name of every tensor's first dimension, whose size is free.
 MAX_BYTES = 2**31 - 1  # Of any Protocol Buffers message.
 
 _ML = "ai.onnx.ml"
+_WITH_TWO_RESULTS = ("StringSplit", "TopK")
 _ML_OPERATORS = ("LabelEncoder", "TreeEnsemble")
 # ONNX 1.16's versions: the first with TreeEnsemble, which has sets and adds in float64.
 _IR_VERSION, _OPSETS = 10, {"": 21, _ML: 5}
@@ -31,14 +32,19 @@ def cannot_hold(what: str, advice: str) -> ValueError:
     return ValueError(f"ONNX cannot hold {what}. {advice}")
 
 
+def text(value: str) -> NDArray[np.object_]:
+    """A string as a constant, since a bare one names a value."""
+    return np.array(value, object)
+
+
 def check_text(texts: Iterable[str], what: str) -> None:
     """Refuse a string with half a surrogate pair, as badly decoded bytes leave."""
-    for text in texts:
+    for item in texts:
         try:
-            text.encode()
+            item.encode()
         except UnicodeEncodeError:
             raise cannot_hold(
-                f"{reprlib.repr(text)}, {what}, which is not valid Unicode",
+                f"{reprlib.repr(item)}, {what}, which is not valid Unicode",
                 "Correct it and train again.",
             ) from None
 
@@ -76,11 +82,15 @@ class Graph:
         """Keep a list in the file's metadata, as JSON."""
         self._model.metadata_props.add(key=key, value=json.dumps(items))
 
-    def apply(self, operator: str, *operands: str | ArrayLike, **attributes: Any) -> str:
+    def apply(
+        self, operator: str, *operands: str | ArrayLike, title: str | None = None, **attributes: Any
+    ) -> str:
         """Add an operator, and give its first result. Python's numbers are float64 and int64."""
         names = [item if isinstance(item, str) else self._constant(item) for item in operands]
-        results = [self._new_name(operator) for _ in range(2 if operator == "TopK" else 1)]
-        node = self._graph.node.add(op_type=operator, input=names, output=results)
+        results = [
+            self._new_name(operator) for _ in range(2 if operator in _WITH_TWO_RESULTS else 1)
+        ]
+        node = self._graph.node.add(op_type=operator, name=title, input=names, output=results)
         if operator in _ML_OPERATORS:
             node.domain = _ML
         for name, value in attributes.items():

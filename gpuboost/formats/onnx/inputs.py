@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from gpuboost.data.inputs.table import stored_missing
 from gpuboost.data.offsets import Offset
-from gpuboost.data.schema import DATE, DURATION, Schema
-from gpuboost.formats.onnx import categories
+from gpuboost.data.schema import DATE, Schema
+from gpuboost.formats.onnx import categories, dates
 from gpuboost.formats.onnx.calendar import Date
 from gpuboost.formats.onnx.graph import Graph, cannot_hold, check_text
 from gpuboost.model.model import Model
 
-_TIME_MEANINGS = {DATE: "Seconds since 1970 began in UTC", DURATION: "Seconds"}
+_DATE, _DURATION = (np.object_, "A date in ISO 8601"), (np.float64, "A duration in seconds")
 
 
 class Inputs:
@@ -29,17 +29,18 @@ class Inputs:
         self._graph, self._model, self._unseen_categories = graph, model, unseen_categories
         self._offset = Offset.stored(model.attributes, schema)
         self._dates: dict[int, Date] = {}
+        self._seconds: dict[int, str] = {}
         self._category_types = categories.input_types(schema)
         self._matrix = None
-        if schema.feature_names is None and set(self._category_types.values()) <= {np.float64}:
+        are_numbers = set(self._category_types.values()) <= {np.float64}
+        if schema.feature_names is None and are_numbers and DATE not in schema.times.values():
             self._matrix = graph.input("input", np.float64, schema.n_columns, "All the columns")
         else:
             for column in range(schema.n_columns):
                 dtype, meaning = self._form(column)
                 graph.input(schema.name(column), dtype, 1, meaning)
-        for time, meaning in _TIME_MEANINGS.items():
-            columns = [c for c in sorted(schema.times) if self._form(c)[1] == meaning]
-            graph.note(f"{time}s", [schema.name(column) for column in columns])
+        durations = [column for column in sorted(schema.times) if self._form(column) == _DURATION]
+        graph.note("durations", [schema.name(column) for column in durations])
 
     def features(self, features: Sequence[int]) -> str:
         """These features, in rising order, as a matrix. A category is its code."""
@@ -72,7 +73,7 @@ class Inputs:
         if column in schema.empty and not (self._offset and self._offset.column == column):
             return np.object_, "Not read"  # Its type is unknown, and anything can pass as text.
         if column in schema.times and dtype is np.float64:
-            return dtype, _TIME_MEANINGS[schema.times[column]]
+            return _DATE if schema.times[column] == DATE else _DURATION
         if column in schema.categorical:
             return dtype, "A category" if column in self._category_types else "A category's code"
         return dtype, "A number"
@@ -80,11 +81,18 @@ class Inputs:
     def _is_plain(self, feature: int) -> bool:
         return feature < self._model.schema.n_columns and feature not in self._category_types
 
+    def _column(self, column: int) -> str:
+        """A column's own input, or the seconds of its dates."""
+        name = self._model.schema.name(column)
+        if column not in self._seconds and self._form(column) == _DATE:
+            self._seconds[column] = dates.seconds_of(self._graph, name)
+        return self._seconds.get(column, name)
+
     def _columns(self, columns: list[int]) -> str:
         """Some of the columns, in rising order."""
         schema = self._model.schema
         if self._matrix is None:
-            return self._graph.side_by_side([schema.name(column) for column in columns])
+            return self._graph.side_by_side([self._column(column) for column in columns])
         if len(columns) == schema.n_columns:
             return self._matrix
         return self._graph.apply("Gather", self._matrix, columns, axis=1)
