@@ -11,7 +11,7 @@ from gpuboost.formats.config import read_config, write_config
 from gpuboost.model.model import Model
 from gpuboost.params import Params, ParamsLike, canonical, parse_params
 
-_BEST: dict[str, Any] = {"best_iteration": int, "best_score": float}
+BEST: dict[str, Any] = {"best_iteration": int, "best_score": float}
 
 
 class Attributes:
@@ -50,7 +50,7 @@ class Attributes:
 
     def attributes(self) -> dict[str, str]:
         """The strings that are saved with the model."""
-        best = {key: getattr(self._model, key) for key in _BEST}
+        best = {key: getattr(self._model, key) for key in BEST}
         return self._model.attributes | {k: str(v) for k, v in best.items() if v is not None}
 
     def attr(self, key: str) -> str | None:
@@ -73,15 +73,15 @@ class Attributes:
         """
         model = self._model
         for key, value in attributes.items():
-            if key in _BEST:
-                number = None if value is None else _BEST[key](value)
+            if key in BEST:
+                number = None if value is None else BEST[key](value)
                 if isinstance(number, int) and not 0 <= number < model.n_rounds:
                     raise ValueError(
                         f"best_iteration must be None or from 0 to {model.n_rounds - 1}, "
                         f"not {value!r}."
                     )
                 setattr(model, key, number)
-            if value is None or key in _BEST:
+            if value is None or key in BEST:
                 model.attributes.pop(key, None)
             else:
                 model.attributes[key] = str(value)
@@ -90,7 +90,7 @@ class Attributes:
         text = None if self._trained is None else self.attr(key)
         if text is None:
             raise AttributeError(f"{key} is only defined after early stopping.")
-        return _BEST[key](text)
+        return BEST[key](text)
 
     @property
     def best_iteration(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost import notices, param_values
+from gpuboost.attributes import BEST
 from gpuboost.backends import select_backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.custom import for_user
@@ -43,7 +44,10 @@ class Fold(NamedTuple):
 
 
 class Folds:
-    """The `model` that callbacks get. What is set on it is set on every fold's Booster."""
+    """The `model` that callbacks get. What is set on it is set on every fold's Booster.
+
+    The best round and its score wait here for `mark_best`, since a fold may have ended before it.
+    """
 
     def __init__(self, cvfolds: list[Fold]) -> None:
         self.cvfolds = cvfolds
@@ -58,15 +62,16 @@ class Folds:
             fold.bst.set_param(params, value)
 
     def attr(self, key: str) -> str | None:
-        return max((fold.bst for fold in self.cvfolds), key=Booster.num_boosted_rounds).attr(key)
+        if key not in BEST:
+            return self.cvfolds[0].bst.attr(key)
+        return None if getattr(self, key) is None else str(getattr(self, key))
 
     def set_attr(self, **attributes: Any) -> None:
-        """A fold that had nothing left to learn before `best_iteration` goes without one."""
-        best = attributes.get("best_iteration")
+        for key in BEST.keys() & attributes.keys():
+            value = attributes.pop(key)
+            setattr(self, key, None if value is None else BEST[key](value))
         for fold in self.cvfolds:
-            n_rounds = fold.bst.num_boosted_rounds()
-            has_ended = best is not None and n_rounds <= int(best) < self.num_boosted_rounds()
-            fold.bst.set_attr(**(attributes | ({"best_iteration": None} if has_ended else {})))
+            fold.bst.set_attr(**attributes)
 
     def mark_best(self) -> None:
         """Pass the best round, if one was chosen, on to the folds' Boosters."""
@@ -221,8 +226,8 @@ def cv(
     finally:
         monitor.close()
     monitor.collect()
-    model.mark_best()
     monitor.finish()
+    model.mark_best()
     results = [_table(monitor.log, model.best_iteration, as_pandas)]
     if return_models:
         results.append([fold.bst for fold in model.cvfolds])

@@ -69,6 +69,29 @@ def test_early_stopping_leaves_them_at_the_best_round(params):
     assert_allclose([np.mean(errors), models[0].best_score], table["test-rmse-mean"].iloc[-1])
 
 
+class ChoosesAsItGoes(gb.callback.TrainingCallback):
+    def after_iteration(self, model, epoch, evals_log):
+        if epoch == 1:
+            model.set_attr(best_iteration="1", best_score="0.5")
+        return epoch == 3
+
+
+class ChoosesAtTheEnd(gb.callback.TrainingCallback):
+    def after_training(self, model):
+        model.best_iteration, model.best_score = 1, 0.5
+        return model
+
+
+@pytest.mark.parametrize("callback", [ChoosesAsItGoes(), ChoosesAtTheEnd()])
+def test_a_callback_of_your_own_may_choose_the_best_round(callback):
+    data = gb.DMatrix(X, Y)
+    table, models, predictions = gb.cv(PARAMS, data, 5, callbacks=[callback], **BOTH)
+    shorter, expected = gb.cv(PARAMS, data, 2, return_predictions=True)
+    assert table.equals(shorter)
+    assert {(model.best_iteration, model.best_score) for model in models} == {(1, 0.5)}
+    assert_array_equal(predictions, expected)
+
+
 def test_rows_tested_twice_get_the_mean_margin():
     splitter = RepeatedKFold(n_splits=2, n_repeats=3, random_state=0)
     params = PARAMS | {"objective": "binary:logistic"}
