@@ -208,7 +208,7 @@ def confusion_metric(scoring: Scoring, text: str, name: Name) -> Metric:
 
 
 def _threshold(scoring: Scoring, text: str, name: Name) -> float:
-    """As for `error`. Other libraries write precision@5 for the top five rows of a query."""
+    """By default a classifier's own. Other libraries write precision@5 for a query's top five."""
     objective, given = scoring.objective, name.argument
     if objective.name.startswith("rank:"):
         raise ValueError(
@@ -216,7 +216,8 @@ def _threshold(scoring: Scoring, text: str, name: Name) -> float:
             "query's top rows, use 'pre@5', say."
         )
     if given is None:
-        return 0.0 if objective.name == "binary:logitraw" else 0.5
+        is_regression = objective.name.startswith("reg:")
+        return 0.0 if objective.kind.link == "identity" and not is_regression else 0.5
     if scoring.is_multiclass:
         raise ValueError(
             f"eval_metric {text!r}: a multiclass model predicts its likeliest class, and has no "

@@ -126,6 +126,20 @@ def test_estimators_report_what_their_predictions_score(n_classes, average):
     assert log["f1"][-1] == by_sklearn("f1", y, predicted, average, None)
 
 
+@pytest.mark.parametrize("link", ["identity", "logit"])
+def test_a_loss_of_your_own_is_scored_by_the_classes_that_it_predicts(link):
+    @gb.loss(link=link)
+    def logistic(y, margin):
+        return gb.math.softplus(margin) - y * margin
+
+    X, y = classification(2, 200)
+    model = gb.GPUBoostClassifier(
+        n_estimators=1, objective=logistic, eval_metric="f1", device="cpu"
+    )
+    log = model.fit(X, y, eval_set=[(X, y)], verbose=False).evals_result()["validation_0"]
+    assert log["f1"][-1] == by_sklearn("f1", y, model.predict(X), "binary", None)
+
+
 def test_the_automatic_fit_maximises_them():
     X, y = classification(2, 150)
     model = gb.AutoClassifier(eval_metric="f1", device="cpu", verbose=False).fit(X, y)
