@@ -412,7 +412,11 @@ class Booster(Attributes, Inspection):
             raise ImportError("to_xgboost needs XGBoost: pip install xgboost")
         import xgboost
 
+        from gpuboost.formats.xgboost_categories import warn_about_non_ascii
+
         contents = self.save_raw("ubj", format="xgboost", category_names=category_names)
+        if category_names and tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4):
+            warn_about_non_ascii(self._model.schema)
         return xgboost.Booster(model_file=contents)
 
     def __getstate__(self) -> dict[str, Any]:

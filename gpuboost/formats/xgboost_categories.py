@@ -103,6 +103,15 @@ def warn_about_unlisted(schema: Schema) -> None:
         )
 
 
+def warn_about_non_ascii(schema: Schema) -> None:
+    names = exported_names(schema)
+    if cut := [schema.name(f) for f, v in names.items() if not "".join(map(str, v)).isascii()]:
+        warn(
+            "XGBoost before 3.4 cuts non-ASCII category names short, and may take one category of "
+            f"{reprlib.repr(cut)} for another. Upgrade it, or pass category_names=False."
+        )
+
+
 def names_section(names: dict[int, Sequence[Category]], schema: Schema) -> dict[str, Any]:
     """The "cats" of the file, by which XGBoost matches a frame's categories by value."""
     columns: list[dict[str, Any]] = []
@@ -115,7 +124,7 @@ def names_section(names: dict[int, Sequence[Category]], schema: Schema) -> dict[
                 raise ValueError(
                     f"XGBoost's format cannot hold the categories of feature "
                     f"{schema.name(feature)!r}, which are neither strings nor 64-bit integers. "
-                    "Leave out category_names."
+                    "Pass category_names=False."
                 )
             columns.append({"type": _INT64_ARRAY, "values": np.array(values, np.int64)})
         else:

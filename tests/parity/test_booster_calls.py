@@ -129,6 +129,23 @@ def test_to_xgboost_matches_categories_by_value():
     np.testing.assert_allclose(theirs.inplace_predict(some), ours.predict(some), rtol=1e-5)
 
 
+def test_to_xgboost_warns_of_names_that_an_older_xgboost_confuses(monkeypatch):
+    frame = pd.DataFrame({"plain": ["a", "b"] * 50, "accented": ["é", "ü"] * 50})
+    ours = gb.train(PARAMS, gb.DMatrix(frame, [0, 1] * 50), 1)
+    monkeypatch.setattr(xgb, "__version__", "3.2.0")
+    with pytest.warns(UserWarning, match=r"one category of \['accented'\] for another"):
+        ours.to_xgboost()
+    monkeypatch.setattr(xgb, "__version__", "3.4.0")
+    with warnings.catch_warnings(action="error"):
+        ours.to_xgboost()
+
+
+def test_to_xgboost_says_how_to_do_without_names_that_it_cannot_hold():
+    frame = pd.DataFrame({"dose": pd.Categorical([0.5, 1.5] * 50)})
+    with pytest.raises(ValueError, match=r"'dose'.*Pass category_names=False"):
+        gb.train(PARAMS, gb.DMatrix(frame, [0, 1] * 50), 1).to_xgboost()
+
+
 def test_to_xgboost_says_what_to_install(booster, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     with pytest.raises(ImportError, match="pip install xgboost"):
