@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from gpuboost.formats import native, ubjson, xgboost_reader, xgboost_writer
 from gpuboost.formats.fields import MAX_FEATURES, MAX_FILE_BYTES, Fields, ModelFileError
+from gpuboost.model.classes import classifies
 from gpuboost.model.model import Model
 
 __all__ = ["ModelFileError", "ModelNotFoundError", "ModelSource", "dumps", "load"]
@@ -59,7 +60,7 @@ def dumps(
     elif format == "onnx":
         from gpuboost.formats import onnx
 
-        return onnx.dumps(model)
+        return onnx.dumps(model, classifies(model))
     else:
         raise ValueError(f"format must be 'gpuboost', 'xgboost' or 'onnx', not {format!r}.")
     if len(contents) > MAX_FILE_BYTES or model.schema.n_features > MAX_FEATURES:

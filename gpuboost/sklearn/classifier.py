@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -14,7 +13,7 @@ from sklearn.metrics import accuracy_score
 
 from gpuboost.booster import Booster
 from gpuboost.data import class_weights
-from gpuboost.model.classes import ATTRIBUTE, predicts_log_odds
+from gpuboost.model.classes import predicts_log_odds
 from gpuboost.model.model import Rounds
 from gpuboost.objectives import from_config
 from gpuboost.sklearn import labels
@@ -159,12 +158,6 @@ class FittedClassifier(ClassifierMixin, Fitted):
     def _explained(self, scale: str) -> Booster:
         booster = super()._explained(scale)
         return _with_probabilities(booster) if scale == "probability" else booster
-
-    def _saved_attributes(self, format: str | None) -> dict[str, str]:
-        if format != "onnx":
-            return super()._saved_attributes(format)
-        classes = labels.stored_classes(self.get_booster()._model).tolist()
-        return {ATTRIBUTE: json.dumps(classes)}  # They mark it as a classifier.
 
 
 class Classifier(FittedClassifier, XGBModel):

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 
 from gpuboost import inference
 from gpuboost.backends import select_backend
@@ -230,10 +231,11 @@ class Fitted(Arguments):
             Those of `Booster.save_model`.
         """
         booster = self._exported(format)
-        if format == "onnx" and self.unseen_categories != "other":
+        if format == "onnx":
             from gpuboost.formats import onnx
 
-            write_atomically(fname, onnx.dumps(booster._model, self.unseen_categories))
+            model, unseen = booster._model, self.unseen_categories
+            write_atomically(fname, onnx.dumps(model, is_classifier(self), unseen, **options))
         else:
             booster.save_model(fname, format, **options)
 

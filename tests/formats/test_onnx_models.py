@@ -124,6 +124,14 @@ def test_an_estimator_says_whether_it_classifies(tmp_path):
     assert_close(probabilities, model.predict_proba(frame))
 
 
+def test_a_regressor_gives_its_prediction_whatever_the_objective(tmp_path):
+    frame, classes = table()
+    model = gb.GPUBoostRegressor(objective="binary:logistic", **SMALL).fit(frame, classes / 2)
+    model.save_model(tmp_path / "m.onnx", format="onnx")
+    (predictions,) = run((tmp_path / "m.onnx").read_bytes(), frame)
+    assert_close(predictions, model.predict(frame))
+
+
 def test_prediction_ends_with_the_best_round():
     booster = booster_of([stump(), stump(values=(10, 20))], best_iteration=0)
     assert run(booster, np.array([[1, 0]]))[0].tolist() == [1.5]

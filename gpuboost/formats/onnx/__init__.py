@@ -9,17 +9,18 @@ from __future__ import annotations
 from gpuboost.formats.onnx import margins, outputs
 from gpuboost.formats.onnx.graph import Graph, cannot_hold
 from gpuboost.formats.onnx.inputs import Inputs
-from gpuboost.model.classes import classifies
 from gpuboost.model.model import Model
 
 
-def dumps(model: Model, unseen_categories: str = "other") -> bytes:
+def dumps(model: Model, is_classifier: bool, unseen_categories: str = "other") -> bytes:
     """The contents of an ONNX file. Equal models give equal bytes.
 
     Parameters
     ----------
     model : Model
         The rounds that prediction uses are written.
+    is_classifier : bool
+        Whether to give labels and probabilities, in place of the prediction.
     unseen_categories : "other" or "missing"
         What a category that training never saw is, as in `DMatrix`.
     """
@@ -31,7 +32,7 @@ def dumps(model: Model, unseen_categories: str = "other") -> bytes:
     graph = Graph(model.schema.feature_names or ())
     inputs = Inputs(graph, model, unseen_categories)
     margin = margins.add_up(graph, model, inputs)
-    if classifies(model):
+    if is_classifier:
         outputs.give_classes(graph, model, margin)
     else:
         outputs.give_predictions(graph, model, margin)
