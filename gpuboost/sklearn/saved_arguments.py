@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ def _encode(value: Any) -> Any:
             return value
         case list() | range():
             return [_encode(item) for item in value]
-        case set() | frozenset():
+        case Set():  # A dict's keys too.
             return _encode(sorted(value, key=str))
         case tuple():
             return {"tuple": _encode(list(value))}

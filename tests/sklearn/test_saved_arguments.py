@@ -121,6 +121,11 @@ def test_it_keeps_the_arguments_of_the_fit_and_the_seed_that_was_drawn(saved):
     assert_array_equal(loaded.fit(X, Y).predict(X), model.predict(X))
 
 
+def test_columns_given_as_a_dicts_keys_are_kept(saved):
+    model = gb.XGBRegressor(**SMALL, categorical_features={0: "town"}.keys()).fit(CODES[:, None], Y)
+    assert load(gb.XGBRegressor(), saved(model)).categorical_features == [0]
+
+
 def test_functions_are_left_out(saved):
     def squared(truth, margins):
         return margins - truth, np.ones_like(truth)
