@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,7 +119,7 @@ def _ensemble(
     compared, columns[~is_set] = np.unique(splits["feature"][~is_set], return_inverse=True)
     looked_up, columns[is_set] = np.unique(splits["feature"][is_set], return_inverse=True)
     columns[is_set] += len(compared)
-    blocks, sets = [], {}
+    blocks, sets = [], dict[str, Any]()
     if len(compared):
         blocks.append(_values(graph, model, inputs, compared.tolist()))
     if len(looked_up):
