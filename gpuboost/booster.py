@@ -450,8 +450,8 @@ class Booster(Attributes, Inspection):
     def __getitem__(self, rounds: int | slice | EllipsisType) -> Booster:
         """A Booster of one round, or of a slice of the rounds."""
         if isinstance(rounds, slice):  # XGBoost also writes an open end as `...`.
-            ends = (None if end is ... else end for end in (rounds.start, rounds.stop))
-            rounds = slice(*ends, rounds.step)
+            start, stop = (None if end is ... else end for end in (rounds.start, rounds.stop))
+            rounds = slice(start, stop, rounds.step)
         elif rounds is ...:
             rounds = slice(None)
         else:
