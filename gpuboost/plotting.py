@@ -30,20 +30,19 @@ VECTOR_COLOUR = "#e4f0d9"
 
 def plot_importance(
     booster: Any,
-    *,
     ax: Axes | None = None,
-    importance_type: str = "weight",
-    max_num_features: int | None = None,
     height: float = 0.7,
     xlim: tuple[float, float] | None = None,
     ylim: tuple[float, float] | None = None,
     title: str | None = "Feature importance",
     xlabel: str | None = None,
     ylabel: str | None = None,
+    fmap: FeatureMap = "",
+    importance_type: str = "weight",
+    max_num_features: int | None = None,
     grid: bool = True,
     show_values: bool = True,
     values_format: str | None = None,
-    fmap: FeatureMap = "",
     **bar_options: Any,
 ) -> Axes:
     """Draw a bar for each used feature, the largest on top.
@@ -114,14 +113,14 @@ def plot_importance(
 
 def plot_tree(
     booster: Any,
-    *,
-    tree_idx: int = 0,
-    ax: Axes | None = None,
-    max_depth: int | None = 6,
-    with_stats: bool = False,
+    fmap: FeatureMap = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
-    fmap: FeatureMap = "",
+    ax: Axes | None = None,
+    with_stats: bool = False,
+    tree_idx: int = 0,
+    *,
+    max_depth: int | None = 6,
     yes_color: str | None = None,
     no_color: str | None = None,
     condition_node_params: Mapping[str, Any] | None = None,
@@ -209,7 +208,6 @@ def plot_tree(
 
 def to_graphviz(
     booster: Any,
-    *,
     fmap: FeatureMap = "",
     num_trees: int | None = None,
     rankdir: str | None = None,

@@ -46,10 +46,10 @@ CATEGORIES: dict[str, Any] = {"feature_types": [*"q" * (N_COLUMNS - 2), "c", "c"
 
 QUIET = {"device": "cpu", "nthread": 1, "verbosity": 0}
 BASE = QUIET | {"max_depth": 3, "min_child_weight": 0.0}
-SOFTMAX = {"objective": "multi:softprob", "num_class": 3}
+SOFTMAX: dict[str, Any] = {"objective": "multi:softprob", "num_class": 3}
 VECTORS = SOFTMAX | {"multi_strategy": "multi_output_tree"}
-MONOTONE_VECTORS = VECTORS | {"monotone_constraints": [1]}
-ADABOOST = {"booster": "adaboost", "num_class": 3}
+MONOTONE_VECTORS: dict[str, Any] = VECTORS | {"monotone_constraints": [1]}
+ADABOOST: dict[str, Any] = {"booster": "adaboost", "num_class": 3}
 LINEAR = {"booster": "gblinear"}
 
 
@@ -156,7 +156,7 @@ class _SplitOnMeans(TreeObjective):
 
 
 def revisions() -> None:
-    for data, params in itertools.product(_in_memory(CLASSES), ({}, VECTORS)):
+    for data, params in itertools.product(_in_memory(CLASSES), (BASE, VECTORS)):
         _fit(data, params).refit(data)
     data = DMatrix(VALUES, CLASSES, weight=WEIGHTS)
     update = {"process_type": "update", "updater": "refresh,prune"}
@@ -192,8 +192,8 @@ def predictions() -> None:
             if "c" not in (data.feature_types or ()):
                 _apply(model, data)
     _convert_as_xgboost()
-    binary = [{"objective": name} for name in ("binary:logistic", "binary:exponential")]
-    for params in (*binary, {"objective": "count:poisson"}, SOFTMAX):
+    names = "binary:logistic", "binary:exponential", "count:poisson"
+    for params in [SOFTMAX, *({"objective": name} for name in names)]:
         model = train(BASE | params, DMatrix(VALUES, FLAGS), 1)
         shap_values(model, VALUES[:2], X_background=VALUES[:2], scale="prediction")
 

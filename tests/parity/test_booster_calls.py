@@ -1,6 +1,7 @@
 """XGBoost's names, and the Booster's call shapes."""
 
 import importlib
+import inspect
 import sys
 import warnings
 
@@ -73,6 +74,13 @@ def test_xgboost_error_catches_what_it_does_in_xgboost(library, rows, tmp_path):
     for params in ({"max_depth": -1}, {"objective": "reg:none"}, {"objective": "binary:logistic"}):
         with pytest.raises(error):
             library.train(params, library.DMatrix(*rows), 1)
+
+
+@pytest.mark.parametrize("name", ["plot_importance", "plot_tree", "to_graphviz", "train", "cv"])
+def test_a_function_takes_xgboosts_arguments_by_position(name):
+    ours, theirs = (inspect.signature(getattr(lib, name)).parameters.values() for lib in (gb, xgb))
+    positional = [p.name for p in ours if p.kind is p.POSITIONAL_OR_KEYWORD]
+    assert positional == [p.name for p in theirs if p.kind is not p.VAR_KEYWORD]
 
 
 def test_predict_takes_its_options_by_position(booster, rows):
