@@ -131,6 +131,11 @@ class Params:
         """The updaters that revise trees, in their order."""
         return [name for name in self.updater.split(",") if name in read.REVISING_UPDATERS]
 
+    @property
+    def refreshes_leaves(self) -> bool:
+        """Whether revising gives every leaf a new value."""
+        return "refresh" in self.revisions and self.refresh_leaf
+
     def monotone(self, names: Sequence[str] | None, n_features: int) -> NDArray[np.int32]:
         """Each feature's constraint: -1, 0 or 1."""
         signs = np.zeros(n_features, np.int32)

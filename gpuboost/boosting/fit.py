@@ -139,8 +139,14 @@ class Fit:
         return model
 
     def final_params(self) -> Params:
-        """Those that the trained Booster keeps. They name eta, which a refit may need."""
-        return parse_params(lasting_params(self.state.params) | {"eta": self.state.params.eta})
+        """Those that the Booster keeps. For a refit, they name the eta that set all its leaves."""
+        params = self.state.params
+        has_old_leaves = self.first_round > 0 or (
+            self._revised is not None and not params.refreshes_leaves
+        )
+        return parse_params(
+            lasting_params(params) | ({} if has_old_leaves else {"eta": params.eta})
+        )
 
 
 def _begin(

@@ -166,8 +166,10 @@ class _RefitStep(RevisingStep):
 
     def _refit(self, tree: AnyTree, sums: Sums, origin: Origin, eta: float) -> AnyTree:
         old = self.merged_values(tree, origin.penalties, eta)
-        new = sums.steps(tree, origin.penalties) * eta
-        new = revising.bounded(tree, np.where(sums.h > 0, new, old), self.signs)
+        new, shared = np.where(sums.h > 0, eta * sums.steps(tree, origin.penalties), old), None
+        if sums.leaf_steps is None:
+            shared = eta * origin.penalties.shared_weights(sums.g, sums.h)
+        new = revising.bounded(tree, new, self.signs, shared)
         return revising.with_values(tree, _decayed(old, new, self._decay_rate))
 
     def _add(self, weights: Mapping[int, float]) -> None:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost import notices
 from gpuboost.model.forest import Forest
 from gpuboost.tree import revising
 from gpuboost.tree.revising import Floats, Penalties
@@ -32,7 +33,7 @@ AGREEMENT = 1e-3  # Two estimates that differ by a smaller share are the same.
 SPLITS_PER_TREE, MOST_FITTED, FEWEST_FITTED = 16, 2000, 12
 FITTING_STEPS = 20
 FLOAT32_NOISE = 1e-6
-LEAST_SHOWN = 0.8  # The share of the rounds with splits that must show their own eta.
+LEAST_SHOWN = 0.8  # The share of the rounds that must show an eta, or of splits a given one.
 
 UNKNOWN_ETA = (
     "A refit needs the learning rate that the model was trained with, and its trees do not show "
@@ -98,9 +99,12 @@ def find_origins(model: Model, params: Params, has_leaf_steps: bool) -> list[Ori
     origins = noted_origins(model)
     others = model.forest("A refit")[len(origins) :]
     if others.n_rounds:
-        shown = _shown_origins(others, params, has_leaf_steps)
+        splits = _telling_splits(others, has_leaf_steps)
+        shown = None if splits is None else _shown_origins(splits, others.n_rounds, params)
         if shown is None and "eta" not in params.given:
             raise ValueError(UNKNOWN_ETA)
+        if shown is None and splits is not None and not has_leaf_steps:
+            _warn_if_contradicted(splits, params)
         origins += shown or [Origin.of(params)] * others.n_rounds
     given = {name: getattr(params, name) for name in Penalties._fields if name in params.given}
     return [origin._replace(**given) for origin in origins]
@@ -131,11 +135,22 @@ class _Splits(NamedTuple):
         return np.diff(squares) / (np.abs(squares[1:]) + np.abs(squares[:-1]) + 1e-300)
 
 
-def _shown_origins(forest: Forest, params: Params, has_leaf_steps: bool) -> list[Origin] | None:
+def _warn_if_contradicted(splits: _Splits, params: Params) -> None:
+    """Scalar Newton steps that nothing bounds would agree with the parameters that gave them."""
+    if params.max_delta_step or params.monotone_constraints or splits.values.shape[2] > 1:
+        return
+    squares = splits.etas_squared(params.reg_lambda, params.eta * params.reg_alpha)
+    if np.isclose(squares, params.eta**2, rtol=10 * AGREEMENT, atol=0).mean() < LEAST_SHOWN:
+        notices.warn(
+            f"The trees do not agree with eta={params.eta:g}, reg_lambda={params.reg_lambda:g} and "
+            f"reg_alpha={params.reg_alpha:g}, which the refit uses for every round. Those changed "
+            "during training, or the covers were refreshed, or set_param() must first be given "
+            "other values, or the model's max_delta_step or monotone_constraints."
+        )
+
+
+def _shown_origins(splits: _Splits, n_rounds: int, params: Params) -> list[Origin] | None:
     """None unless most splits agree. Clipped leaves do not, and nor do those of another loss."""
-    splits = _telling_splits(forest, has_leaf_steps)
-    if splits is None:
-        return None
     n_fitted = max(MOST_FITTED // splits.values.shape[2], 4 * FEWEST_FITTED)
     some = splits.part(slice(n_fitted))
     reg_lambda, eta_alpha = _fit_penalties(some, params.reg_lambda, params.eta * params.reg_alpha)
@@ -148,13 +163,15 @@ def _shown_origins(forest: Forest, params: Params, has_leaf_steps: bool) -> list
     medians = [_rounded(np.median(part)) for part in np.split(estimates[is_sure], firsts[1:])]
     if "eta" not in params.given and _zigzags(np.array(medians)):
         raise ValueError(UNNOTED_BLEND)
-    latest = np.maximum(np.searchsorted(shown, np.arange(forest.n_rounds), "right") - 1, 0)
+    latest = np.maximum(np.searchsorted(shown, np.arange(n_rounds), "right") - 1, 0)
     etas = np.array(medians)[latest]  # A round that shows none has that of the one before.
 
     sizes = np.abs(splits.values).max(axis=(1, 2)) / etas[splits.rounds]
     is_longest = sizes > (1 - AGREEMENT) * sizes.max()
     is_clipped = is_longest.sum() > 1 and is_sure[is_longest].mean() < 0.5
     reach = _rounded(sizes.max()) if is_clipped else params.max_delta_step
+    if (1 - AGREEMENT) * sizes.max() > reach:  # The loss's default, which this model did not have.
+        reach = 0.0
     penalties = _rounded(reg_lambda), _rounded(eta_alpha / medians[0]), reach
     return [Origin(ORDINARY, 1.0, eta, *penalties) for eta in etas.tolist()]
 

@@ -131,7 +131,7 @@ def begin_update(
     refuse_offset_column(earlier)
     if params.base_score is not None:
         model.base_margin = model.objective.margin_of(params.base_score)
-    if "refresh" in params.revisions and params.refresh_leaf:
+    if params.refreshes_leaves:
         note_origins(model, [])  # The new leaves owe nothing to how the trees were grown.
         forget_measurements(model)
     model.learner = model.forest("Revising")[:first_round]
@@ -166,12 +166,16 @@ class UpdateStep(RevisingStep):
         """A new leaf is a whole step, so it does not keep the weight that dropout gave its tree."""
         params, refreshed = self.state.params, []
         penalties, etas = Origin.of(params).penalties, tree_etas(trees, params.eta)
+        is_last = params.revisions[-1] == "refresh"
         for tree, eta, sums in zip(trees.trees, etas, self.sums(trees), strict=True):
-            weights = revising.bounded(tree, penalties.weights(sums.g, sums.h), self.signs)
-            leaves = revising.values_of(tree)
-            if params.refresh_leaf:
-                leaves = eta * revising.bounded(tree, sums.steps(tree, penalties), self.signs)
-            values = np.where(revising.is_leaf(tree)[:, None], leaves, eta * weights)
+            shared = penalties.shared_weights(sums.g, sums.h)
+            weights = revising.bounded(tree, penalties.weights(sums.g, sums.h), self.signs, shared)
+            values, is_leaf = eta * weights, revising.is_leaf(tree)[:, None]
+            if not params.refresh_leaf:  # A split's value changes only for `prune` to use.
+                values = np.where(is_leaf | is_last, revising.values_of(tree), values)
+            elif sums.leaf_steps is not None:
+                steps = revising.bounded(tree, sums.steps(tree, penalties), self.signs, None)
+                values = np.where(is_leaf, eta * steps, values)
             tree = revising.with_statistics(tree, sums.h, penalties.scores(sums.g, sums.h, weights))
             refreshed.append(revising.with_values(tree, values))
         tree_weights = [1.0] * len(refreshed) if params.refresh_leaf else trees.weights

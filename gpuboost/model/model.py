@@ -97,11 +97,15 @@ class Model:
 
     def __getitem__(self, rounds: slice) -> Model:
         """A model of those rounds alone, with no best round."""
+        chosen = range(self.n_rounds)[rounds]
         return replace(
             self,
             learner=self.forest("Slicing by rounds")[rounds],
             best_iteration=None,
             best_score=None,
             attributes=dict(self.attributes),
-            history={name: values[rounds] for name, values in self.history.items()},
+            history={  # A series may end before the model does.
+                name: [values[r] for r in chosen if r < len(values) and chosen[0] < len(values)]
+                for name, values in self.history.items()
+            },
         )

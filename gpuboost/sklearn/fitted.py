@@ -205,7 +205,8 @@ class Fitted(Arguments):
         params, objective = canonical(booster._params), self._argument("objective")
         if isinstance(objective, Loss):  # A loaded Booster lacks it.
             params["objective"] = objective
-        if saved_arguments.read(self._kind, self._trained_with):
+        saved = saved_arguments.read(self._kind, self._trained_with)
+        if self._is_loaded and saved and saved.get("process_type") != "update":
             params["eta"] = booster._params.eta  # It is known to be right, even if it is a default.
         booster = Booster._from_model(booster._model, params)
         obj, _ = take_functions({"objective": objective})

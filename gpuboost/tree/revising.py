@@ -33,6 +33,10 @@ class Penalties(NamedTuple):
         pull = -np.sign(g) * np.maximum(np.abs(g) - self.reg_alpha, 0.0)
         return self.clip(np.divide(pull, h + self.reg_lambda, out=np.zeros_like(g), where=h > 0))
 
+    def shared_weights(self, g: Floats, h: Floats) -> Floats:
+        """The one weight that suits both of a node's children best. Each pays the penalties."""
+        return Penalties(2 * self.reg_lambda, 2 * self.reg_alpha, self.max_delta_step).weights(g, h)
+
     def scores(self, g: Floats, h: Floats, weights: Floats) -> Floats:
         curve = (h + self.reg_lambda) * weights * weights
         return -(2.0 * (g * weights + self.reg_alpha * np.abs(weights)) + curve)
@@ -92,15 +96,27 @@ def covers_of(tree: AnyTree) -> Floats:
     return np.asarray(tree.nodes["cover"][:, None] / width)
 
 
-def bounded(tree: AnyTree, values: Floats, signs: NDArray[np.int32]) -> Floats:
-    """The values under monotone constraints: a split's subtrees meet midway between their own."""
+def bounded(
+    tree: AnyTree, values: Floats, signs: NDArray[np.int32], shared: Floats | None
+) -> Floats:
+    """The values under monotone constraints: a split's subtrees meet midway between their own.
+
+    Newton steps that go against a constraint meet at the split's `shared` value instead, as in
+    `criteria/monotone.py`. A loss's own steps have none, and are bounded as in `leaves.py`.
+    """
     if not signs.any():
         return values
     values = values.copy()
     lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
     for splits, left in levels(tree):
         low, high, sign = lower[splits], upper[splits], signs[tree.nodes["feature"][splits], None]
-        middle = 0.5 * values[left].clip(low, high) + 0.5 * values[left + 1].clip(low, high)
+        if shared is None:
+            middle = 0.5 * values[left] + 0.5 * values[left + 1]
+        else:
+            first, second = values[left].clip(low, high), values[left + 1].clip(low, high)
+            is_against = sign * (second - first) < 0
+            middle = np.where(is_against, shared[splits], 0.5 * first + 0.5 * second)
+        middle = middle.clip(low, high)
         for child, slope in ((left, -sign), (left + 1, sign)):
             lower[child] = np.where(slope > 0, middle, low)
             upper[child] = np.where(slope < 0, middle, high)

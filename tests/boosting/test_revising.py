@@ -370,3 +370,66 @@ def test_each_member_of_an_automatic_blend_is_refitted_apart():
     loaded._model.history.clear()  # As in a file from before they were noted.
     with pytest.raises(ValueError, match="earlier release's automatic fit"):
         loaded.refit(X, y)
+
+
+def test_the_end_of_a_continued_blend_keeps_its_own_etas():
+    X, y = regression()
+    noted = fit({"eta": 0.4}, (X, y), 6).refit(X, y)
+    end = fit({"eta": 0.05}, (X, y), 4, xgb_model=noted)[-5:]
+    assert_allclose(end.refit(X, y)._model.history["eta"], [0.4, *[0.05] * 4])
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "reg:absoluteerror"])
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_outputs_that_go_against_a_constraint_are_bounded_as_in_training(objective, strategy):
+    X, y = regression()
+    data = gb.DMatrix(X, np.c_[y + 2 * np.sin(4 * X[:, 0]), X[:, 0] * X[:, 1]])
+    params = {"objective": objective, "multi_strategy": strategy, "alpha": 0.5}
+    booster = fit(params | {"monotone_constraints": (1, -1)}, data, 4)
+    assert_same_margins(booster.refit(data), booster, data)
+    assert_same_margins(update(booster, REFRESH, data), booster, data)
+
+
+@pytest.mark.parametrize("params", [{}, PRUNE, REFRESH | {"refresh_leaf": False}])
+def test_a_later_fits_default_eta_is_not_taken_for_that_of_a_files_leaves(params):
+    booster, data = trained({"objective": "reg:absoluteerror", "max_depth": 1})
+    later = update(reopened(booster), params | {"max_depth": 1}, data)
+    with pytest.raises(ValueError, match="needs the learning rate"):
+        later.refit(data)
+
+
+def test_an_estimator_that_only_pruned_does_not_know_the_eta(tmp_path):
+    X, y = regression()
+    params = {"objective": "reg:absoluteerror", "max_depth": 1, "device": "cpu"}
+    model, loaded = gb.GPUBoostRegressor(n_estimators=5, **params, **PRUNE), gb.GPUBoostRegressor()
+    model.fit(X, y, xgb_model=fit(params | {"eta": 0.05}, (X, y), 5).save_raw())
+    model.save_model(tmp_path / "model.json")
+    loaded.load_model(tmp_path / "model.json")
+    for estimator in (model, loaded):
+        with pytest.raises(ValueError, match="needs the learning rate"):
+            estimator.refit(X, y)
+
+
+def test_refreshed_statistics_leave_the_scale_of_a_tree_alone():
+    booster, data = trained({"max_depth": 3})
+    refreshed = update(reopened(booster), REFRESH | {"refresh_leaf": False}, data)
+    assert_same_margins(refreshed.refit(data), booster, data)
+    pruned = (update(model, PRUNE | {"max_depth": 1}, data) for model in (refreshed, booster))
+    assert_same_margins(*pruned, data)
+
+
+def test_an_eta_that_the_trees_contradict_draws_a_warning():
+    schedule = LearningRateScheduler(lambda epoch: 0.8**epoch)
+    booster, data = trained({"alpha": 5}, callbacks=[schedule])
+    with pytest.warns(UserWarning, match="do not agree with eta="):
+        booster.refit(data)
+    stump, data = trained({"alpha": 5, "max_depth": 1}, 1)
+    with warnings.catch_warnings(action="error"):
+        assert_same_margins(stump.refit(data), stump, data)
+
+
+def test_a_file_that_was_not_clipped_does_not_get_its_losss_default_clip():
+    X, y = regression()
+    data = gb.DMatrix(X, np.exp(X[:, 0]))
+    booster = fit({"objective": "reg:gamma", "max_delta_step": 0, "eta": 0.1}, data)
+    assert_same_margins(reopened(booster).refit(data), booster, data)
