@@ -428,8 +428,8 @@ def test_an_eta_that_the_trees_contradict_draws_a_warning():
         assert_same_margins(stump.refit(data), stump, data)
 
 
-def test_a_file_that_was_not_clipped_does_not_get_its_losss_default_clip():
-    X, y = regression()
+def test_a_file_that_was_not_clipped_does_not_get_the_default_clip_of_its_loss():
+    X, _ = regression()
     data = gb.DMatrix(X, np.exp(X[:, 0]))
     booster = fit({"objective": "reg:gamma", "max_delta_step": 0, "eta": 0.1}, data)
     assert_same_margins(reopened(booster).refit(data), booster, data)
