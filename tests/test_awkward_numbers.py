@@ -6,6 +6,7 @@ from scipy import sparse
 
 import gpuboost as gb
 from tests import problems
+from tests.both_paths import predict_both_ways
 from tests.problems import regression, rmse
 
 FEATURES, LABELS = regression(400)
@@ -102,13 +103,13 @@ def test_weights_that_block_every_split_get_a_warning(fit, recwarn):
 def test_infinities_are_ordered_values(fit):
     features = np.array([-np.inf, -1, 1, np.inf, np.nan])[ROWS % 5, None]
     booster = fit((features, ROWS % 5), 8)
-    np.testing.assert_allclose(booster.predict(features[:5]), range(5), atol=0.05)
+    np.testing.assert_allclose(predict_both_ways(booster, features[:5]), range(5), atol=0.05)
 
 
 def test_any_present_value_goes_with_the_present_ones(fit):
     features = np.where(ROWS % 2, np.nan, FEATURES[:, 0])[:, None]
-    predictions = fit((features, ROWS % 2)).predict(
-        [[-np.inf], [-1e30], [1e30], [np.inf], [np.nan]]
+    predictions = predict_both_ways(
+        fit((features, ROWS % 2)), [[-np.inf], [-1e30], [1e30], [np.inf], [np.nan]]
     )
     np.testing.assert_allclose(predictions, [0, 0, 0, 0, 1], atol=0.05)
 

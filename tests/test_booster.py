@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gpuboost as gb
 from gpuboost.data.schema import Schema
+from tests.both_paths import predict_both_ways
 from tests.sample_models import booster_of, numbers, stump
 
 ROWS = np.array([[-1.0, -1.0], [1.0, -1.0], [np.nan, 1.0]])
@@ -52,7 +53,7 @@ def test_columns_by_name_or_by_position(booster):
 def test_one_row_equals_the_same_row_in_a_batch(objective, options):
     base = (0.1, 0.2) if "multi" in objective else (0.1,)
     booster = booster_of([stump(0), stump(1)], objective=objective, base=base, missing=1.0)
-    batch = booster.predict(ROWS, **options)
+    batch = predict_both_ways(booster, ROWS, **options)
     for row in range(3):
         single = booster.predict(ROWS[row : row + 1], **options)
         assert_array_equal(single, batch[row : row + 1], strict=True)
@@ -60,7 +61,7 @@ def test_one_row_equals_the_same_row_in_a_batch(objective, options):
 
 def test_one_row_of_a_forest_that_has_no_ranked_form(booster, monkeypatch):
     monkeypatch.setattr("gpuboost.model.packing.UNKNOWN_RANK", 1)
-    assert_array_equal(booster.predict(ROWS[:1]), booster.predict(ROWS)[:1], strict=True)
+    assert_array_equal(booster.predict(ROWS[:1]), predict_both_ways(booster, ROWS)[:1], strict=True)
     assert booster._model.learner.packed(ROWS.shape[1]).one_row is None
 
 
@@ -68,6 +69,7 @@ def test_inplace_predict(booster):
     assert booster.inplace_predict(ROWS, (1, 2)).tolist() == [0.5, 0.5, 2.5]
     assert booster.inplace_predict(ROWS, base_margin=[1, 2, 3]).tolist() == [1, 7, 10]
     assert booster.inplace_predict(ROWS, missing=-1).tolist() == [7.5] * 3
+    assert booster.inplace_predict(np.tile(ROWS, (99, 1)), missing=-1).tolist() == [7.5] * 297
     assert booster.inplace_predict(ROWS[:1], missing=-1.0).tolist() == [7.5]
     with pytest.raises(ValueError, match="predict_type"):
         booster.inplace_predict(ROWS, predict_type="leaf")
@@ -78,19 +80,21 @@ def test_every_method_uses_the_best_round(booster):
     booster.best_iteration, booster.best_score = 0, 0.25
     booster = pickle.loads(pickle.dumps(booster))
     best = [0.5, 1.5, 1.5]
-    assert booster.predict(ROWS).tolist() == booster.inplace_predict(ROWS).tolist() == best
+    assert (
+        predict_both_ways(booster, ROWS).tolist() == booster.inplace_predict(ROWS).tolist() == best
+    )
     assert booster.predict(ROWS[2:]).tolist() == best[2:]
     assert booster.predict(ROWS, pred_leaf=True).tolist() == [1, 2, 2]
     assert booster.predict(ROWS, pred_contribs=True).sum(axis=1) == pytest.approx(best)
     assert booster.eval(gb.DMatrix(ROWS, best)) == "[0]\teval-rmse:0.0"
-    assert booster.predict(ROWS, iteration_range=(0, 3)).tolist() == EXPECTED
+    assert predict_both_ways(booster, ROWS, iteration_range=(0, 3)).tolist() == EXPECTED
     assert booster.attributes() == {"best_iteration": "0", "best_score": "0.25"}
     with pytest.raises(ValueError, match="from 0 to 2"):
         booster.best_iteration = 3
 
 
 def test_slices(booster):
-    assert booster[::2].predict(ROWS).tolist() == [0.5, 5.5, 5.5]
+    assert predict_both_ways(booster[::2], ROWS).tolist() == [0.5, 5.5, 5.5]
     assert booster[-1].save_raw() == booster[2:].save_raw() == list(booster)[2].save_raw()
     with pytest.raises(IndexError, match="has 3"):
         booster[3]

@@ -11,6 +11,7 @@ from gpuboost.backends.stages.thresholds import threshold_between
 from gpuboost.data.binning import refining
 from gpuboost.layout import LEAF
 from gpuboost.portable import portable
+from tests.both_paths import predict_both_ways
 from tests.problems import fit
 from tests.reference_cuts import reference_threshold
 
@@ -49,7 +50,7 @@ def data_in(form, X, y, weights=None):
 
 def predict(booster, X):
     X = np.pad(X, [(0, 0), (0, booster.num_features() - X.shape[1])])
-    return booster.predict(X, output_margin=True)
+    return predict_both_ways(booster, X, output_margin=True)
 
 
 def decimals():

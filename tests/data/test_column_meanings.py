@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuboost as gb
 from gpuboost.data.inputs import frames
+from tests.both_paths import predict_both_ways
 from tests.problems import fit
 
 pl = pytest.importorskip("polars")
@@ -37,7 +38,7 @@ def frame(column):
 
 
 def assert_fits(booster, table, expected=LABELS):
-    assert_allclose(booster.predict(table), expected, atol=0.01)
+    assert_allclose(predict_both_ways(booster, table), expected, atol=0.01)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,7 @@ WITH_GAP = [*IDS, None]
 )
 def test_64_bit_ids_stay_distinct_beside_a_gap(table, numeric_type):
     booster = learn(frame(pd.Categorical(np.array(IDS)[CODES])))
-    assert_allclose(booster.predict(table)[:4], EFFECTS, atol=0.01)
+    assert_allclose(predict_both_ways(booster, table)[:4], EFFECTS, atol=0.01)
     assert_fits(
         learn(table, np.arange(5), {"cat_penalty": 0}, feature_types="c"), table, np.arange(5)
     )
@@ -200,7 +201,8 @@ def test_only_the_columns_that_a_split_reads_are_converted(monkeypatch):
     booster = learn(frame(CODES).assign(constant=1, word="a"))
     read, convert = [], frames._pandas_column
     monkeypatch.setattr(frames, "_pandas_column", lambda s, n: read.append(n) or convert(s, n))
-    assert_fits(booster, frame(CODES).assign(constant="text", word=[[1]] * 120, extra="b"))
+    table = frame(CODES).assign(constant="text", word=[[1]] * 120, extra="b")
+    assert_allclose(booster.predict(table), LABELS, atol=0.01)
     assert read == ["c"]
     with pytest.raises(ValueError, match=r"lacks columns.*'word'"):
         booster.predict(frame(CODES).assign(constant=1))
@@ -283,7 +285,7 @@ ORDERED = frame(pd.Categorical(GRADED, GRADES, ordered=True))
 def test_an_ordered_categorical_is_used_by_its_order_on_request(table, params, options):
     booster = learn(table, -LABELS, params, **options)
     as_numbers = learn(frame(ORDERED.c.cat.codes), -LABELS, params)
-    found = booster.predict(frame([*GRADES, "new"]))
+    found = predict_both_ways(booster, frame([*GRADES, "new"]))
     assert_array_equal(found, as_numbers.predict(frame([0, 1, 2, 3, 4, 1])))
 
 

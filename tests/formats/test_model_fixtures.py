@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpuboost as gb
+from tests.both_paths import predict_both_ways
 from tests.fixtures.add_models import FOLDER, RECIPES, ROUNDS, add_missing, training_set
 
 NAMES = sorted({str(path.relative_to(FOLDER).with_suffix("")) for path in FOLDER.rglob("*.*")})
@@ -22,8 +23,10 @@ def test_stored_predictions(name):
     expected = json.loads((FOLDER / f"{name}.expected").read_text())
     rows = np.array(expected["rows"])
     assert len(np.unique(expected["margins"])) > 1
-    assert booster.predict(rows, output_margin=True).tolist() == expected["margins"]
-    np.testing.assert_allclose(booster.predict(rows), expected["predictions"], rtol=1e-14)
+    assert predict_both_ways(booster, rows, output_margin=True).tolist() == expected["margins"]
+    np.testing.assert_allclose(
+        predict_both_ways(booster, rows), expected["predictions"], rtol=1e-14
+    )
 
 
 def test_training_resumes_from_the_checkpoint():

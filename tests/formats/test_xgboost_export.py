@@ -11,6 +11,7 @@ from gpuboost.backends.stages.thresholds import threshold_between
 from gpuboost.data.schema import Schema
 from gpuboost.model.linear import Linear
 from gpuboost.objectives import NAMES
+from tests.both_paths import predict_both_ways
 from tests.sample_models import booster_of, numbers, stump, table, xgboost_model
 
 xgboost = pytest.importorskip("xgboost")
@@ -21,13 +22,15 @@ treelite = pytest.importorskip("treelite")
 @pytest.fixture
 def assert_agree(tmp_path):
     def check(ours, features, codes=None, trees=True):
-        expected = ours.predict(features)
+        expected = predict_both_ways(ours, features)
         for path in (tmp_path / "model.json", tmp_path / "model.ubj"):
             ours.save_model(path, format="xgboost")
             with warnings.catch_warnings(action="ignore"):  # gblinear is deprecated there.
                 theirs = xgboost.Booster({"nthread": 1}, model_file=path)
                 found = [theirs.predict(xgboost.DMatrix(features, enable_categorical=True))]
-            found.append(gb.Booster({"device": "cpu"}, model_file=path).predict(features))
+            found.append(
+                predict_both_ways(gb.Booster({"device": "cpu"}, model_file=path), features)
+            )
             if trees:
                 rows = np.asarray(features if codes is None else codes, np.float32)
                 compiled = treelite.frontend.load_xgboost_model(path)

@@ -8,6 +8,7 @@ from emulator import emulated_cuda
 from gpuboost.params import parse_params
 from gpuboost.tree import grower
 from gpuboost.tree.finders import histogram
+from tests.both_paths import predict_both_ways
 from tests.problems import assert_same_on_cuda, fit, regression, rmse
 from tests.reference import Reference
 from tests.trees import (
@@ -113,7 +114,8 @@ def test_missing_values_follow_the_rows_they_resemble(device, like):
     column = np.r_[np.arange(10.0), np.full(4, np.nan)][:, None]
     target = np.where(np.isnan(column[:, 0]), like, column[:, 0]) > 4
     params = {"device": device, "max_depth": 1, "eta": 1, "lambda": 0}
-    np.testing.assert_allclose(fit(params, (column, target), 1).predict(column), target, atol=1e-4)
+    booster = fit(params, (column, target), 1)
+    np.testing.assert_allclose(predict_both_ways(booster, column), target, atol=1e-4)
 
 
 def test_ties_go_to_the_lowest_feature_and_bin(device):

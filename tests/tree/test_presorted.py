@@ -9,6 +9,7 @@ from scipy import sparse
 import gpuboost as gb
 from gpuboost.layout import LEAF
 from gpuboost.tree import grower
+from tests.both_paths import predict_both_ways
 from tests.problems import assert_same_on_cuda, fit, regression
 
 EXACT = {"tree_method": "exact"}
@@ -153,7 +154,7 @@ def test_thresholds_keep_neighbouring_floats_apart():
     features, labels = np.array(values)[:, None], np.arange(10.0)
     params = EXACT | {"max_depth": 9, "eta": 1, "lambda": 0}
     np.testing.assert_allclose(
-        fit(params, (features, labels), 1).predict(features), labels, atol=1e-3
+        predict_both_ways(fit(params, (features, labels), 1), features), labels, atol=1e-3
     )
 
 
