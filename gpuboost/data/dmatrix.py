@@ -18,7 +18,7 @@ from gpuboost.data.feature_types import Columns, FeatureTypes, read_types
 from gpuboost.data.in_memory import Derived, InMemory
 from gpuboost.data.inputs.adapters import read_table
 from gpuboost.data.inputs.sparse import SparseTable
-from gpuboost.data.matrix import FLOAT_FIELDS
+from gpuboost.data.matrix import FLOAT_FIELDS, check_split_mode
 from gpuboost.data.rows import RowInfo
 from gpuboost.data.schema import check_names
 
@@ -129,8 +129,7 @@ class DMatrix(InMemory):
     ) -> None:
         if missing is not None and not isinstance(missing, float | Real):
             raise ValueError(f"missing must be a number, not {missing!r}")
-        if data_split_mode:
-            raise ValueError("data_split_mode must be 0: data can be split by rows, not by columns")
+        check_split_mode(data_split_mode)
         fields = {
             "label": label,
             "weight": weight,

@@ -327,6 +327,11 @@ class Matrix(Dataset):
         return np.diff(self.get_uint_info("group_ptr"))
 
 
+def check_split_mode(data_split_mode: int) -> None:
+    if data_split_mode:
+        raise ValueError("data_split_mode must be 0: data can be split by rows, not by columns")
+
+
 def _field(field: str, known: Sequence[str]) -> str:
     if field not in known:
         raise ValueError(f"field must be one of {', '.join(known)}, not {field!r}")

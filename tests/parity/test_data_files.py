@@ -121,6 +121,11 @@ def test_the_command_lines_ways_of_reading_are_options():
     assert data.num_nonmissing() == 5
 
 
+def test_text_in_the_first_row_may_be_data():
+    assert gb.DMatrix(saved("1,A5\n0,17599\n1,B7\n", "?format=csv")).num_row() == 3
+    assert gb.DMatrix(saved("a b\nc d\n", "?format=csv&delimiter=,&header=0")).num_col() == 1
+
+
 def test_parquet_is_read_too():
     pd.DataFrame({"y": [1, 2], "town": ["a", "b"]}).to_parquet("t.parquet")
     data = gb.DMatrix("t.parquet?label_column=y")
@@ -166,6 +171,8 @@ def test_save_binary_keeps_what_xgboosts_keeps():
         (CELLS, "?format=csv&delimiter=ab", "one character"),
         ("1\n2\n", "?format=csv&label_column=0", "no column left"),
         ("a,b\nc,d\n", "?format=csv", "add &header=1 or &header=0"),
+        ("y,2023,2024\n1,2,3\n,4,5\n", "?format=csv", "add &header=1 or &header=0"),
+        ("1e-01 2e-01\n3e-01 4e-01\n", "?format=csv", "add &delimiter=space"),
         ("y,x\nno,1\n", "?format=csv&label_column=0", "must be numbers, but they hold 'no'"),
         (
             "1,2\n3,4\n5,x y\n",

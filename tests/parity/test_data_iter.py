@@ -164,6 +164,8 @@ def test_mistakes_are_named_and_change_nothing():
     assert_array_equal(data.get_label(), Y)
     with pytest.raises(ValueError, match="label belongs to each batch"):
         gb.QuantileDMatrix(iterator(cut(X)), Y)
+    with pytest.raises(ValueError, match="data_split_mode must be 0"):
+        gb.QuantileDMatrix(iterator(cut(X)), data_split_mode=1)
 
     class ByPosition(type(iterator([]))):
         def next(self, input_data):

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpuboost.data.matrix import FLOAT_FIELDS, Matrix
+from gpuboost.data.matrix import FLOAT_FIELDS, Matrix, check_split_mode
 from gpuboost.data.paging.paged import Folder, PagedDMatrix
 
-_WITHOUT_EFFECT = ("max_num_device_pages", "silent", "data_split_mode")
+_WITHOUT_EFFECT = ("max_num_device_pages", "silent")
 _OF_A_BATCH = (*FLOAT_FIELDS, "group", "qid", "feature_weights")
 
 
@@ -111,6 +111,7 @@ class ExtMemQuantileDMatrix(PagedDMatrix):
     ) -> None:
         if not isinstance(data, DataIter):
             raise TypeError(f"data must be a gpuboost.DataIter, not {type(data).__name__}")
+        check_split_mode(arguments.pop("data_split_mode", 0))
         for name in _OF_A_BATCH:
             if arguments.pop(name, None) is not None:
                 raise ValueError(

@@ -89,14 +89,20 @@ def find_header(path: Path, separators: str, expected: Iterable[str]) -> Header 
 def names_columns(header: Header, missing: Iterable[str]) -> bool | None:
     """Whether that row is a header at all: words alone, one of them above a number.
 
-    None if nothing tells, as in a table of text.
+    None if nothing tells, as in a table of text, or if the signs disagree: `price,2023,2024`.
     """
     absent = {word.lower() for word in (*MISSING_NUMBER, *missing)}
     words = [place for place, cell in enumerate(header.cells) if cell.lower() not in absent]
-    if not words or any(_NUMBER_OR_DATE.fullmatch(header.cells[place]) for place in words):
-        return False
-    beneath = (row[place] for row in header.below for place in words if place < len(row))
-    return any(map(_NUMBER_OR_DATE.fullmatch, beneath)) or None
+    numbers = {place for place in words if _NUMBER_OR_DATE.fullmatch(header.cells[place])}
+
+    def are_numbers_below(place: int) -> list[bool]:
+        cells = (row[place] for row in header.below if place < len(row))
+        return [bool(_NUMBER_OR_DATE.fullmatch(c)) for c in cells if c.lower() not in absent]
+
+    columns = [are_numbers_below(place) for place in words if place not in numbers]
+    if numbers or not words:
+        return None if any(column and all(column) for column in columns) else False
+    return any(map(any, columns)) or None
 
 
 def _first_rows(path: Path, separator: str) -> list[list[str]]:

@@ -18,7 +18,8 @@ from gpuboost.data.inputs.columns import ColumnTable
 from gpuboost.data.reading.cells import Cells, with_times
 from gpuboost.data.reading.libsvm import read_libsvm
 from gpuboost.data.reading.sheet import SUFFIXES, FileOptions, Sheet
-from gpuboost.data.reading.wording import quoted
+from gpuboost.data.reading.survey import Survey
+from gpuboost.data.reading.wording import listed, quoted
 from gpuboost.notices import warn
 from gpuboost.param_values import suggest
 
@@ -168,6 +169,13 @@ def _read_table(path: str, kind: str, options: _Options, stack: contextlib.ExitS
         note=lambda remark: warn(remark.removeprefix("Warning: ")),
     )
     sheet = Sheet(path, how, expected, stack)
+    if sheet.is_text and len(sheet.names) == 1 and not how.separator:
+        survey = Survey(sheet, 0)
+        if line := survey.example(f"contains({survey.text}, ' ')"):
+            raise ValueError(
+                f"{path} has lines such as {listed([line])}; add &delimiter=space if spaces "
+                "separate its cells, or &delimiter=, if it has one column"
+            )
 
     def find(option: str, name: str) -> int:
         if not name.isdecimal():
