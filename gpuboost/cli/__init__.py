@@ -37,7 +37,10 @@ _REWORDED = {
     "category_names=True": "--category-names",
     "xgb_model": "the model",
     "dtrain": "the file",
-    "Pass their offsets as base_margin.": "Name their column with --offset.",
+    "Pass their offsets as base_margin.": "Name their column with --offset or --exposure.",
+    'pass format="xgboost".': "convert it with gpuboost export --format xgboost.",
+    'pass format="onnx".': "convert it with gpuboost export --format onnx.",
+    ' format="gpuboost" silences this warning.': "",
 }
 
 

@@ -193,6 +193,9 @@ class TableInput:
                 schema is None or column in self._roles.values()
             ):
                 raise ValueError(f"{name!r} (--{kind}) cannot also be dropped or have another role")
+            is_stored = schema and stored and fold(name) == fold(schema.name(stored.column))
+            if stored and is_stored and kind != stored.kind:
+                raise ValueError(f"{name!r} is the model's {stored.kind}; leave --{kind} out")
             return kind, column
         if schema is None or stored is None:
             return None
@@ -235,6 +238,8 @@ class TableInput:
             if feature not in schema.empty or (feature not in unused and fold(name) in present)
         }
         known = set(map(fold, schema.feature_names))
+        if self._offset is not None:
+            known.add(fold(sheet.names[self._offset[1]]))
         if self._resumes and (
             new := [sheet.names[c] for c in free if fold(sheet.names[c]) not in known]
         ):

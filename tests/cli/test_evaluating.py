@@ -146,6 +146,22 @@ def test_a_model_with_an_offset_is_resumed_and_cross_validated(run):
     assert_array_equal(folds["test-rmse-mean"], gb.cv({}, data, 2, nfold=5)["test-rmse-mean"])
 
 
+def test_an_exposure_may_be_renamed_but_not_taken_for_an_offset(run):
+    train_claims(run, "--exposure=years")
+    for command in ("predict", "evaluate"):
+        refused = run(command, "model.json", "claims.csv", "--offset=years", status=1)
+        assert "'years' is the model's exposure" in refused.err
+    CLAIMS.rename(columns={"years": "term"}).to_csv("later.csv", index=False)
+    flags = "--resume=model.json", "--exposure=term", "--output=resumed.json"
+    assert "ignores" not in run("train", "later.csv", "-t", "claims", *flags).err
+
+
+@pytest.mark.parametrize(("name", "format"), [("m.onnx", "onnx"), ("m.ubj", "xgboost")])
+def test_training_into_a_foreign_suffix_points_to_export(run, name, format):
+    err = run("train", PENGUINS, "-t", "species", "--rounds=1", "-o", name).err
+    assert f"convert it with gpuboost export --format {format}.\n" in err
+
+
 @pytest.mark.parametrize("has_names", [True, False])
 def test_a_model_from_python_is_given_its_offsets(run, has_names):
     X = CLAIMS[["age"]] if has_names else CLAIMS[["age"]].to_numpy()
