@@ -22,9 +22,14 @@ def library(request):
         yield library
 
 
+def test_the_defaults_are_xgboosts():
+    xgb = pytest.importorskip("xgboost")
+    with ThreadPoolExecutor(1) as pool:  # A fit with `verbosity` changes XGBoost's on this thread.
+        assert pool.submit(gb.get_config).result() == pool.submit(xgb.get_config).result()
+
+
 def test_settings_are_kept_and_blocks_restore_them(library):
     first = library.get_config()
-    assert gb.get_config() == first
     with library.config_context(verbosity=3, use_rmm=True):
         library.set_config(verbosity="2", use_rmm=None)
         changed = first | {"verbosity": 2, "use_rmm": True}
