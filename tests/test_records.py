@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,6 +21,8 @@ from gpuboost import inference
 from gpuboost.backends import select_backend
 from gpuboost.data.inputs.encoder import encoder_for
 from tests.record_models import CLASSES, N_ROWS, OSLO, RECORDS, TABLE, model, train
+
+pl = pytest.importorskip("polars")
 
 
 @pytest.fixture

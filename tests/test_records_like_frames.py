@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
+import pytest
 from dateutil import tz
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,6 +27,8 @@ from tests.record_models import (
     RECORDS,
     model,
 )
+
+pl = pytest.importorskip("polars")
 
 
 def outcome(predict, *arguments):
