@@ -1,8 +1,13 @@
-"""Whatever a few rows hold, they get the bits, the error and the warnings of a DMatrix."""
+"""Whatever a few rows hold, they get the bits, the error and the warnings of a DMatrix.
+
+The cases come from a seeded generator. Hypothesis would draw others in each run, since it mixes in
+constants from whichever modules earlier tests have loaded.
+"""
 
 import contextlib
 import datetime as dt
 import math
+import random
 import warnings
 from decimal import Decimal
 
@@ -10,8 +15,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from dateutil import tz
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gpuboost as gb
@@ -106,26 +109,43 @@ TIMES = [
         dt.datetime(2024, 7, 1, tzinfo=tz.tzoffset(None, 60)),
     ),
 ]
-CELLS = st.one_of(*map(st.sampled_from, (NULLS, ODD_NUMBERS, TEXTS, TIMES, [[1], {"a": 1}])))
+KINDS_OF_CELL = [NULLS, ODD_NUMBERS, TEXTS, TIMES, [[1], {"a": 1}]]
 
 
-@st.composite
-def cases(draw, most_rows):
-    """A model, and some of its training rows with a cell or a key changed here and there."""
-    booster = model(draw(st.sampled_from(list(MODELS))))
-    names = booster.feature_names or NUMBERS
-    if draw(st.booleans()):
-        names = draw(st.permutations(names))
-    rows = draw(st.lists(st.integers(0, N_ROWS - 1), min_size=1, max_size=most_rows))
+def for_cases(count, most_rows):
+    """Runs a test on models, with some training rows in which a cell or a key is changed."""
+
+    def decorate(check):
+        def test():
+            for seed in range(count):
+                draw = random.Random(seed)
+                case = make_case(draw, most_rows)
+                try:
+                    check(*case, draw)
+                except Exception as error:
+                    error.add_note(f"Seed {seed}: {case}")
+                    raise
+
+        return test
+
+    return decorate
+
+
+def make_case(draw, most_rows):
+    booster = model(draw.choice(list(MODELS)))
+    names = list(booster.feature_names or NUMBERS)
+    if draw.random() < 0.5:
+        draw.shuffle(names)
+    rows = draw.choices(range(N_ROWS), k=draw.randint(1, most_rows))
     records = [{name: RECORDS[row][name] for name in names} for row in rows]
-    name = draw(st.sampled_from(names))
+    name = draw.choice(names)
     for record in records:
-        change = draw(st.sampled_from(["cell"] * 5 + ["none", "drop", "add"]))
+        change = draw.choice(["cell"] * 5 + ["none", "drop", "add"])
         if change == "drop":
             del record[name]
         elif change != "none":
-            record[name if change == "cell" else "extra"] = draw(CELLS)
-    return booster, records, draw(st.sampled_from(["other", "other", "missing", "error"]))
+            record[name if change == "cell" else "extra"] = draw.choice(draw.choice(KINDS_OF_CELL))
+    return booster, records, draw.choice(["other", "other", "missing", "error"])
 
 
 def frame_of(records):
@@ -135,29 +155,50 @@ def frame_of(records):
         return None
 
 
-@settings(max_examples=400)
-@given(cases(most_rows=1), st.sampled_from([True, True, True, False]))
-def test_a_record_is_treated_as_in_a_frame(case, by_name):
-    booster, [record], unseen = case
+@for_cases(800, most_rows=1)
+def test_a_record_is_treated_as_in_a_frame(booster, records, unseen, draw):
+    [record], by_name = records, draw.random() < 0.75
     if (frame := frame_of([record])) is not None:
         assert_same(booster, record, frame, unseen, by_name)
         if booster.feature_names:
             assert_same(booster, pd.Series(record, dtype=object), frame, unseen, by_name)
 
 
-@settings(max_examples=300)
-@given(cases(most_rows=6))
-def test_a_few_rows_are_treated_as_in_a_matrix(case):
-    booster, records, unseen = case
+def changes_its_column_in_pandas(cell):
+    """Beside a large number it rounds ids, and beside NA it leaves dates as objects."""
+    is_large = type(cell) in (int, float, np.uint64) and abs(cell) >= 2**53
+    return is_large or type(cell) is complex or cell is pd.NA
+
+
+@for_cases(600, most_rows=6)
+def test_a_few_rows_are_treated_as_in_a_matrix(booster, records, unseen, draw):
     assert_same(booster, records, records, unseen)
     cells = [cell for record in records for cell in record.values()]
-    # pandas would round large ids, and make the whole column complex.
-    if not any(type(c) is complex or (type(c) in (int, np.uint64) and c > 2**53) for c in cells):
+    if not any(map(changes_its_column_in_pandas, cells)):
         assert_same(booster, records, pd.DataFrame(records), unseen)
     rows = [list(record.values()) for record in records]
     if len(set(map(len, rows))) == 1 and not any(type(c) in (list, dict) for r in rows for c in r):
         assert_same(booster, rows, rows)
         assert_same(booster, np.array(rows, object), np.array(rows, object))
+
+
+def test_a_missing_duration_beside_another_stays_missing():
+    records = [{"wait": None}, {"wait": dt.timedelta(seconds=0.5)}]
+    values = gb.DMatrix(records).get_data()
+    assert (values.indptr.tolist(), values.data.tolist()) == ([0, 0, 1], [0.5])
+
+
+def test_nat_is_a_missing_offset():
+    with pytest.raises(ValueError, match="'years' is missing"):
+        model("offset").predict(pd.DataFrame([RECORDS[0] | {"years": pd.NaT}]))
+
+
+def test_a_row_with_no_one_type_in_arrow():
+    frame = pd.DataFrame(
+        {"x": [np.uint64(2**63 + 1)], "count": [4], "flag": [1], "nothing": np.nan}
+    )
+    frame = frame.astype({"flag": "double[pyarrow]"})
+    assert_same(model("linear"), frame, frame)
 
 
 def retyped(frame, name, dtype):
@@ -168,24 +209,26 @@ def retyped(frame, name, dtype):
         return frame
 
 
+def suits_arrow(column):
+    """It may crash on a column of other objects, or of mixed ones."""
+    values = column.cat.categories if column.dtype == "category" else column
+    kinds = set(map(type, values)) - {type(None)} if values.dtype == object else set()
+    return kinds in (set(), {str}, {bool}, {Decimal}, {dt.date})
+
+
 DTYPES = [None, "category", "category", object, "string", "float32", "float16", "Int64", "Float32"]
 DTYPES += ["boolean", "double[pyarrow]", "string[pyarrow]", "M8[ns]", "Sparse[float]"]
 
 
-@settings(max_examples=300)
-@given(cases(most_rows=3), st.data())
-def test_a_short_frame_is_treated_as_in_a_matrix(case, data):
-    booster, records, unseen = case
+@for_cases(600, most_rows=3)
+def test_a_short_frame_is_treated_as_in_a_matrix(booster, records, unseen, draw):
     if (frame := frame_of(records)) is None:
         return
-    name = data.draw(st.sampled_from(list(frame)))
-    frame = retyped(frame, name, data.draw(st.sampled_from(DTYPES)))
+    frame = retyped(frame, draw.choice(list(frame)), draw.choice(DTYPES))
     assert_same(booster, frame, frame, unseen)
-    # Arrow may crash on a column of other objects.
-    objects = [cell for name in frame if frame[name].dtype == object for cell in frame[name]]
-    if all(cell is None or type(cell) in (str, bool, Decimal, dt.date) for cell in objects):
+    if all(suits_arrow(frame[name]) for name in frame):
         try:
             frame = pl.from_pandas(frame)
-        except Exception:
+        except (Exception, pl.exceptions.PanicException):
             return
         assert_same(booster, frame, frame, unseen)

@@ -71,6 +71,8 @@ def margins(
     name_row: Callable[[int], str] = "row {}".format,
 ) -> NDArray[np.float64]:
     """What a column of this kind adds to each row's margin. `title` names it in an error."""
+    if not isinstance(column, Coded) and column.dtype.kind in "mM" and np.isnat(column).all():
+        column = np.full(len(column), np.nan)  # pandas takes a lone NaT for a date.
     if isinstance(column, Coded) or column.dtype.kind not in "biuf":
         raise ValueError(f"{title} must hold numbers.")
     values, least = column.astype(np.float64), 0 if kind == "exposure" else -math.inf

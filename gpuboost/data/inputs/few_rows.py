@@ -119,7 +119,10 @@ def _pandas_cells(frame: Any) -> Cells:
         cell_at, places = frame.iat, range(len(dtypes))
         rows = [[cell_at[row, place] for place in places] for row in range(len(frame))]
     else:
-        rows = [frame.iloc[row].tolist() for row in range(len(frame))]
+        try:
+            rows = [frame.iloc[row].tolist() for row in range(len(frame))]
+        except (TypeError, ValueError):  # Arrow found no one type for the row.
+            raise NotPlain from None
     for row in rows:
         for place in categorical:
             row[place] = Level(row[place])

@@ -84,8 +84,11 @@ def _read_cells(cells: Sequence[Any], name: str) -> Column:
         if len(zones) <= 1:
             return _timestamps(cells, next(iter(zones), None))
     if present and all(map(_fits_timedelta64, present)):
-        absent = np.timedelta64("NaT", "s")
-        return np.array([absent if is_null(cell) else np.timedelta64(cell) for cell in cells])
+        lengths = np.array(list(map(np.timedelta64, present)))
+        absent = np.array("NaT", lengths.dtype)  # NumPy 2.0 makes 0 of a NaT in another unit.
+        durations = np.full(len(cells), absent)
+        durations[[not is_null(cell) for cell in cells]] = lengths
+        return durations
     return _read_objects(cells, name)
 
 
