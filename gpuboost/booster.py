@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import importlib.util
 import operator
 import os
@@ -14,7 +13,6 @@ from gpuboost import formats, inference, notices
 from gpuboost.attributes import Attributes
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix, as_dataset
-from gpuboost.data.inputs.adapters import as_row
 from gpuboost.files import write_atomically
 from gpuboost.inspection import Inspection
 from gpuboost.model.model import Model, Rounds
@@ -172,8 +170,9 @@ class Booster(Attributes, Inspection):
             missing = self._model.missing if missing is None else missing
             missing = float(missing) if type(missing) is int else missing
             if base_margin is not None or not isinstance(missing, float):
-                data = as_row(data, self._model.schema)
-                data = as_dataset(data, missing, base_margin=base_margin)
+                data = inference.as_rows(
+                    self._model, data, missing=missing, base_margin=base_margin
+                )
         kind: inference.Kind = "value" if predict_type == "value" else "margin"
         return self._predict(data, kind, iteration_range, validate_features, strict_shape, missing)
 
@@ -196,10 +195,7 @@ class Booster(Attributes, Inspection):
             )
             if result is not None:
                 return result
-        dataset = as_dataset(as_row(data, model.schema), missing)
-        if not by_name and isinstance(dataset, DMatrix) and dataset.feature_names is not None:
-            dataset = copy.copy(dataset)
-            dataset.feature_names = None
+        dataset = inference.as_rows(model, data, by_name, missing=missing)
         return inference.predict_rows(model, self._params, dataset, kind, rounds, strict_shape)
 
     def eval(self, data: Dataset, name: str = "eval", iteration: int = 0) -> str:
@@ -332,7 +328,7 @@ class Booster(Attributes, Inspection):
             data = as_dataset(data, model.missing, **fields)
         elif given := [name for name, value in fields.items() if value is not None]:
             raise TypeError(f"Give {' and '.join(given)} to the DMatrix, or pass raw data.")
-        data = inference._with_own_offset(model, data)
+        data = inference.with_own_offset(model, data)
         backend = inference.backend_for(self._params, data)
         refitted = refit_leaves(backend, self._params, data, model, decay_rate, obj)
         return self._from_model(refitted, self._params)

@@ -1,4 +1,4 @@
-"""Writing a file so that a reader sees the old contents or the new, never a part."""
+"""Writing a file so that no reader sees a part of it, and the error for one that is absent."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+
+class MissingFileError(FileNotFoundError, ValueError):
+    """No such model or data file. Scripts for XGBoost catch that as XGBoostError, a ValueError."""
 
 
 @contextlib.contextmanager

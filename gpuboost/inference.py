@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
@@ -13,7 +14,8 @@ from gpuboost import notices
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.dmatrix import DMatrix
+from gpuboost.data.dmatrix import DMatrix, as_dataset
+from gpuboost.data.inputs.adapters import as_row
 from gpuboost.data.inputs.encoder import encoder_for
 from gpuboost.data.inputs.few_rows import Cells, NotPlain, read_cells
 from gpuboost.data.inputs.table import match_columns
@@ -47,6 +49,15 @@ def blank_model(params: Params, dataset: Dataset) -> Model:
     from gpuboost.boosting.start import begin
 
     return begin(backend_for(params, dataset), params, dataset, None, is_custom=True)[0]
+
+
+def as_rows(model: Model, data: Any, by_name: bool = True, **reading: Any) -> Dataset:
+    """A user's rows as a data set for this model. `reading` holds arguments for a new DMatrix."""
+    rows = as_dataset(as_row(data, model.schema), **{"missing": model.missing, **reading})
+    if not by_name and isinstance(rows, DMatrix) and rows.feature_names is not None:
+        rows = copy.copy(rows)
+        rows.feature_names = None
+    return rows
 
 
 def predict_few(
@@ -143,7 +154,7 @@ def predict_rows(
     `explain` takes the place of the path-dependent method for "contributions".
     """
     backend = backend_for(params, dataset)
-    dataset = dataset if kind == "leaf" else _with_own_offset(model, dataset)
+    dataset = dataset if kind == "leaf" else with_own_offset(model, dataset)
     dataset = dataset.needing(model.used_features, model.schema)
     if kind != "leaf":
         _check_offset(backend, model, dataset)
@@ -182,7 +193,7 @@ def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]
     from gpuboost import metrics
 
     backend = backend_for(params, dataset)
-    dataset = _with_own_offset(model, dataset).needing(model.used_features, model.schema)
+    dataset = with_own_offset(model, dataset).needing(model.used_features, model.schema)
     _check_offset(backend, model, dataset)
     names = params.eval_metric
     if not names and not params.disable_default_eval_metric:
@@ -192,7 +203,7 @@ def evaluate(model: Model, params: Params, dataset: Dataset) -> dict[str, float]
     return metrics.read([evaluator])[0]
 
 
-def _with_own_offset(model: Model, dataset: Dataset) -> Dataset:
+def with_own_offset(model: Model, dataset: Dataset) -> Dataset:
     """The rows with the offsets in the column that the model names, unless they have others."""
     offset = Offset.stored(model.attributes, model.schema)
     if offset is None or not isinstance(dataset, DMatrix) or "base_margin" in dataset._rows.fields:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import importlib.util
 import os
@@ -13,8 +12,6 @@ import numpy as np
 from gpuboost import inference, notices
 from gpuboost.backends import select_backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.dmatrix import DMatrix, as_dataset
-from gpuboost.data.inputs.adapters import as_row
 from gpuboost.files import write_atomically
 from gpuboost.model.feature_map import FeatureMap, mapped
 from gpuboost.model.model import Model, Rounds
@@ -65,20 +62,11 @@ class Inspection:
         from gpuboost.model.explanation import as_explanation, import_shap
 
         import_shap()  # Before the work, which may be long.
-        rows = self._as_rows(X)
+        rows = inference.as_rows(self._model, X)
         values = self._shap_values(rows, background, scale, iteration_range, strict_shape=True)
         if not isinstance(values, np.ndarray):  # Rows on a GPU
             values = select_backend("cpu").borrow(values)[0].reshape(values.shape)
         return as_explanation(self._model, rows, values)
-
-    def _as_rows(self, data: Any, by_name: bool = True, **reading: Any) -> Dataset:
-        """A user's rows as a data set. `reading` holds arguments for a new DMatrix."""
-        model = self._model
-        rows = as_dataset(as_row(data, model.schema), **{"missing": model.missing, **reading})
-        if not by_name and isinstance(rows, DMatrix) and rows.feature_names is not None:
-            rows = copy.copy(rows)
-            rows.feature_names = None
-        return rows
 
     def _shap_values(
         self,
@@ -95,7 +83,8 @@ class Inspection:
         link = rescaling.link_for(model.objective, scale)
         if background is not None:
             try:
-                others = self._as_rows(background).needing(model.used_features, model.schema)
+                others = inference.as_rows(model, background)
+                others = others.needing(model.used_features, model.schema)
                 others.features(inference.backend_for(self._params, rows), model.schema)
             except ValueError as error:
                 raise ValueError(f"The background cannot be used: {error}") from None

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
+from gpuboost.inference import as_rows
 from gpuboost.model.model import Rounds
 
 __all__ = ["shap_values"]
@@ -60,9 +61,9 @@ def shap_values(
         "unseen_categories": getattr(model, "unseen_categories", None),
     }
     reading = {name: value for name, value in given.items() if value is not None}
-    rows = booster._as_rows(X, validate_features, **reading)
+    rows = as_rows(booster._model, X, validate_features, **reading)
     if X_background is not None:
-        X_background = booster._as_rows(X_background, validate_features, **reading)
+        X_background = as_rows(booster._model, X_background, validate_features, **reading)
     result = booster._shap_values(rows, X_background, scale, iteration_range, strict_shape=False)
     return result[..., :-1], result[..., -1]
 

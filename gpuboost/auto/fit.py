@@ -17,7 +17,7 @@ from gpuboost.boosting.start import begin
 from gpuboost.callback import keep_rounds
 from gpuboost.data import named_columns
 from gpuboost.data.dmatrix import DMatrix
-from gpuboost.data.offsets import Offset
+from gpuboost.data.offsets import Offset, check_objective
 from gpuboost.params import Params, ParamsLike, canonical, parse_params
 from gpuboost.tree.finders.presorted import is_mostly_absent
 
@@ -121,7 +121,7 @@ class AutoFit:
         backend, params, data = self._backend, self._params, self._data
         blank, _ = begin(backend, params, data, None, is_custom=False)
         if self._offset is not None:
-            self._offset.check(blank.objective)
+            check_objective(self._offset.kind, blank.objective)
             blank.attributes |= self._offset.attributes
         if params.objective == "reg:squaredlogerror":
             _check_size(blank)

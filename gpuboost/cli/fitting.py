@@ -17,9 +17,10 @@ from gpuboost.backends import select_backend
 from gpuboost.cli.examples import Examples
 from gpuboost.cli.inputs import file_options, offset_flag, open_input
 from gpuboost.cli.output import as_json, note, write_rows
-from gpuboost.cli.task import CLASSES, Task, asked_task, choose_task, stored_task
+from gpuboost.cli.task import Task, asked_task, choose_task, stored_task
 from gpuboost.data.offsets import Offset
 from gpuboost.metrics import check_name
+from gpuboost.model.classes import ATTRIBUTE as CLASSES
 from gpuboost.objectives import make_objective
 from gpuboost.other_libraries import PARAMETERS
 from gpuboost.params import canonical, parse_params

@@ -15,9 +15,9 @@ from gpuboost.cli.output import note, warn_of_twins
 from gpuboost.data.inputs.columns import Coded, Column
 from gpuboost.data.reading.header import meaning
 from gpuboost.data.reading.wording import listed
+from gpuboost.model.classes import ATTRIBUTE as CLASSES
 from gpuboost.model.model import Model
 
-CLASSES = "classes"  # The model's attribute that holds the labels, as a JSON list.
 MAX_INFERRED_CLASSES = 20
 MAX_CLASSES = 1000
 

@@ -58,10 +58,6 @@ class Offset(NamedTuple):
         result.set_base_margin(margins(self.kind, column, title, data.missing))
         return result
 
-    def check(self, objective: Any) -> None:
-        """Refuse an `Objective` to which this offset cannot be added."""
-        check_objective(self.kind, objective)
-
 
 def margins(
     kind: str,

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.layout import DenseValues, Values
+from gpuboost.layout import DenseValues, SparseValues, Values
 
 BATCH_BYTES = 2**26
 SHARE_OF_FREE_MEMORY = 4  # Raw features may take a quarter: bins and margins need the rest.
@@ -52,6 +52,16 @@ def upload_in_runs(backend: Backend, values: Values) -> Iterator[tuple[int, Valu
     if fits(backend, values):
         return iter([(0, upload(backend, values))])
     return upload_in_batches(backend, values)
+
+
+def filled_in(values: SparseValues, absent: float = 0.0) -> DenseValues:
+    """Sparse host features with that number in each cell that has no entry."""
+    n_rows, n_features = values.n_rows, values.n_features
+    matrix = np.full((n_rows, n_features), absent, values.data.dtype)
+    entries = slice(values.indptr[0], values.indptr[-1])
+    owners = np.repeat(np.arange(n_rows), np.diff(values.indptr))
+    matrix[owners, values.indices[entries]] = values.data[entries]
+    return DenseValues(matrix.ravel(), n_rows, n_features, n_features, 1, values.missing)
 
 
 def as_matrix(values: DenseValues) -> NDArray[Any]:

@@ -11,12 +11,13 @@ import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from gpuboost.files import MissingFileError
 from gpuboost.formats import native, ubjson, xgboost_reader, xgboost_writer
 from gpuboost.formats.fields import MAX_FEATURES, MAX_FILE_BYTES, Fields, ModelFileError
 from gpuboost.model.classes import classifies
 from gpuboost.model.model import Model
 
-__all__ = ["ModelFileError", "ModelNotFoundError", "ModelSource", "dumps", "load"]
+__all__ = ["ModelFileError", "ModelSource", "dumps", "load"]
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -24,10 +25,6 @@ _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("|\}|$)')
 _UBJSON_START = re.compile(rb"\{[iUIlL]")
 _ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x3a]")  # A version, then a producer or graph.
 _CHUNK_BYTES = 2**20
-
-
-class ModelNotFoundError(FileNotFoundError, ValueError):
-    """A model file that does not exist. XGBoost's users catch that as a ValueError."""
 
 
 def load(source: ModelSource) -> Model:
@@ -44,7 +41,7 @@ def load(source: ModelSource) -> Model:
             return xgboost_reader.read(document)
         raise ModelFileError("it holds neither a gpuboost model nor an XGBoost model")
     except FileNotFoundError as error:
-        raise ModelNotFoundError(error.errno, error.strerror, error.filename) from None
+        raise MissingFileError(error.errno, error.strerror, error.filename) from None
     except ValueError as error:
         raise ModelFileError(f"Cannot load {name}: {str(error).rstrip('.')}.") from None
 

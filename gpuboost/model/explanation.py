@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import datetime
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from gpuboost.data.inputs.columns import Coded, Column, seconds_in, time_of
 from gpuboost.data.inputs.table import Request, match_columns
 from gpuboost.data.schema import DATE, Category, Schema, as_text
 from gpuboost.layout import DenseValues
+from gpuboost.model.classes import is_multiclass, stored_classes
 from gpuboost.model.model import Model
 
 MISSING = "missing"
@@ -91,8 +91,8 @@ def as_explanation(model: Model, dataset: Dataset, contributions: NDArray[np.flo
 def _output_names(model: Model) -> list[str]:
     """The labels of the classes, the levels of the quantiles, or else the outputs' numbers."""
     names: Sequence[Any] = model.objective.levels
-    if model.objective.name.startswith("multi:"):
-        names = json.loads(model.attributes.get("classes", "[]"))
+    if is_multiclass(model):
+        names = stored_classes(model).tolist()
     return list(map(str, names if len(names) == model.n_outputs else range(model.n_outputs)))
 
 
@@ -129,13 +129,9 @@ def _host_matrix(rows: DMatrix, absent_is_missing: bool) -> NDArray[Any]:
     width = rows.num_col()
     request = Request(Schema(width), range(width), rows.missing, rows.unseen_categories)
     values = rows._table.values(select_backend("cpu"), request)
-    if isinstance(values, DenseValues):
-        return transfer.as_matrix(values)
-    matrix = np.full((values.n_rows, width), np.nan if absent_is_missing else 0, values.data.dtype)
-    entries = slice(values.indptr[0], values.indptr[-1])
-    owners = np.repeat(np.arange(values.n_rows), np.diff(values.indptr))
-    matrix[owners, values.indices[entries]] = values.data[entries]
-    return matrix
+    if not isinstance(values, DenseValues):
+        values = transfer.filled_in(values, np.nan if absent_is_missing else 0.0)
+    return transfer.as_matrix(values)
 
 
 def _show(column: Column, feature: int, schema: Schema, missing: float) -> _Shown:

@@ -92,7 +92,7 @@ def test_wide_sparse_batches_are_never_filled_in(monkeypatch):
     narrow = thinned(0.5)
     wide = scipy.sparse.csr_matrix((narrow.data, narrow.indices * 49, narrow.indptr), (180, 150))
     with monkeypatch.context() as patch:
-        patch.delattr(batches_module, "_filled_in")
+        patch.delattr(batches_module, "filled_in")
         assert model(gb.DMatrix(iterator(cut(wide, label=Y)))) == model(gb.DMatrix(wide, Y))
     with pytest.warns(UserWarning, match=f"memory_budget={12 * wide.nnz} they stay sparse"):
         model(

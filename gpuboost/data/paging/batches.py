@@ -15,7 +15,7 @@ from gpuboost.data.dmatrix import Part
 from gpuboost.data.inputs.table import match_columns
 from gpuboost.data.rows import RowInfo, host_numbers
 from gpuboost.data.schema import Schema
-from gpuboost.data.transfer import as_matrix, take_rows
+from gpuboost.data.transfer import as_matrix, filled_in, take_rows
 from gpuboost.layout import DenseValues, SparseValues, Values
 
 DENSE_CELLS = 2**23  # Of a sparse batch that are filled in at once.
@@ -93,7 +93,7 @@ class Batches:
             step = max(DENSE_CELLS // values.n_features, 1)
             for start in range(0, values.n_rows, step):
                 run: Any = take_rows(values, start, min(start + step, values.n_rows))
-                yield first_row + start, _filled_in(run)
+                yield first_row + start, filled_in(run)
 
     def entries(self, schema: Schema) -> SparseValues | None:
         """All rows as one sparse matrix. None if a batch is dense, or the schema makes it so."""
@@ -200,13 +200,6 @@ class Batches:
         for array in (*arrays, rows.query_starts, *map(host_numbers, rows.fields.values())):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         return digest.intdigest()
-
-
-def _filled_in(values: SparseValues) -> DenseValues:
-    n_rows, n_features = values.n_rows, values.n_features
-    matrix = np.zeros((n_rows, n_features), values.data.dtype)
-    matrix[np.repeat(np.arange(n_rows), np.diff(values.indptr)), values.indices] = values.data
-    return DenseValues(matrix.ravel(), n_rows, n_features, n_features, 1, values.missing)
 
 
 def _add_census(censuses: list[Census], census: Census) -> None:

@@ -20,6 +20,7 @@ from gpuboost.data.reading.libsvm import read_libsvm
 from gpuboost.data.reading.sheet import SUFFIXES, FileOptions, Sheet
 from gpuboost.data.reading.survey import Survey
 from gpuboost.data.reading.wording import listed, quoted
+from gpuboost.files import MissingFileError
 from gpuboost.notices import warn
 from gpuboost.param_values import suggest
 
@@ -44,10 +45,6 @@ _FLAG = re.compile(
 )
 
 
-class DataNotFoundError(FileNotFoundError, ValueError):
-    """Also a ValueError, which is what scripts for XGBoost catch as XGBoostError."""
-
-
 class _Options(dict[str, list[str]]):
     """Each option's values. `drop`, `categorical` and `missing` may have several."""
 
@@ -59,7 +56,7 @@ def read_uri(uri: str | os.PathLike[str]) -> Stored:
     """The contents of a local file: text, Parquet, or what `DMatrix.save_binary` wrote."""
     path, options = _split(os.path.expanduser(os.fsdecode(uri)))
     if not os.path.exists(path):
-        raise DataNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        raise MissingFileError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     if binary_file.is_binary(path):
         if options:
             raise ValueError(f"{path} was written by save_binary, so it takes no options")
