@@ -6,14 +6,46 @@ from typing import Any
 
 from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.cpu.runtime.marks import inline
-from gpuboost.backends.cpu.runtime.primitives import larger, load, store, to_int
+from gpuboost.backends.cpu.runtime.primitives import larger, load, smaller, store, to_int
 from gpuboost.backends.stages import split
 from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.split import NO_SPLIT
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import bits_float, float_bits
 
+SMALL = 2**51
 _NO_SPLIT_BITS = float_bits(NO_SPLIT)
+_TWO_TO_52_BITS = float_bits(2.0**52)
+
+
+@inline
+def _small_float(shifted: int) -> float:
+    """`float(shifted - SMALL)`, for 0 <= shifted < 2 * SMALL. AVX2 has no conversion for int64."""
+    return bits_float(shifted | _TWO_TO_52_BITS) - 3.0 * SMALL
+
+
+@inline
+def _score_free(
+    state: Any, total: Any, g: Array, h: Array, less: tuple[int, int], first: int, merits: Array
+) -> tuple[float, bool]:
+    """Fill `merits` as `free_score` would, in a loop that vectorises. Gives the highest.
+
+    Also says whether the results hold. They do if every sum is within SMALL of 0, since float64
+    then holds it and its difference from the total exactly.
+    """
+    all_g, all_h, least_h = float(total.g), float(total.h), float(state.least_h)
+    scaled_lambda, scaled_alpha = state.scaled_lambda, state.scaled_alpha
+    highest, seen = _NO_SPLIT_BITS, (total.g + SMALL) | (total.h + SMALL)
+    for bin in range(first, len(g) - 1):
+        shifted_g, shifted_h = load(g, bin) + (SMALL - less[0]), load(h, bin) + (SMALL - less[1])
+        seen |= shifted_g | shifted_h
+        left_g, left_h = _small_float(shifted_g), _small_float(shifted_h)
+        right_g, right_h = all_g - left_g, all_h - left_h
+        score = split.sides_score(left_g, left_h, right_g, right_h, scaled_lambda, scaled_alpha)
+        merit = NO_SPLIT if smaller(left_h, right_h) < least_h else score
+        store(merits, bin, merit)
+        highest = larger(highest, float_bits(merit))  # These scores order as their bits do.
+    return bits_float(highest), 0 <= seen < 2 * SMALL
 
 
 @kernel
@@ -21,27 +53,18 @@ def scan_numbers(
     state: Any, total: Any, feature: int, sign: int, g: Array, h: Array, merits: Array, best: Any
 ) -> None:
     """`g` and `h` are running sums over the bins, the missing one first."""
-    all_g, all_h, stop = total.g, total.h, len(g) - 1
-    scaled_lambda, scaled_alpha, least_h = state.scaled_lambda, state.scaled_alpha, state.least_h
     for default_left in range(2 if g[0] != 0 or h[0] != 0 else 1):
         less_g, less_h = (0, 0) if default_left else (g[0], h[0])
-        first, highest = 1 - default_left, NO_SPLIT
-        if state.bounded:
-            for bin in range(first, stop):
+        first, highest, is_scored = 1 - default_left, NO_SPLIT, False
+        if not state.bounded:
+            highest, is_scored = _score_free(state, total, g, h, (less_g, less_h), first, merits)
+        if not is_scored:
+            highest = NO_SPLIT
+            for bin in range(first, len(g) - 1):
                 left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
                 merit = split.split_score(state, total, sign, left_g, left_h)
                 store(merits, bin, merit)
                 highest = larger(highest, merit)
-        else:
-            bits = _NO_SPLIT_BITS  # These scores order as their bits do, and that vectorises.
-            for bin in range(first, stop):
-                left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
-                merit = split.free_score(
-                    left_g, left_h, all_g, all_h, scaled_lambda, scaled_alpha, least_h
-                )
-                store(merits, bin, merit)
-                bits = larger(bits, float_bits(merit))
-            highest = bits_float(bits)
         if highest > NO_SPLIT and highest >= best.merit:
             bin = first
             while load(merits, bin) != highest:

@@ -45,6 +45,16 @@ def score_at(state: Any, g: int, h: int, weight: float) -> float:
 
 
 @portable
+def sides_score(
+    left_g: float, left_h: float, right_g: float, right_h: float, scaled_lambda: float, alpha: float
+) -> float:
+    """Two children's score where no weight is clipped. One division serves both."""
+    left, right = max(abs(left_g) - alpha, 0.0), max(abs(right_g) - alpha, 0.0)
+    left_curve, right_curve = left_h + scaled_lambda, right_h + scaled_lambda
+    return (left * left * right_curve + right * right * left_curve) / (left_curve * right_curve)
+
+
+@portable
 def free_score(
     left_g: int,
     left_h: int,
@@ -54,13 +64,11 @@ def free_score(
     scaled_alpha: float,
     least_h: int,
 ) -> float:
-    """A split's score where no weight is clipped. One division serves both children."""
-    left = max(abs(float(left_g)) - scaled_alpha, 0.0)
-    right = max(abs(float(g - left_g)) - scaled_alpha, 0.0)
-    left_curve, right_curve = float(left_h) + scaled_lambda, float(h - left_h) + scaled_lambda
+    """A split's score where no weight is clipped."""
     if min(left_h, h - left_h) < least_h:
         return NO_SPLIT
-    return (left * left * right_curve + right * right * left_curve) / (left_curve * right_curve)
+    right_g, right_h = float(g - left_g), float(h - left_h)
+    return sides_score(float(left_g), float(left_h), right_g, right_h, scaled_lambda, scaled_alpha)
 
 
 @portable
