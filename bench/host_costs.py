@@ -40,6 +40,7 @@ BINARY = {"objective": "binary:logistic"}
 WORKLOADS = {
     "tall": Workload("depth 8", Shape(10_000_000, 28), BINARY | {"max_depth": 8}),
     "wide": Workload("depth 8", Shape(400_000, 2000), BINARY | {"max_depth": 8}),
+    "wider": Workload("depth 8", Shape(100_000, 4000), BINARY | {"max_depth": 8}),
     "classes": Workload(
         "depth 6", Shape(500_000, 54, 26), {"objective": "multi:softprob", "num_class": 26}
     ),

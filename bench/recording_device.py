@@ -59,12 +59,16 @@ class Costs:
 class Recorder:
     """What `recording_device()` yields."""
 
-    def __init__(self) -> None:
-        self.counts = Costs()
+    def __init__(self, memory_bytes: int) -> None:
+        self.counts, self.memory_bytes = Costs(), memory_bytes
         self.live_bytes = self.peak_bytes = 0
         self.capture: _Graph | None = None
         self._blocks: dict[int, int] = {}  # Sizes by address
         self._own_seconds = 0.0
+
+    @property
+    def free_bytes(self) -> int:
+        return self.memory_bytes - self.live_bytes
 
     def costs(self) -> Costs:
         """The totals so far. The time leaves out this device's own work on memory."""
@@ -182,7 +186,7 @@ def _modules(recorder: Recorder, nvrtc: Any) -> dict[str, dict[str, Any]]:
         getDeviceCount=lambda: 1,
         getDevice=lambda: 0,
         setDevice=lambda device: None,
-        memGetInfo=lambda: (MEMORY_BYTES - recorder.live_bytes, MEMORY_BYTES),
+        memGetInfo=lambda: (recorder.free_bytes, recorder.memory_bytes),
         memcpyAsync=recorder.copy,
         memcpyDefault=0,
         memsetAsync=recorder.fill,
@@ -224,16 +228,18 @@ def _modules(recorder: Recorder, nvrtc: Any) -> dict[str, dict[str, Any]]:
             "nvmlDeviceGetName": lambda handle: "Recording device",
             "nvmlDeviceGetCudaComputeCapability": lambda handle: (9, 0),
             "nvmlDeviceGetMemoryInfo": lambda handle: SimpleNamespace(
-                free=MEMORY_BYTES - recorder.live_bytes, total=MEMORY_BYTES
+                free=recorder.free_bytes, total=recorder.memory_bytes
             ),
         },
     }
 
 
 @contextlib.contextmanager
-def recording_device(nvrtc: Any = stand_in_nvrtc) -> Iterator[Recorder]:
+def recording_device(
+    nvrtc: Any = stand_in_nvrtc, memory_bytes: int = MEMORY_BYTES
+) -> Iterator[Recorder]:
     """Inside it, `device="cuda"` trains on a card that only records."""
-    recorder, for_each = Recorder(), CudaBackend.for_each
+    recorder, for_each = Recorder(memory_bytes), CudaBackend.for_each
 
     def for_each_with_results(
         backend: CudaBackend, program: Any, count: int, *arguments: Any, cost: int = 1

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpuboost.backends.stages.growing import MOST_PAIRS
 from gpuboost.backends.stages.histogram import Cache, SharedWork, TreeWork, assign_slots
 from gpuboost.data.binning.bins import Bins
 from gpuboost.layout import Array, Page
@@ -17,8 +18,10 @@ from gpuboost.tree.finders.features import describe_features
 from gpuboost.tree.finders.symmetric import LevelSearch
 from gpuboost.tree.state import GrowingTree
 
-# For a tree's histograms of one step, and again for its cache. It changes no result.
-HISTOGRAM_BYTES = 2**29
+# The budget is for a tree's histograms of one step, and again for its cache. It changes no result.
+# The CPU has the least, and a GPU a share of its free memory, between the least and the most.
+LEAST_HISTOGRAM_BYTES, HISTOGRAM_BYTES = 2**29, 2**33
+SHARE_OF_FREE_MEMORY = 8
 ROW_BYTES = 16  # Of a tree: its lists of rows, and their leaves.
 
 
@@ -36,11 +39,25 @@ class HistogramFinder:
         # Trees that grow together share each pass over the pages.
         self.most_trees = batch.backend.growing.most_trees if bins.resident else len(batch.specs)
         histogram_bytes = 16 * max(int(bins.cuts.offsets[-1]), 1)
-        self._fit_histograms(room=max(HISTOGRAM_BYTES // histogram_bytes, 2))
+        self.shared_bytes = bins.page_rows * (len(bins.cuts.narrow) + 31)  # The bins by row
+        self._fit_histograms(self._count_room(histogram_bytes))
         # A symmetric tree's search may need a copy of the cache.
         n_histograms = self._n_slots * (2 if batch.widest_level() else 1) + self._n_summed
         self.bytes_per_tree = ROW_BYTES * batch.n_rows + histogram_bytes * n_histograms
-        self.shared_bytes = bins.page_rows * (len(bins.cuts.narrow) + 31)  # The bins by row
+
+    def _count_room(self, histogram_bytes: int) -> int:
+        """How many histograms the budget holds: the same number on every worker."""
+        batch, backend = self._batch, self._backend
+        room = max(min(LEAST_HISTOGRAM_BYTES, HISTOGRAM_BYTES) // histogram_bytes, 2)
+        # A tree with no limits would take any budget, and more than this widens no step.
+        wanted = min(batch.most_kept(), 2 * MOST_PAIRS)
+        if wanted <= room:
+            return room
+        if not backend.shares_host_memory:
+            free = backend.free_bytes() - self.shared_bytes - ROW_BYTES * batch.n_rows
+            budget = min(free // SHARE_OF_FREE_MEMORY, HISTOGRAM_BYTES)
+            room = max(min(budget // histogram_bytes, 2 * MOST_PAIRS), room)
+        return min(backend.comm.allgather(room))
 
     def _fit_histograms(self, room: int) -> None:
         """With too few slots a pair may have to sum both children, and a step takes fewer pairs."""
@@ -55,8 +72,8 @@ class HistogramFinder:
         if batch.widest_level() > min(self._n_slots, self.step_width):
             raise ValueError(
                 f"grow_policy='symmetric' needs the histograms of {batch.widest_level():,} leaves "
-                f"at once, and {HISTOGRAM_BYTES >> 20} MB hold {room:,}. Lower max_depth or "
-                "max_bin."
+                f"at once, and there is room for {room:,}. Lower max_depth or max_bin, or use a "
+                "GPU with more free memory."
             )
 
     def attach(self, trees: Sequence[GrowingTree]) -> None:
