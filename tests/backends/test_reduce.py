@@ -68,6 +68,19 @@ def test_many_terms_over_threads_and_blocks(device):
     assert total(select_backend(device, 2), values) == math.fsum(values)
 
 
+@pytest.mark.parametrize("scale", [-1074, -1000, -900, -890, 0, 900, 975, 980, 1020])
+@pytest.mark.parametrize("spread", [1, 30, 52, 60])
+def test_terms_of_like_size_lose_no_bit_on_the_cpu(scale, spread):
+    """It adds those many at a time. Here nearly all cancel, so a lost bit would show."""
+    random, backend = np.random.default_rng(spread), select_backend("cpu", 1)
+    terms = np.ldexp(random.uniform(-2, 2, 700), scale - random.integers(0, spread, 700))
+    terms[::50] = np.ldexp(np.nextafter(2.0, 0.0), scale)
+    for kept in (terms[-1], terms[np.abs(terms).argmin()]):
+        assert total(backend, random.permutation([*terms, *-terms, kept])) == kept
+    for odd in (math.inf, -math.inf, math.nan):
+        np.testing.assert_equal(total(backend, [*terms[:40], odd]), odd)
+
+
 @pytest.mark.parametrize("n_groups", [1, 7, 300])  # 32, 4 and no copies in shared memory
 def test_groups(backend, n_groups):
     values = wide_values(3000)
