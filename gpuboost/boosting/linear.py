@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.queue import Replay
 from gpuboost.boosting.linear_columns import Block, make_blocks
 from gpuboost.boosting.linear_scales import centre_and_measure
 from gpuboost.boosting.step import State, Step
@@ -29,7 +30,7 @@ from gpuboost.objectives.step_limits import LONGEST_LOG_STEP
 from gpuboost.portable import portable
 from gpuboost.portable.arrays import fill
 from gpuboost.portable.elementary import INFINITE, NOT_A_NUMBER
-from gpuboost.portable.exact import total
+from gpuboost.portable.exact import LIMBS, total
 from gpuboost.portable.random import mix
 
 _ORDER_STREAM = 0x6C696E65
@@ -144,16 +145,25 @@ class LinearStep(Step):
         self._sizes_on_backend = backend.upload(self._sizes)
         self._longest_step = LONGEST_LOG_STEP if model.objective.has_log_margins else INFINITE
         self._changes = backend.zeros(self._n_features + 1, np.float64)
+        self._coefficients = backend.empty(
+            (len(self._linear.bias), self._n_features + 1), np.float64
+        )
+        most_slots = -(-self._n_features // len(self._blocks))
+        self._sums = backend.empty((2 * most_slots, LIMBS), np.int64)
+        self._replay, self._replayed_eta = Replay(backend.queue), params.eta
 
     def add_learner(self, round: int) -> bool:
         state, backend = self.state, self.state.backend
         before = np.vstack([self._linear.weights, self._linear.bias]).T
-        coefficients = backend.upload(before.copy())
-        for output in range(len(before)):
-            self._update(self._n_features, output, coefficients[output])
-            for index in self._select(round, output, coefficients[output]):
-                self._update(index, output, coefficients[output])
-        after = backend.download(coefficients)
+        backend.upload_into(self._coefficients, before.copy())
+        is_repeat = (
+            state.params.feature_selector == "cyclic" and state.params.eta == self._replayed_eta
+        )
+        if is_repeat:
+            self._replay.run(lambda: self._sweep(round))
+        else:
+            self._sweep(round)
+        after = backend.download(self._coefficients)
         if not np.isfinite(after).all():
             raise ValueError(
                 f"booster='gblinear' overflowed in round {round}. Lower eta, raise lambda, or "
@@ -174,6 +184,13 @@ class LinearStep(Step):
 
     def collect(self) -> None:
         self.state.model.learner = self._linear
+
+    def _sweep(self, round: int) -> None:
+        for output in range(len(self._linear.bias)):
+            coefficients = self._coefficients[output]
+            self._update(self._n_features, output, coefficients)
+            for index in self._select(round, output, coefficients):
+                self._update(index, output, coefficients)
 
     def _has_converged(self, before: NDArray[np.float64], after: NDArray[np.float64]) -> bool:
         """Whether a round is too small to keep. The model alone decides, so a resumed fit agrees.
@@ -226,8 +243,9 @@ class LinearStep(Step):
             params.eta, penalty * params.reg_lambda, penalty * params.reg_alpha, self._longest_step
         )
         derivatives = self.gradients[output], self.hessians[output]
-        sums = backend.reduce.sum_groups(
-            _entry_terms, block.n_entries, n_slots, block, *derivatives, width=2
+        sums = self._sums[: 2 * n_slots]
+        backend.reduce.sum_groups(
+            _entry_terms, block.n_entries, n_slots, block, *derivatives, width=2, out=sums
         )
         arrays = self._sizes_on_backend[index:], coefficients[index:], self._changes[index:]
         backend.for_each(_propose, n_slots, sums, rule, stride, *arrays, cost=400)

@@ -205,3 +205,14 @@ def test_a_column_that_varies_only_by_float32_rounding_gets_no_large_coefficient
     data = gb.DMatrix(totals[:, None].astype(dtype), labels)
     booster = gb.train({"booster": "gblinear", "device": device}, data, 10)
     assert abs(booster.predict(np.array([[0.999]]))[0]) < 0.5
+
+
+def test_replayed_sweeps_follow_a_changing_eta(device):
+    etas = [0.5, 0.5, 0.5, 0.2, 0.5, 0.9]
+    one_by_one = None
+    for eta in etas:
+        one_by_one = train(1, model=one_by_one, eta=eta)
+    schedule = gb.callback.LearningRateScheduler(etas)
+    data, params = gb.DMatrix(X, label=Y, weight=WEIGHTS), LINEAR | {"device": device}
+    whole = gb.train(params, data, len(etas), callbacks=[schedule])
+    np.testing.assert_array_equal(coefficients(whole), coefficients(one_by_one))
