@@ -1,4 +1,4 @@
-"""Race gpuboost against XGBoost, LightGBM and scikit-learn, and print Markdown tables."""
+"""Race gpuboost against its peers, and print Markdown tables."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import cases
-from bench.libraries import Gpuboost, Lightgbm, Sklearn, Xgboost
+from bench.libraries import Catboost, Gpuboost, Lightgbm, Sklearn, Xgboost
 from bench.races import Session
 from bench.report import Report
 from gpuboost.backends import select_backend
@@ -37,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--toy", action="store_true", help="tiny shapes and two rounds, to see that it runs")
     add("--no-peers", action="store_true", help="gpuboost alone")
     add("--json", type=Path, metavar="FILE", help="also save every run's figures")
+    add("--chart", type=Path, metavar="FILE", help="where the case curves draws its SVG")
     args = parser.parse_args(argv)
     if not re.fullmatch(r"cpu|cuda(:\d+)?", args.device):
         parser.error("--device must be cpu, cuda or cuda:N")
@@ -60,6 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         toy=args.toy,
         folder=args.data,
         peers=not args.no_peers,
+        chart=args.chart,
     )
     session.report.text(f"{describe(session)} {METHOD}")
     for name, case in known.items():
@@ -77,7 +79,7 @@ def describe(session: Session) -> str:
         card = devices.list_devices()[int(session.device[5:])]
         parts.append(f"{card.name}, driver {devices.driver_version()}")
     parts.append(f"Python {platform.python_version()}")
-    for kind in (Gpuboost, Xgboost, Lightgbm, Sklearn):
+    for kind in (Gpuboost, Xgboost, Lightgbm, Catboost, Sklearn):
         library = kind(session.device, session.threads)
         parts.append(f"{library.name} {library.why_absent() or library.module.__version__}")
     return "; ".join(parts) + "."

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import untuned
 from bench.data import Data, Rows
 
 OBJECTIVES = {  # XGBoost's name, and LightGBM's
@@ -21,6 +22,7 @@ OBJECTIVES = {  # XGBoost's name, and LightGBM's
     "count": ("count:poisson", "poisson"),
     "ranking": ("rank:ndcg", "lambdarank"),
 }
+SHOWN = ("subsample", "colsample_bytree", "eval_metric")  # In a recipe's title
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,23 @@ class Recipe:
     params: dict[str, Any] = field(default_factory=dict)
     own_defaults: bool = False  # Leave LightGBM's regularisation as it comes.
     watched_rows: int = 0  # So many test rows are scored after each round.
+    stops_early: bool = False  # With a patience that lets every library run all the rounds.
 
     def __str__(self) -> str:
-        leaves, depth = self.params.get("max_leaves"), self.params["max_depth"]
-        size = f"{leaves} leaves" if leaves else f"depth {depth}"
-        sample = f", subsample {share}" if (share := self.params.get("subsample")) else ""
-        return f"{size}{sample}, {self.rounds} rounds{', evaluation set' * bool(self.watched_rows)}"
+        params = self.params
+        if leaves := params.get("max_leaves"):
+            parts = [f"{leaves} leaves"]
+        else:
+            parts = [f"depth {params['max_depth']}" if "max_depth" in params else params["booster"]]
+        parts += ["symmetric"] * (params.get("grow_policy") == "symmetric")
+        parts += [f"{name} {params[name]}" for name in SHOWN if name in params]
+        parts += [f"{self.rounds} rounds"] + ["evaluation set"] * bool(self.watched_rows)
+        return ", ".join(parts + ["early stopping"] * self.stops_early)
+
+    @property
+    def stopping(self) -> dict[str, int]:
+        """As an argument of `train`."""
+        return {"early_stopping_rounds": self.rounds} if self.stops_early else {}
 
 
 def _watched(data: Data, recipe: Recipe) -> list[Rows]:
@@ -81,11 +94,15 @@ class Gpuboost(Library):
 
     def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
         def matrix(part: Rows) -> Any:
-            return self.module.DMatrix(part.features, label=part.labels, qid=part.queries)
+            return self.module.DMatrix(
+                part.features, label=part.labels, qid=part.queries, feature_types=data.feature_types
+            )
 
         params = self.params(data, recipe) | {"verbosity": 0}
         evals = [(matrix(part), "test") for part in _watched(data, recipe)]
-        return self.module.train(params, matrix(rows), recipe.rounds, evals, verbose_eval=False)
+        return self.module.train(
+            params, matrix(rows), recipe.rounds, evals, verbose_eval=False, **recipe.stopping
+        )
 
 
 class Xgboost(Library):
@@ -99,19 +116,26 @@ class Xgboost(Library):
 
     def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
         xgb, features = self.module, rows.features
-        kind = xgb.DMatrix if recipe.params.get("tree_method") == "exact" else xgb.QuantileDMatrix
+        needs_values = (
+            recipe.params.get("tree_method") == "exact" or "max_depth" not in recipe.params
+        )
+        kind = xgb.DMatrix if needs_values else xgb.QuantileDMatrix
         if self.device != "cpu" and isinstance(features, np.ndarray):
             features = importlib.import_module("cupy").asarray(features)  # It then bins there.
-        matrix = kind(
-            features, rows.labels, qid=rows.queries, nthread=self.threads, enable_categorical=True
-        )
+        options = {
+            "nthread": self.threads,
+            "enable_categorical": True,
+            "feature_types": data.feature_types,
+        }
+        matrix = kind(features, rows.labels, qid=rows.queries, **options)
         del features
         evals = [  # It predicts on raw values sooner than on a QuantileDMatrix's bins.
-            (xgb.DMatrix(*part[:2], nthread=self.threads, enable_categorical=True), "test")
-            for part in _watched(data, recipe)
+            (xgb.DMatrix(*part[:2], **options), "test") for part in _watched(data, recipe)
         ]
         params = self.params(data, recipe)
-        return xgb.train(params, matrix, recipe.rounds, evals=evals, verbose_eval=False)
+        return xgb.train(
+            params, matrix, recipe.rounds, evals=evals, verbose_eval=False, **recipe.stopping
+        )
 
     def predict(self, model: Any, features: Any) -> Any:
         if self.device != "cpu" and isinstance(features, np.ndarray):
@@ -127,8 +151,15 @@ class Xgboost(Library):
         return super().shap(model, self.module.DMatrix(features, nthread=self.threads))
 
 
+class LinearXgboost(Xgboost):
+    def predict(self, model: Any, features: Any) -> Any:
+        """Its linear models do not predict in place."""
+        return model.predict(self.module.DMatrix(features, nthread=self.threads))
+
+
 class Lightgbm(Library):
     name, module_name = "LightGBM", "lightgbm"
+    quantises = False
 
     def why_absent(self) -> str | None:
         return super().why_absent() if self.device == "cpu" else "races on the CPU only"
@@ -142,6 +173,8 @@ class Lightgbm(Library):
             "max_depth": depth or -1,
             "num_leaves": recipe.params.get("max_leaves") or 2**depth,
             "num_threads": self.threads,
+            "feature_fraction": recipe.params.get("colsample_bytree", 1),
+            "use_quantized_grad": self.quantises,
             "verbosity": -1,
         }
         if "subsample" in recipe.params:
@@ -166,6 +199,25 @@ class Lightgbm(Library):
 
     def shap(self, model: Any, features: Any) -> Any:
         return model.predict(features, pred_contrib=True, num_threads=self.threads)
+
+
+class QuantisedLightgbm(Lightgbm):
+    name = "LightGBM, quantised"
+    quantises = True
+
+
+class Catboost(Library):
+    """Its trees are symmetric. Regularisation and sampling are left as they come."""
+
+    name, module_name = "CatBoost", "catboost"
+
+    def fit(self, data: Data, rows: Rows, recipe: Recipe) -> Any:
+        settings = {"depth": recipe.params["max_depth"], "iterations": recipe.rounds}
+        model = untuned.catboost(data, self.threads, learning_rate=0.1, **settings)
+        return model.fit(untuned.as_text(rows.features), rows.labels)
+
+    def predict(self, model: Any, features: Any) -> Any:
+        return model.predict_proba(untuned.as_text(features), thread_count=self.threads)
 
 
 class Sklearn(Library):

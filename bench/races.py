@@ -1,4 +1,4 @@
-"""The races: training, prediction and SHAP on synthetic shapes, and the real tables."""
+"""The races: training, prediction and SHAP on synthetic shapes."""
 
 from __future__ import annotations
 
@@ -8,18 +8,29 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import gpuboost as gb
 from bench import data as sets
 from bench.data import Data, Shape
-from bench.libraries import Gpuboost, Library, Lightgbm, Recipe, Sklearn, Xgboost
+from bench.libraries import (
+    Catboost,
+    Gpuboost,
+    Library,
+    Lightgbm,
+    LinearXgboost,
+    QuantisedLightgbm,
+    Recipe,
+    Sklearn,
+    Xgboost,
+)
 from bench.measure import Runs, take_turns
 from bench.report import Report, duration, megabytes
 
-HISTOGRAM_PEERS = (Xgboost, Lightgbm)
+HISTOGRAM_PEERS = (Xgboost, Lightgbm, QuantisedLightgbm)
+SCORING_PEERS = (Xgboost, Lightgbm)
 WARM_UP_ROWS = 5000
 ROW_CALLS = 2000
 SHAP_ROWS = 2000
@@ -38,14 +49,15 @@ class Session:
     toy: bool = False
     folder: Path | None = None
     peers: bool = True
+    chart: Path | None = None
     _data: dict[Shape, Data] = field(default_factory=dict)
     _models: dict[tuple[Shape, str, str], Any] = field(default_factory=dict)
 
     def sized(self, shape: Shape, recipe: Recipe) -> tuple[Shape, Recipe]:
         if self.toy:
             small = shape._replace(n_rows=200, n_features=min(shape.n_features, 40))
-            params = recipe.params | {"max_depth": min(recipe.params["max_depth"], 3)}
-            return small, dataclasses.replace(recipe, rounds=2, params=params)
+            depth = {"max_depth": 3} if recipe.params.get("max_depth", 0) > 3 else {}
+            return small, dataclasses.replace(recipe, rounds=2, params=recipe.params | depth)
         return shape._replace(n_rows=max(200, round(shape.n_rows * self.scale))), recipe
 
     def data(self, shape: Shape) -> Data:
@@ -136,6 +148,10 @@ def training(
     session.write(f"{label}{shape}, {recipe}", target, runs, losses)
 
 
+def linear(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
+    training(session, shape, recipe, target, [LinearXgboost])
+
+
 def sparse(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
     """Without LightGBM, whose set-up alone outlasts the others' whole fits at this width."""
     training(session, shape, recipe, target, [Xgboost])
@@ -170,11 +186,17 @@ def own_loss(session: Session, shape: Shape, recipe: Recipe, target: str) -> Non
 
 
 def _scoring(
-    session: Session, shape: Shape, recipe: Recipe, method: str, n_rows: int
+    session: Session,
+    shape: Shape,
+    recipe: Recipe,
+    method: str,
+    n_rows: int,
+    peers: Sequence[type[Library]] = SCORING_PEERS,
+    order: Literal["C", "F"] = "C",
 ) -> dict[str, Runs]:
     """Race one method of each library, on its own model."""
-    features, rivals = session.data(shape).train.features[:n_rows], {}
-    for library in session.libraries(HISTOGRAM_PEERS):
+    features, rivals = np.asarray(session.data(shape).train.features[:n_rows], order=order), {}
+    for library in session.libraries(peers):
         score = functools.partial(getattr(library, method), session.model(library, shape, recipe))
         score(features[: max(2, n_rows // 100)])
         rivals[library.name] = functools.partial(score, features)
@@ -185,6 +207,14 @@ def prediction(session: Session, shape: Shape, recipe: Recipe, target: str) -> N
     shape, recipe = session.sized(shape, recipe)
     runs = _scoring(session, shape, recipe, "predict", shape.n_rows)
     session.write(f"Predict {shape}, {recipe}", target, runs)
+
+
+def symmetric_prediction(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
+    """Against CatBoost, whose speed depends on how the array is stored."""
+    shape, recipe = session.sized(shape, recipe)
+    for order, name in (("C", "row"), ("F", "column")):
+        runs = _scoring(session, shape, recipe, "predict", shape.n_rows, [Catboost], order)
+        session.write(f"Predict {shape} stored by {name}, {recipe}", target, runs)
 
 
 def shap(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
@@ -198,7 +228,7 @@ def one_row(session: Session, shape: Shape, recipe: Recipe, target: str) -> None
     shape, recipe = session.sized(shape, recipe)
     rows = list(session.data(shape).test.features[:ROW_CALLS, np.newaxis])
     rivals = {}
-    for library in session.libraries(HISTOGRAM_PEERS):
+    for library in session.libraries(SCORING_PEERS):
         predict = library.row_predictor(session.model(library, shape, recipe))
         predict(rows[0])
         rivals[library.name] = lambda predict=predict: [predict(row) for row in rows]
@@ -247,46 +277,3 @@ def thread_counts(
         if len(results) > 1:
             raise AssertionError(f"{shape}: the bytes depend on the number of threads")
     session.report.text(f"Models and predictions have the same bytes with nthread in {counts}.")
-
-
-def real_tables(session: Session) -> None:
-    """Every set in --data, from data frames with their categories, at each library's defaults."""
-    if session.folder is None:
-        session.report.text("The real tables were left out: they need --data DIR.")
-        return
-    recipe = Recipe(2 if session.toy else 200, {"max_depth": 6}, own_defaults=True)
-    libraries = session.libraries(HISTOGRAM_PEERS)
-    speeds, ratios = [], []
-    for name, task in sets.real_names(session.folder).items():
-        data = sets.real(session.folder, name, task)
-        runs = session.fits(data, {library.name: (library, recipe) for library in libraries})
-        losses = {
-            own.name: sets.held_out_loss(data, own.predict(runs[own.name].result, data.test[0]))
-            for own in libraries
-        }
-        cells: dict[str, Any] = {f"Set ({recipe})": name}
-        cells |= {f"{rival} loss": f"{loss:.5g}" for rival, loss in losses.items()}
-        if "XGBoost" in losses:
-            ratios.append(losses["gpuboost"] / losses["XGBoost"])
-            cells["Loss against XGBoost"] = f"{ratios[-1] - 1:+.1%}"
-        cells |= {f"{rival} time": duration(own.median) for rival, own in runs.items()}
-        ours, *others = runs.values()
-        if others:
-            speeds.append(min(other.median for other in others) / ours.median)
-            cells["Speed"] = f"**{speeds[-1]:.2f}x**"
-        seconds = {rival: own.seconds for rival, own in runs.items()}
-        session.report.row(cells, set=name, losses=losses, seconds=seconds)
-    if speeds:
-        speed = statistics.geometric_mean(speeds)
-        targets = " The targets are 1.3x and 0.9x." * (session.device == "cpu")
-        session.report.text(
-            f"Speed: geometric mean {speed:.2f}x, least {min(speeds):.2f}x.{targets}", speed=speed
-        )
-    if ratios:
-        ratio = statistics.geometric_mean(ratios)
-        session.report.text(
-            f"Loss against XGBoost: geometric mean {ratio - 1:+.1%} (target at most 0%), "
-            f"median {statistics.median(ratios) - 1:+.1%}, "
-            f"worst {max(ratios) - 1:+.1%} (at most +4%).",
-            loss_ratio=ratio,
-        )

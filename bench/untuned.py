@@ -60,14 +60,14 @@ def _categorical(features: Any) -> list[str]:
     return list(features.select_dtypes("category")) if hasattr(features, "columns") else []
 
 
-def _as_text(features: Any) -> Any:
+def as_text(features: Any) -> Any:
     """CatBoost takes no missing category."""
     names = _categorical(features)
     texts = {name: features[name].astype(object).fillna("NA").astype(str) for name in names}
     return features.assign(**texts) if names else features
 
 
-def _catboost(data: Data, threads: int, **arguments: Any) -> Any:
+def catboost(data: Data, threads: int, **arguments: Any) -> Any:
     return _estimator("catboost", "CatBoost", data)(
         thread_count=threads,
         verbose=0,
@@ -78,11 +78,11 @@ def _catboost(data: Data, threads: int, **arguments: Any) -> Any:
 
 
 def _fit_catboost(data: Data, threads: int) -> Any:
-    return _catboost(data, threads).fit(_as_text(data.train.features), data.train.labels)
+    return catboost(data, threads).fit(as_text(data.train.features), data.train.labels)
 
 
 ENTRANTS = {
-    "CatBoost": Entrant("catboost", _fit_catboost, _as_text),
+    "CatBoost": Entrant("catboost", _fit_catboost, as_text),
     "XGBoost": _plain("xgboost", "XGB", enable_categorical=True),
     "LightGBM": _plain("lightgbm", "LGBM", verbosity=-1),
     "GPUBoost": _plain("gpuboost", "GPUBoost", device="cpu"),

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,9 +43,12 @@ PHASES = (
             "nccl": checks.nccl_calls,
         },
     ),
-    Phase(200, {"race": timings.race}),
+    Phase(
+        200, {"race": partial(timings.race, names=("tall", "predict", "shap", "wide", "classes"))}
+    ),
     Phase(50, {"kernel-times": timings.kernel_times}),
     Phase(220, {"tests": None} | dict.fromkeys(SANITIZERS, checks.unpooled_workloads)),
+    Phase(200, {"race-more": partial(timings.race, names=("best-first", "categories", "one-hot"))}),
     Phase(90, {"race-tables": timings.race_tables}),
     Phase(120, {"threads": timings.threads}),
     Phase(150, {"first-fit": timings.first_fit}),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from bench import cases, races
+from bench import cases, real_races
 from bench.__main__ import describe
 from bench.gpu_check.job import Job, Skipped
 from bench.kernel_times import SHAPES, report_kernel_times
@@ -32,9 +33,9 @@ def _session(job: Job, on_card: bool = True, **options: Any) -> Session:
     return session
 
 
-def race(job: Job) -> None:
+def race(job: Job, names: Sequence[str]) -> None:
     session = _session(job, patience=8)
-    for name in ("tall", "predict", "shap", "wide", "classes"):
+    for name in names:
         with job.attempt(name):
             cases.CUDA[name](session)
 
@@ -49,7 +50,7 @@ def kernel_times(job: Job) -> None:
 def race_tables(job: Job) -> None:
     if job.data is None:
         raise Skipped("it needs --data DIR")
-    races.real_tables(_session(job, patience=2))
+    real_races.real_tables(_session(job, patience=2))
 
 
 def threads(job: Job) -> None:

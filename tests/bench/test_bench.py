@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from bench import cases, paged
+from bench import cases, curves, data, paged, real_races
 from bench.__main__ import main
 from bench.data import Data, Rows, held_out_loss
 from bench.libraries import Gpuboost
@@ -15,12 +15,15 @@ from bench.measure import take_turns
 from bench.workloads import WORKLOADS
 from tests.tables import write_data_folder
 
+# The first two are in gpu_check's rehearsal.
+TESTED_APART = ("start-up", "threads", "predict-symmetric", "flights", "one-hot", "curves")
+
 
 def test_every_race_runs(tmp_path):
     for peer in ("xgboost", "lightgbm"):
         pytest.importorskip(peer)
     write_data_folder(tmp_path)
-    names = [name for name in cases.CPU if name not in ("start-up", "threads")]  # See gpu_check
+    names = [name for name in cases.CPU if name not in TESTED_APART]
     options = ["--toy", "--repeats=2", "--threads=1", f"--data={tmp_path}"]
     assert main([*names, *options, f"--json={tmp_path / 'out.json'}"]) == 0
     records = json.loads((tmp_path / "out.json").read_text())
@@ -31,9 +34,32 @@ def test_every_race_runs(tmp_path):
     assert len([record for record in records if "form" in record]) == 4 + 3
     assert all(len(record["seconds"]) == 2 for record in ours)
     [real] = [record for record in records if record.get("set") == "made_up"]
-    assert set(real["losses"]) == {"gpuboost", "XGBoost", "LightGBM"}
+    assert set(real["losses"]) == {"gpuboost", "XGBoost", "LightGBM", "LightGBM, quantised"}
     assert [record["id_loss_ratio"] for record in records if "id_loss_ratio" in record] == [1]
     assert [record["column"] for record in records if "column" in record] == ["c"]
+
+
+def run_toy(folder, *arguments):
+    out = folder / "out.json"
+    assert main([*arguments, "--toy", "--repeats=1", "--threads=1", f"--json={out}"]) == 0
+    return json.loads(out.read_text())
+
+
+def test_the_races_on_flights_run_and_the_chart_names_each_curve(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    made_up = data.real(write_data_folder(tmp_path), "made_up", "binary")
+    monkeypatch.setattr(real_races, "ONE_HOT_SET", "made_up")
+    for module in (real_races, curves):
+        monkeypatch.setattr(module, "joined_flights", lambda session: made_up)
+    chart = tmp_path / "chart.svg"
+    names = "predict-symmetric", "flights", "one-hot", "curves"
+    records = run_toy(tmp_path, *names, "--no-peers", f"--data={tmp_path}", f"--chart={chart}")
+    works = [record["work"] for record in records if "work" in record]
+    assert [work.split()[0] for work in works] == ["Predict", "Predict", "Joined", "One-hot"]
+    assert "150 x 11" in works[-1]  # A number and ten levels
+    drawn = [record["curve"] for record in records if "curve" in record]
+    assert drawn == ["gpuboost"] * 2 + ["gpuboost, automatic"] * 2
+    assert all(f">{name}<" in chart.read_text() for name in (*drawn, "fast", "default"))
 
 
 def test_losses_agree_with_scikit_learn():

@@ -63,6 +63,7 @@ def test_the_rehearsal_passes_on_a_bare_machine(bare_python, tmp_path):
 
     assert column("tables", "Table") == ["penguins.csv", "made_up"]
     assert len(column("race", "Work")) == 5
+    assert len(column("race-more", "Work")) == 3
     assert "histogram" in column("kernel-times", "Kernel")
     assert len(column("race-tables", "gpuboost time")) == 1
     assert [work.rpartition("=")[2] for work in column("threads", "Work")] == ["1", "4", "16"] * 2
