@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.stages.channels import Channels
     from gpuboost.backends.stages.growing import Growing
     from gpuboost.backends.stages.histogram import Histogram
+    from gpuboost.backends.stages.pairs import Pairs
     from gpuboost.backends.stages.predict import Prediction
     from gpuboost.backends.stages.presorted import Presorting
     from gpuboost.backends.stages.quantize import Quantize
@@ -46,6 +47,9 @@ class Backend(Device, Protocol):
 
     @property
     def presorted(self) -> Presorting: ...
+
+    @property
+    def pairs(self) -> Pairs: ...
 
     @property
     def prediction(self) -> Prediction: ...

@@ -1,4 +1,4 @@
-"""LambdaMART, with XGBoost's options. `pairs` holds the formulas for one pair."""
+"""LambdaMART, with XGBoost's options. `stages/pairs.py` holds the formulas for one pair."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.stages import pairs
+from gpuboost.backends.stages.pairs import Pairing, Ranked
 from gpuboost.layout import Array, Targets
-from gpuboost.objectives import labels, pairs
-from gpuboost.objectives.pairs import Pairing, Ranked
+from gpuboost.objectives import labels, sampled_pairs
 from gpuboost.objectives.problem import ObjectiveLike, Problem
 from gpuboost.objectives.queries import Queries
 from gpuboost.portable import portable
-from gpuboost.portable.elementary import LN2, log, log1p, power
+from gpuboost.portable.elementary import LN2, exp, log, log1p, power
 from gpuboost.portable.exact import total
 from gpuboost.portable.random import mix
 
@@ -55,6 +56,27 @@ def _write_ideal(
 
 
 @portable
+def _write_ranked(place: int, gains: Array, margins: Array, ranked: Ranked) -> None:
+    row = ranked.rows[place]
+    best = margins[ranked.rows[ranked.starts[ranked.queries[place]]]]
+    ranked.margins[place] = margins[row]
+    ranked.strengths[place] = exp(max(margins[row] - best, -700.0))
+    ranked.gains[place] = gains[row]
+
+
+@portable
+def _write_precisions(query: int, ranked: Ranked) -> None:
+    start = ranked.starts[query]
+    hits = 0.0
+    precision = 0.0
+    for place in range(start, ranked.starts[query + 1]):
+        hits += ranked.gains[place]
+        precision += ranked.gains[place] / float(place - start + 1)
+        ranked.hits[place] = hits
+        ranked.precisions[place] = precision
+
+
+@portable
 def _query_weight(query: int, starts: Array, weights: Array) -> tuple[float, float]:
     weight = weights[starts[query]]
     return weight, (1.0 if weight > 0.0 else 0.0)
@@ -83,7 +105,7 @@ def _write_damping(query: int, ranked: Ranked, sums: Array, dampings: Array) -> 
     """Shrink a query's total pull p to log2(1 + p), so that long queries do not dominate."""
     pull = 0.0
     for place in range(ranked.starts[query], ranked.starts[query + 1]):
-        pull += sums[pairs.PULL * ranked.n_rows + place]
+        pull += sums[pairs.DOWN * ranked.n_rows + place] + sums[pairs.UP * ranked.n_rows + place]
     dampings[query] = log1p(pull) / (LN2 * pull) if pull > 0.0 else 1.0
 
 
@@ -103,7 +125,8 @@ def _write_gradients(
     row = ranked.rows[place]
     factor = scale * (weights[row] if weighted else 1.0)
     factor = factor * (dampings[ranked.queries[place]] if damped else 1.0)
-    gradients[row] = factor * sums[pairs.GRADIENT * ranked.n_rows + place] if factor > 0.0 else 0.0
+    gradient = sums[pairs.DOWN * ranked.n_rows + place] - sums[pairs.UP * ranked.n_rows + place]
+    gradients[row] = factor * gradient if factor > 0.0 else 0.0
     hessians[row] = factor * sums[pairs.HESSIAN * ranked.n_rows + place] if factor > 0.0 else 0.0
 
 
@@ -165,9 +188,9 @@ class _LambdaMart(Problem):
             backend.queue.host_turn()  # The pairs depend on `round`.
         n_queries = self._queries.count
         ranked = self._ranked._replace(rows=self._queries.order(margins))
-        backend.for_each(pairs.write_ranked, n_rows, self._gains, margins, ranked, cost=10)
+        backend.for_each(_write_ranked, n_rows, self._gains, margins, ranked, cost=10)
         if self.metric == pairs.AVERAGE_PRECISION:
-            backend.for_each(pairs.write_precisions, n_queries, ranked, cost=100)
+            backend.for_each(_write_precisions, n_queries, ranked, cost=100)
         pairing = Pairing(
             self.metric,
             params.lambdarank_num_pair_per_sample,
@@ -191,12 +214,12 @@ class _LambdaMart(Problem):
     def _sum_pairs(self, ranked: Ranked, pairing: Pairing, round: int) -> None:
         for_each, n_rows = self.backend.for_each, self.n_rows
         if not self._samples:
-            for_each(pairs.sum_top_pairs, n_rows, ranked, pairing, self._sums, cost=100)
+            self.backend.pairs.sum_top(ranked, pairing, self._sums)
             return
         counts = self.backend.zeros((pairs.N_SUMS, n_rows), np.int64)
         draws = self._queries.order(ranked.gains), mix(mix(self.params.seed, _PAIR_STREAM), round)
-        for_each(pairs.add_sampled_pairs, n_rows, ranked, pairing, *draws, counts, cost=100)
-        for_each(pairs.read_counts, n_rows, ranked, pairing, counts, self._sums, cost=10)
+        for_each(sampled_pairs.add_sampled_pairs, n_rows, ranked, pairing, *draws, counts, cost=100)
+        for_each(sampled_pairs.read_counts, n_rows, ranked, pairing, counts, self._sums, cost=10)
 
     def _estimate_biases(self, ranked: Ranked) -> Array:
         """Each position's share of the pairs' loss, relative to the first (Unbiased LambdaMART)."""

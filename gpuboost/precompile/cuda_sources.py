@@ -20,6 +20,7 @@ from gpuboost.backends.cuda import binning, channels, growing, histogram, predic
 from gpuboost.backends.cuda.backend import CudaBackend, for_each_kernel
 from gpuboost.backends.cuda.examples import FEATURES, FLOATS, GROWTH, INTS, LONGS
 from gpuboost.backends.cuda.launches import for_lanes
+from gpuboost.backends.cuda.pairs import pairs_source
 from gpuboost.backends.cuda.presorted import presorted_source
 from gpuboost.backends.cuda.quantize import quantize_source
 from gpuboost.backends.cuda.source import Pointer
@@ -111,7 +112,7 @@ def _add_hand_written(found: _Sources) -> None:
         found.add(histogram.histogram_source(module), in_lanes=module != "rows")
     for source in (quantize_source, presorted_source, channels.channels_source):
         found.add(source(), in_lanes=True)
-    for source in (reduce.scan_source, reduce.sort_source):
+    for source in (reduce.scan_source, reduce.sort_source, pairs_source):
         found.add(source(), in_lanes=True)
     for text in (shap.shap_source(), *map(binning.binning_source, DTYPES)):
         found.add(text, in_lanes=False)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.stages.channels import Channels
     from gpuboost.backends.stages.growing import Growing
     from gpuboost.backends.stages.histogram import Histogram
+    from gpuboost.backends.stages.pairs import Pairs
     from gpuboost.backends.stages.predict import Prediction
     from gpuboost.backends.stages.presorted import Presorting
     from gpuboost.backends.stages.quantize import Quantize
@@ -61,6 +62,10 @@ class LazyStages:
     @cached_property
     def presorted(self) -> Presorting:
         return self._load("presorted", "Presorting")
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return self._load("pairs", "Pairs")
 
     @cached_property
     def prediction(self) -> Prediction:
