@@ -132,7 +132,7 @@ class TreeLog:
         if counts[N_LISTED]:
             listed = download(log.categories[: counts[N_LISTED]])
         parts = [slice(row[FIRST_NODE], row[FIRST_NODE] + row[SIZE]) for row in rows]
-        trees: list[Tree | VectorTree] = [_tree(nodes[part], listed) for part in parts]
+        trees: list[Tree | VectorTree] = [*_trees(nodes, listed, parts)]
         if log.n_values:
             values = download(log.values[: counts[N_NODES]])
             pairs = zip(trees, parts, strict=True)
@@ -141,12 +141,14 @@ class TreeLog:
         self._backend.clear(log.index_rows[0])
 
 
-def _tree(nodes: NDArray[np.void], listed: NDArray[np.int32]) -> Tree:
-    """A tree with its own categories, in the order of its nodes."""
+def _trees(nodes: NDArray[np.void], listed: NDArray[np.int32], parts: list[slice]) -> list[Tree]:
+    """Trees with their own categories, in the order of their nodes. `parts` cover the nodes."""
     if listed.size == 0:
-        return Tree(nodes, listed)
-    sizes = nodes["category_count"]
-    starts = np.cumsum(sizes) - sizes
-    sources = np.repeat(nodes["category_start"] - starts, sizes)
-    nodes["category_start"] = starts * (sizes > 0)
-    return Tree(nodes, listed[sources + np.arange(sources.size)])
+        return [Tree(nodes[part], listed) for part in parts]
+    sizes, roots = nodes["category_count"], [part.start for part in parts]
+    starts, tree_starts = np.r_[0, np.cumsum(sizes)], np.zeros(len(nodes), np.int64)
+    tree_starts[roots] = starts[roots]
+    sources = np.repeat(nodes["category_start"] - starts[:-1], sizes)
+    listed = listed[sources + np.arange(sources.size)]
+    nodes["category_start"] = (starts[:-1] - np.maximum.accumulate(tree_starts)) * (sizes > 0)
+    return [Tree(nodes[part], listed[starts[part.start] : starts[part.stop]]) for part in parts]

@@ -86,7 +86,10 @@ class CpuBackend(LazyStages):
 
     def download(self, array: NDArray[Any]) -> NDArray[Any]:
         self.queue.host_turn()
-        return array.copy()
+        if array.dtype.names is None:
+            return array.copy()
+        # NumPy would copy records a field at a time.
+        return array.view(f"V{array.itemsize}").copy().view(array.dtype)
 
     def copy_into(self, destination: NDArray[Any], source: NDArray[Any]) -> None:
         is_match = destination.dtype == source.dtype and destination.size == source.size
