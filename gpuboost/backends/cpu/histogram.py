@@ -66,8 +66,8 @@ class _Shared:
             held=np.empty((n_threads, RUN), np.int32),
             smaller=np.zeros((n_threads, 2 * n_cells), np.int64),
             larger=np.zeros((n_threads, 2 * n_cells), np.int64),
-            keys=np.empty((n_threads, 2 * most_bins), np.float64),
-            codes=np.empty((n_threads, 2 * most_bins), np.int32),
+            keys=np.empty((n_threads, 3 * most_bins), np.float64),
+            codes=np.empty((n_threads, 3 * most_bins), np.int32),
         )
         self.partition_scratch = PartitionScratch(
             n_threads,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.primitives import larger, load, smaller, store, to_int
+from gpuboost.backends.cpu.selecting import select_lowest
 from gpuboost.backends.stages import split
 from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.split import NO_SPLIT
@@ -16,6 +17,14 @@ from gpuboost.portable.intrinsics import bits_float, float_bits
 SMALL = 2**51
 _NO_SPLIT_BITS = float_bits(NO_SPLIT)
 _TWO_TO_52_BITS = float_bits(2.0**52)
+
+
+class _Node(NamedTuple):
+    """A copy of what `category_key` reads. No store can change it, so the mean is found once."""
+
+    g: int
+    h: int
+    scaled_smooth: float
 
 
 @inline
@@ -91,24 +100,6 @@ def scan_drawn(
                 split.record_split(best, merit, 0.0, order, left_g, left_h, 0)
 
 
-@inline
-def _lowest(keys: Array, codes: Array, sign: float, top_keys: Array, top: Array) -> None:
-    """Fill `top` with the codes of the lowest signed keys, in order. Ties go to the lower code."""
-    limit, size = len(top), 0
-    for index in range(len(codes)):
-        key = sign * load(keys, index)
-        if size == limit and not key < load(top_keys, size - 1):
-            continue
-        size = min(size + 1, limit)
-        at = size - 1
-        while at > 0 and key < load(top_keys, at - 1):
-            store(top_keys, at, load(top_keys, at - 1))
-            store(top, at, load(top, at - 1))
-            at -= 1
-        store(top_keys, at, key)
-        store(top, at, load(codes, index))
-
-
 @kernel
 def _try_set(
     state: Any,
@@ -158,7 +149,10 @@ def scan_categories(
     best: Any,
     listed: Array,
 ) -> None:
-    """If it improves on `best`, its categories go to `listed`. `keys` and `codes` are scratch."""
+    """If it improves on `best`, its categories go to `listed`.
+
+    `keys` and `codes` are scratch, with three places for each bin.
+    """
     other_code, missing, present_h = len(g) - 2, (g[0], h[0]), total.h - h[0]
     follows, n_log_n = not features.is_pooled[feature] or h[-1] <= 0, features.n_log_n
     other, n_present = (g[-1] * follows, h[-1] * follows, follows), 0
@@ -173,13 +167,16 @@ def scan_categories(
             if _try_set(state, total, feature, to_int(code), 1, 0.0, chosen, missing, other, best):
                 listed[0], listed[1] = code, other_code
         return
+    node = _Node(total.g, total.h, state.scaled_smooth)
     for index in range(n_present):
         bin = load(codes, index) + 1
-        store(keys, index, split.category_key(state, total, load(g, bin), load(h, bin)))
+        store(keys, index, split.category_key(node, node, load(g, bin), load(h, bin)))
     most_listed = len(listed) - 1
-    top = codes[n_present:][: min(most_listed, n_present)]
+    top = codes[2 * n_present :][: min(most_listed, n_present)]
     for end in range(2):
-        _lowest(keys, codes[:n_present], 1.0 - 2.0 * end, keys[n_present:], top)
+        for index in range(n_present * end):
+            store(keys, index, -load(keys, index))
+        select_lowest(keys, codes, n_present, top)
         chosen, n_listed = (0, 0), 0
         for size in range(1, len(top) + 1):
             bin = load(top, size - 1) + 1
