@@ -46,10 +46,11 @@ __device__ __forceinline__ void flush_tile(
 // a slot owns a bank. A lane reads four of a row's bytes, and the lanes of a warp that would share
 // slots visit theirs in different orders: no data can cause a bank conflict. With 16 features or
 // fewer a row takes fewer lanes (1 << lane_bits), and each feature gets several slots.
+// `is_alone` says that no other page or worker adds to these histograms.
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
-    const State* state, Gradients gradients, Page page, Lists lists, const int* leaves,
+    Growth growth, Gradients gradients, Page page, Lists lists, const int* leaves,
     const unsigned* __restrict__ by_row, const long long* slot_bins, int n_groups, int lane_bits,
-    long long n_bins, long long* summed, bool* is_short) {
+    long long n_bins, long long* summed, bool* is_short, bool is_alone) {
     extern __shared__ int cells[];
     constexpr int N_CELLS = 256 * 64, UNROLL = 4;
     static_assert(N_CELLS == 32 * HISTOGRAM_THREADS, "a thread flushes one row of slots");
@@ -72,10 +73,12 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
         }
     };
 
-    const int n_lists = 2 * (int)state->n_pairs;
-    walk_line(lists.plan, n_lists, n_groups, [&](Plan list, int group, int start, int stop) {
-        const bool is_whole = list.may_be_short && stop - start == list.count;
-        if (is_whole && threadIdx.x == 0) is_short[1ll * list.summed * n_groups + group] = true;
+    divide_regions(growth, page, lists);
+    walk_line(growth, page, lists, n_groups, [&](int child, int group, int start, int stop) {
+        const int sums = summed_row(growth, child);
+        const bool is_whole =
+            is_alone && stop - start == lists.cursors[child] && !lists.has_outliers[child];
+        if (is_whole && threadIdx.x == 0) is_short[1ll * sums * n_groups + group] = true;
         const unsigned* words =
             by_row + (group * page.n_rows << lane_bits) + (threadIdx.x & (lanes - 1));
         int at = start + (threadIdx.x >> lane_bits);
@@ -96,12 +99,12 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
         }
         __syncthreads();
         const long long bin = slot_bins[32 * group + lane_id()];
-        const long long first = bin < 0 ? -1 : 2 * (list.summed * n_bins + bin);
+        const long long first = bin < 0 ? -1 : 2 * (sums * n_bins + bin);
         flush_tile(cells, summed, first, 4 * lanes, is_whole);
         __syncthreads();
     });
 
-    walk_outliers(state, gradients, page, lists, leaves, n_bins, summed,
+    walk_outliers(growth, gradients, page, lists, leaves, n_bins, summed,
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = 0; group < n_groups && lane_id() < 4 * lanes; ++group) {
             const long long first = slot_bins[32 * group + lane_id()];

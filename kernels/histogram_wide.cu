@@ -2,15 +2,15 @@
 // are summed in shared memory, and rows in any further ones go straight to `summed`. The grid has
 // two blocks to a multiprocessor. Unless told so, a compiler may aim for four, and spill.
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogram(
-    const State* state, Gradients gradients, Page page, Lists lists, const int* leaves,
+    Growth growth, Gradients gradients, Page page, Lists lists, const int* leaves,
     Features features, const int* wide, int n_wide, long long n_bins, long long* summed) {
     __shared__ int cells[2 * WIDE_BINS];
     for (int cell = threadIdx.x; cell < 2 * WIDE_BINS; cell += HISTOGRAM_THREADS) cells[cell] = 0;
     __syncthreads();
-    const int n_lists = 2 * (int)state->n_pairs;
-    walk_line(lists.plan, n_lists, n_wide, [&](Plan list, int group, int start, int stop) {
+    divide_regions(growth, page, lists);
+    walk_line(growth, page, lists, n_wide, [&](int child, int group, int start, int stop) {
         const long long first = features.offsets[wide[group]];
-        long long* sums = summed + 2 * (list.summed * n_bins + first);
+        long long* sums = summed + 2 * (summed_row(growth, child) * n_bins + first);
         for (int at = start + threadIdx.x; at < stop; at += HISTOGRAM_THREADS) {
             const int2 entry = ((const int2*)lists.entries)[at];
             const int bin = page.wide[group * page.n_rows + entry.x];
@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogra
         __syncthreads();
     });
 
-    walk_outliers(state, gradients, page, lists, leaves, n_bins, summed,
+    walk_outliers(growth, gradients, page, lists, leaves, n_bins, summed,
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = lane_id(); group < n_wide; group += 32) {
             const int bin = page.wide[group * page.n_rows + row];

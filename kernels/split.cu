@@ -152,13 +152,14 @@ extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 12) search_numbers(
 }
 
 // A block owns a child: it finds the best of its candidates, and sorts that one's categories.
-// It also resets the node's flags in `is_short`.
+// It also empties the child's list of rows, and resets its flags in `is_short`.
 extern "C" __global__ void __launch_bounds__(THREADS) pick_splits(
-    Growth growth, Features features, Sums sums, int n_features, const int* list_of) {
+    Growth growth, Features features, Sums sums, int n_features, const int* list_of, Lists lists) {
     __shared__ int winning_column;
     const int child = blockIdx.x, node = (int)growth.state->first_child + child;
-    if (child >= 2 * growth.state->n_pairs || node < 0) return;  // The whole block.
-    if (!growth.pairs[child >> 1].searched) return;
+    if (child >= 2 * growth.state->n_pairs) return;  // The whole block.
+    if (threadIdx.x == 0) empty_list(growth, lists, child);
+    if (node < 0 || !growth.pairs[child >> 1].searched) return;
     const int summed = summed_row(growth, child);
     for (int group = threadIdx.x; summed >= 0 && group < sums.n_groups; group += THREADS) {
         writable(sums.is_short[summed * sums.n_groups + group]) = false;

@@ -48,28 +48,24 @@ WAVES = 4  # Of the histogram kernels' blocks, where trees share them: their wor
 # Each module's files and kernels. Those that only some fits launch have modules of their own.
 MODULES = {
     "tree": (
-        "partition.cu histogram.cuh histogram.cu split.cuh split.cu",
-        "route_rows plan_lists histogram search_numbers pick_splits",
+        "lists.cuh partition.cu histogram.cuh histogram.cu split.cuh split.cu",
+        "route_rows histogram search_numbers pick_splits",
     ),
     "rows": ("histogram_rows.cu", "copy_by_row"),
-    "wide": ("histogram.cuh histogram_wide.cu", "wide_histogram"),
+    "wide": ("lists.cuh histogram.cuh histogram_wide.cu", "wide_histogram"),
     "categories": ("split.cuh split_categories.cu", "search_categories"),
 }
 _MEMORY_ADVICE = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
 
-PLAN = np.dtype(
-    [("start", np.int64), *((n, np.int32) for n in ("first", "count", "summed", "may_be_short"))],
-    align=True,
-)
-"""A child's list: its start in the line of work, its entries, and its row in `summed`."""
-
 
 class Lists(NamedTuple):
+    """See lists.cuh."""
+
     entries: Array  # int32 (page_rows, 2)
     outliers: Array  # int32 (page_rows,)
-    cursors: Array  # int32: entries so far for each child; at 2 * MOST_PAIRS, outliers
+    cursors: Array  # int32 (2 * step_width + 1,)
     has_outliers: Array  # int32 (2 * step_width,): for each child
-    plan: Array  # PLAN (2 * step_width + 1,)
+    regions: Array  # int32 (capacity, 2): each node's start and stop in one page's entries
 
 
 class Sums(NamedTuple):
@@ -102,11 +98,11 @@ def _declarations() -> str:
         FLUSH_COST=1024,
         WIDE_BINS=6144,
     )
-    records = {"State": STATE, "Totals": TOTALS, "Split": SPLIT, "Pair": PAIR, "Plan": PLAN}
+    records = {"State": STATE, "Totals": TOTALS, "Split": SPLIT, "Pair": PAIR}
     for name, dtype in records.items():
         source.record(name, dtype)
     page, one_split = Page(0, 0, Pointer(np.uint8), INTS), Record(SPLIT)
-    lists = Lists(INTS, INTS, INTS, INTS, Pointer(PLAN))
+    lists = Lists(INTS, INTS, INTS, INTS, INTS)
     sums = Sums(LONGS, LONGS, 0, FLAGS, 0, one_split, 0, INTS)
     calls: list[tuple[Any, ...]] = [
         (quantize.whole_row, STATES, GRADIENTS, 0),
@@ -209,9 +205,9 @@ class _Tree:
         self._lists = Lists(
             runtime.empty((n_rows, 2), np.int32),
             runtime.empty(n_rows, np.int32),
-            runtime.zeros(2 * MOST_PAIRS + 1, np.int32),
+            runtime.zeros(2 * step_width + 1, np.int32),
             runtime.zeros(2 * step_width, np.int32),
-            runtime.empty(2 * step_width + 1, PLAN),
+            self._regions[0],
         )
         self.summed = runtime.zeros((n_summed, 2 * n_bins), np.int64)
         self.slots = runtime.empty((n_slots, 2 * n_bins), np.int64)
@@ -226,35 +222,30 @@ class _Tree:
             runtime.empty(2 * n_searched * n_categorical * work.growth.list_size, np.int32),
         )
 
-    def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
-        work = self._work
+    def _page_lists(self, number: int) -> Lists:
         if number == len(self._regions):
             self._regions.append(self._shared.runtime.empty(self._regions[0].shape, np.int32))
+        return self._lists._replace(regions=self._regions[number])
+
+    def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
+        work = self._work
+        if listing and number > 0:  # The search empties the lists of the last page only.
+            self._shared.runtime.clear(self._lists.cursors)
         self._kernels["route_rows"](
             -(-page.n_rows // (THREADS * ROWS_PER_THREAD)),
             THREADS,
             work.growth,
             work.features,
             page,
-            self._lists,
+            self._page_lists(number),
             work.gradients.packed,
             self.leaves,
-            self._regions[number],
             listing,
         )
 
     def accumulate(self, number: int, page: Page) -> None:
         shared, work, kernels, sums = self._shared, self._work, self._kernels, self._sums
-        kernels["plan_lists"](
-            1,
-            THREADS,
-            work.growth,
-            self._lists,
-            page.n_rows,
-            self._regions[number],
-            shared.is_alone,
-        )
-        rows = work.growth.state, work.gradients, page, self._lists, self.leaves
+        rows = work.growth, work.gradients, page, self._page_lists(number), self.leaves
         if shared.n_groups:
             kernels["histogram"](
                 shared.blocks(min(max(shared.runtime.max_shared_bytes // SHARED_BYTES, 1), 2)),
@@ -267,6 +258,7 @@ class _Tree:
                 sums.n_bins,
                 sums.summed,
                 sums.is_short,
+                shared.is_alone,
                 shared=SHARED_BYTES,
             )
         if shared.wide.size:
@@ -288,7 +280,7 @@ class _Tree:
         kernels["search_categories"](grid, THREADS, *histograms, shared.categorical)
         n_blocks = min(shared.blocks(SEARCH_BLOCKS_PER_MULTIPROCESSOR), n_features * most_pairs)
         kernels["search_numbers"](n_blocks, SEARCH_THREADS, *histograms)
-        kernels["pick_splits"](2 * most_pairs, THREADS, *histograms, shared.list_of)
+        kernels["pick_splits"](2 * most_pairs, THREADS, *histograms, shared.list_of, self._lists)
 
     def finish(self) -> None:
         """Routing has kept `leaves` complete."""
