@@ -17,7 +17,6 @@ from gpuboost.backends.stages.predict import (
     SET_FLAG,
     TREE_HEADER,
     UNKNOWN_RANK,
-    WINDOW,
     JoinedForest,
     RankedForest,
 )
@@ -159,7 +158,7 @@ def _rank(forest: JoinedForest, n_features: int) -> RankedForest | None:
         features=features,
         columns=columns,
         threshold_starts=starts,
-        thresholds=np.append(thresholds[is_new], np.zeros(WINDOW)),
+        thresholds=thresholds[is_new],
         xgboost_rules=forest.xgboost_rules,
         vector_starts=forest.vector_starts,
         vectors=forest.vectors,

@@ -19,6 +19,7 @@ from gpuboost import notices
 from gpuboost.auto.fit import AutoFit
 from gpuboost.backends import select_backend
 from gpuboost.backends.cpu import packing
+from gpuboost.backends.cpu.predict import FEWEST_CODED_ROWS
 from gpuboost.booster import Booster
 from gpuboost.boosting.linear_columns import make_blocks
 from gpuboost.cross_validation import cv
@@ -188,6 +189,7 @@ def predictions() -> None:
     for params in (SOFTMAX, VECTORS):
         model = train(BASE | params, plain, 30)
         model.inplace_predict(VALUES[:1])
+        model.inplace_predict(np.resize(VALUES, (FEWEST_CODED_ROWS, N_COLUMNS)))
         for data in _in_memory(CLASSES):
             if "c" not in (data.feature_types or ()):
                 _apply(model, data)

@@ -12,7 +12,7 @@ from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.backends.cpu import tiles
 from gpuboost.backends.cpu.runtime.launch import kernel
-from gpuboost.backends.stages.predict import MISSING_RANK, WINDOW, round_to_float32
+from gpuboost.backends.stages.predict import MISSING_RANK, round_to_float32
 from gpuboost.data import transfer
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.model import predict
@@ -115,18 +115,20 @@ def test_rounds_one_row_and_one_tree_agree_with_the_whole(backend):
 
 
 @kernel
-def _search(thresholds, numbers, ranks):
-    tiles._search(thresholds, numbers, ranks)
+def _search(thresholds, numbers, count, ranks):
+    tiles._search(thresholds, numbers, count, ranks)
 
 
-@pytest.mark.parametrize("n_thresholds", [1, 15, 16, 17, 33, 300])
+@pytest.mark.parametrize("n_thresholds", [1, 17, 64, 65, 255, 256, 257, 300, 1001])
 def test_ranks_on_and_between_thresholds(n_thresholds):
     thresholds = np.arange(n_thresholds) - n_thresholds / 2
     numbers = np.r_[thresholds, thresholds + 0.5, -np.inf, np.inf, np.nan]
-    ranks = np.empty(len(numbers), np.uint32)
-    _search(np.r_[thresholds, np.full(WINDOW, -np.inf)][:n_thresholds], numbers, ranks)
+    room = len(numbers) + tiles.COUNTED_ROWS
+    ranks = np.empty(room, np.uint32)
+    fenced = np.r_[np.inf, thresholds, -np.inf][1:-1]
+    _search(fenced, np.resize(numbers, room), len(numbers), ranks)
     expected = np.searchsorted(thresholds, numbers[:-1], side="right") + 1
-    assert ranks.tolist() == [*expected, MISSING_RANK]
+    assert ranks[: len(numbers)].tolist() == [*expected, MISSING_RANK]
 
 
 @pytest.mark.parametrize("layout", ["float64", "float32 by column"])

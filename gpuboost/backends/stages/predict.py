@@ -33,7 +33,6 @@ MISSING_RANK = 65535  # A leaf has this rank too: nothing is above it, so a walk
 UNKNOWN_RANK = 65534  # A category's rank is its code + 1, up to this.
 SET_FLAG = 1 << 15
 NO_VECTOR = -1  # The vector start of a split, and of a scalar tree's leaf.
-WINDOW = 16  # Thresholds that the CPU compares at once.
 
 RANKED_NODE = np.dtype(
     [
@@ -72,7 +71,7 @@ class RankedForest(NamedTuple):
     features: Array  # int32 for each column
     columns: Array  # int32 for each feature: its column, or -1
     threshold_starts: Array  # int32 (columns + 1,). A categorical column has no thresholds.
-    thresholds: Array  # float64, ascending within a column, and then a WINDOW of padding
+    thresholds: Array  # float64, ascending within a column
     xgboost_rules: bool
     vector_starts: Array  # As in the joined forest.
     vectors: Array

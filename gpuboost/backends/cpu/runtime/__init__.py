@@ -1,6 +1,6 @@
 """How CPU code is compiled, found and run.
 
-    marks, primitives     what compiled code is written with
+    marks, primitives     what compiled code is written with; `vectors` helps to write primitives
     words, launch         how it is called
     loading               finds a loop's machine code: `built` in the wheel, cached, or compiled
     fingerprint           the names that it is found by
