@@ -48,7 +48,7 @@ __device__ __forceinline__ void flush_tile(
 // fewer a row takes fewer lanes (1 << lane_bits), and each feature gets several slots.
 // `is_alone` says that no other page or worker adds to these histograms.
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
-    Growth growth, Gradients gradients, Page page, Lists lists, const int* leaves,
+    Growth growth, Gradients gradients, Page page, Lists lists,
     const unsigned* __restrict__ by_row, const long long* slot_bins, int n_groups, int lane_bits,
     long long n_bins, long long* summed, bool* is_short, bool is_alone) {
     extern __shared__ int cells[];
@@ -104,7 +104,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) histogram(
         __syncthreads();
     });
 
-    walk_outliers(growth, gradients, page, lists, leaves, n_bins, summed,
+    walk_outliers(growth, gradients, page, lists, n_bins, summed,
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = 0; group < n_groups && lane_id() < 4 * lanes; ++group) {
             const long long first = slot_bins[32 * group + lane_id()];

@@ -67,14 +67,15 @@ __device__ __forceinline__ void add_to_bin(
 template <class Add>
 __device__ __forceinline__ void walk_outliers(
     const Growth& growth, const Gradients& gradients, const Page& page, const Lists& lists,
-    const int* leaves, long long n_bins, long long* summed, Add add) {
+    long long n_bins, long long* summed, Add add) {
     const State* state = growth.state;
     const int n_outliers = lists.cursors[2 * state->n_pairs];
     for (long long index = (blockIdx.x * HISTOGRAM_THREADS + threadIdx.x) >> 5; index < n_outliers;
          index += gridDim.x * (HISTOGRAM_THREADS / 32)) {
         const int row = lists.outliers[index];
         const auto [g, h] = whole_row(state, gradients, page.first_row + row);
-        const int child = leaves[page.first_row + row] - (int)state->first_child;
+        const int node = node_of(lists, (int)state->n_nodes, page.first_row + row);
+        const int child = node - (int)state->first_child;
         add(row, summed + 2 * n_bins * summed_row(growth, child), g, h);
     }
 }

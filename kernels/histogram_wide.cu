@@ -2,7 +2,7 @@
 // are summed in shared memory, and rows in any further ones go straight to `summed`. The grid has
 // two blocks to a multiprocessor. Unless told so, a compiler may aim for four, and spill.
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogram(
-    Growth growth, Gradients gradients, Page page, Lists lists, const int* leaves,
+    Growth growth, Gradients gradients, Page page, Lists lists,
     Features features, const int* wide, int n_wide, long long n_bins, long long* summed) {
     __shared__ int cells[2 * WIDE_BINS];
     for (int cell = threadIdx.x; cell < 2 * WIDE_BINS; cell += HISTOGRAM_THREADS) cells[cell] = 0;
@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) wide_histogra
         __syncthreads();
     });
 
-    walk_outliers(growth, gradients, page, lists, leaves, n_bins, summed,
+    walk_outliers(growth, gradients, page, lists, n_bins, summed,
                   [&](int row, long long* sums, long long g, long long h) {
         for (int group = lane_id(); group < n_wide; group += 32) {
             const int bin = page.wide[group * page.n_rows + row];

@@ -5,6 +5,22 @@
 // gradient) entries fill its parent's region from the front, and a right child's from the back, in
 // any order. `cursors` counts each child's. Outliers go to one more list, counted after those.
 
+// Rows stay in place. `nodes` has a plane for each byte of their nodes' numbers, and a tree uses
+// only the planes that its nodes so far need: none for the root, and one for up to 256 nodes.
+__device__ __forceinline__ int planes_for(int n_nodes) {
+    return (39 - __clz(max(n_nodes, 1) - 1)) >> 3;
+}
+
+// A row's node, if the tree had `n_nodes` when the row was last routed.
+__device__ __forceinline__ int node_of(const Lists& lists, int n_nodes, long long row) {
+    int node = 0;
+#pragma unroll 1
+    for (int plane = 0; plane < planes_for(n_nodes); ++plane) {
+        node |= lists.nodes[plane * lists.n_rows + row] << 8 * plane;
+    }
+    return node;
+}
+
 // Where a child's sums go in `summed`, or -1 if they are subtracted or not needed.
 __device__ __forceinline__ int summed_row(const Growth& growth, int child) {
     const Pair& pair = growth.pairs[child >> 1];

@@ -23,6 +23,7 @@ from gpuboost.tree.batch import Batch, TreeSpec
 from gpuboost.tree.criteria.gini import Gini
 from gpuboost.tree.criteria.newton import Newton
 from gpuboost.tree.grower import Grower
+from gpuboost.tree.leaves import of_rows
 
 # What a vote of 1 adds to the margin of the class voted for. One margin serves two classes.
 VOTE_SCALES = {
@@ -213,7 +214,7 @@ class AdaBoostStep(Step):
         reduce, errors = state.backend.reduce, state.model.history["error"]
         grower.begin_round(round)
         [grown] = grower.grow(grower.groups[0])
-        picks = ballot, grown.growth.nodes, grown.leaves
+        picks = ballot, grown.growth.nodes, of_rows(grown)
         sums = reduce.sum(judge, ballot.n_rows, *picks, self._weights, width=2)
         error, n_wrong = reduce.totals(sums).tolist()
         if n_wrong == 0:

@@ -17,6 +17,9 @@ from gpuboost.tree.state import GrowingTree
 
 def add_to(backend: Backend, tree: GrowingTree, margins: Array) -> None:
     """Add a tree to the training rows' margins: one output's, or all for a vector tree."""
+    if tree.reach_leaves is not None:
+        tree.reach_leaves(margins)
+        return
     n_rows, n_outputs = tree.leaves.size, tree.values.shape[1]
     if n_outputs == 0:
         backend.for_each(_add_leaf, n_rows, tree.growth.nodes, tree.leaves, margins)
@@ -29,14 +32,20 @@ def add_to(backend: Backend, tree: GrowingTree, margins: Array) -> None:
     )
 
 
+def of_rows(tree: GrowingTree) -> Array:
+    """Each training row's leaf."""
+    if tree.reach_leaves is not None:
+        tree.reach_leaves(None)
+    return tree.leaves
+
+
 def of_sample(backend: Backend, tree: GrowingTree, criterion: Criterion) -> Array:
-    """The tree's `leaves`, with -1 for the rows that it did not learn from."""
+    """`of_rows`, with -1 for the rows that it did not learn from."""
+    leaves = of_rows(tree)
     if tree.spec.takes_every_row:
-        return tree.leaves
-    draw, sampled = criterion.draw(tree.spec), backend.empty(tree.leaves.size, np.int32)
-    backend.for_each(
-        sampled_leaf, sampled.size, draw, tree.growth.state, tree.leaves, sampled, cost=4
-    )
+        return leaves
+    draw, sampled = criterion.draw(tree.spec), backend.empty(leaves.size, np.int32)
+    backend.for_each(sampled_leaf, sampled.size, draw, tree.growth.state, leaves, sampled, cost=4)
     return sampled
 
 

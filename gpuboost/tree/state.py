@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,8 @@ class GrowingTree:
     values: Array  # float64 (capacity, n_outputs) for a vector tree, and otherwise (capacity, 0)
     cache: Any = 0  # The finder's argument for `note_pair`.
     leaves: Array = None  # int32 (n_rows,), from the finder: each row's leaf in the grown tree
+    # From a finder that has put off filling `leaves`: see `LateLeaves`.
+    reach_leaves: Callable[[Array | None], None] | None = None
 
     @property
     def arrays(self) -> Tree | VectorTree:

@@ -21,6 +21,7 @@ from gpuboost.tree.criteria.gini import Gini
 from gpuboost.tree.criteria.newton import Newton
 from gpuboost.tree.criteria.vector import Vector
 from gpuboost.tree.grower import Grower
+from gpuboost.tree.leaves import of_rows
 from tests.problems import fit
 from tests.trees import mixed, mixed_matrix, trees_of
 
@@ -167,7 +168,8 @@ def grown(criterion, form, shared, specs, device="cpu", g=G, h=H, n_rounds=3):
         for group in own.groups:
             own.keep(trees := own.grow(group))
             for spec, tree, kept in zip(group, trees, own.take(), strict=True):
-                results[spec].append([a.tobytes() for a in (*kept, backend.download(tree.leaves))])
+                reached = backend.download(of_rows(tree))
+                results[spec].append([a.tobytes() for a in (*kept, reached)])
     return list(results.values())
 
 

@@ -26,14 +26,14 @@ from gpuboost.backends.cuda.launches import for_lanes
 from gpuboost.backends.cuda.quantize import quantize_source
 from gpuboost.backends.cuda.source import Pointer, Record, Source, read_file
 from gpuboost.backends.stages import histogram, partition, quantize, split
-from gpuboost.backends.stages.growing import MOST_LISTED, MOST_PAIRS, PAIR, SPLIT, STATE, TOTALS
+from gpuboost.backends.stages.growing import MOST_LISTED, PAIR, SPLIT, STATE, TOTALS
 from gpuboost.backends.stages.histogram import (
     SharedHistograms,
     SharedWork,
     TreeHistograms,
     TreeWork,
 )
-from gpuboost.layout import Array, Cuts, Page
+from gpuboost.layout import MISSING_BIN, Array, Cuts, Page
 
 if TYPE_CHECKING:
     from gpuboost.backends.cuda.backend import CudaBackend
@@ -42,15 +42,19 @@ THREADS = 256
 HISTOGRAM_THREADS = 512
 SEARCH_THREADS = 64
 ROWS_PER_THREAD = 8
+ROUTING_BLOCKS = 4  # To a multiprocessor
+NEWEST_NODES = 4096  # Those whose splits routing finds through shared memory.
+FORK_BYTES = 12
 SHARED_BYTES = 256 * 64 * 4
 SEARCH_BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, so that the last one matters little.
 WAVES = 4  # Of the histogram kernels' blocks, where trees share them: their work is unequal.
 # Each module's files and kernels. Those that only some fits launch have modules of their own.
 MODULES = {
     "tree": (
-        "lists.cuh partition.cu histogram.cuh histogram.cu split.cuh split.cu",
-        "route_rows histogram search_numbers pick_splits",
+        "lists.cuh histogram.cuh histogram.cu split.cuh split.cu",
+        "histogram search_numbers pick_splits",
     ),
+    "routing": ("lists.cuh partition.cu", "route_rows reach_leaves"),
     "rows": ("histogram_rows.cu", "copy_by_row"),
     "wide": ("lists.cuh histogram.cuh histogram_wide.cu", "wide_histogram"),
     "categories": ("split.cuh split_categories.cu", "search_categories"),
@@ -66,6 +70,9 @@ class Lists(NamedTuple):
     cursors: Array  # int32 (2 * step_width + 1,)
     has_outliers: Array  # int32 (2 * step_width,): for each child
     regions: Array  # int32 (capacity, 2): each node's start and stop in one page's entries
+    nodes: Array  # uint8 (n_planes, n_rows): each row's
+    n_rows: int  # In all the pages.
+    n_reached: Array  # int32 (1,): the tree's nodes when the rows were last routed
 
 
 class Sums(NamedTuple):
@@ -91,7 +98,10 @@ def _declarations() -> str:
         HISTOGRAM_THREADS=HISTOGRAM_THREADS,
         SEARCH_THREADS=SEARCH_THREADS,
         ROWS_PER_THREAD=ROWS_PER_THREAD,
-        MOST_PAIRS=MOST_PAIRS,
+        ROUTING_BLOCKS=ROUTING_BLOCKS,
+        NEWEST_NODES=NEWEST_NODES,
+        FORK_BYTES=FORK_BYTES,
+        MISSING_BIN=MISSING_BIN,
         MOST_LISTED=MOST_LISTED,
         OUTLIER=quantize.OUTLIER,
         RUN=quantize.RUN,
@@ -102,7 +112,7 @@ def _declarations() -> str:
     for name, dtype in records.items():
         source.record(name, dtype)
     page, one_split = Page(0, 0, Pointer(np.uint8), INTS), Record(SPLIT)
-    lists = Lists(INTS, INTS, INTS, INTS, INTS)
+    lists = Lists(INTS, INTS, INTS, INTS, INTS, Pointer(np.uint8), 0, INTS)
     sums = Sums(LONGS, LONGS, 0, FLAGS, 0, one_split, 0, INTS)
     calls: list[tuple[Any, ...]] = [
         (quantize.whole_row, STATES, GRADIENTS, 0),
@@ -118,7 +128,7 @@ def _declarations() -> str:
         (split.subset_penalty, ONE_STATE, FLOATS, 0, 0),
         (histogram.adopt_split, GROWTH, FEATURES, 0, one_split),
         (histogram.adopt_category, GROWTH, 0, INTS, 0, 0, 0),
-        (partition.child_of, GROWTH, FEATURES, page, 0, 0),
+        (partition.child_for_bin, GROWTH, 0, 0),
     ]
     declare(source, (GROWTH, GRADIENTS, FEATURES, page, lists, sums), calls)
     return source.file("block.cuh").text
@@ -138,7 +148,7 @@ class CudaHistogram:
     def expect(self, in_lanes: bool) -> None:
         """Start compiling what every tree launches."""
         runtime = self._backend.runtime
-        for source in (histogram_source("tree"), quantize_source()):
+        for source in (histogram_source("tree"), histogram_source("routing"), quantize_source()):
             runtime.prepare(for_lanes(source) if in_lanes else source)
         runtime.prepare(histogram_source("rows"))
 
@@ -200,14 +210,20 @@ class _Tree:
             + 16 * n_bins * (n_slots + n_summed)
             + n_searched * n_candidates * SPLIT.itemsize
         )
-        self.leaves = runtime.empty(work.gradients.n_rows, np.int32)
+        self._unrouted = shared.work.resident  # The page whose last step can wait, if any.
+        n_all, n_planes = work.gradients.n_rows, -(-(work.growth.nodes.size - 1).bit_length() // 8)
+        outliers = runtime.empty(max(n_rows, n_all), np.int32)
+        self.leaves = outliers[:n_all]  # They are written after the last list has been read.
         self._regions = [runtime.empty((work.growth.nodes.size, 2), np.int32)]  # For each page.
         self._lists = Lists(
             runtime.empty((n_rows, 2), np.int32),
-            runtime.empty(n_rows, np.int32),
+            outliers,
             runtime.zeros(2 * step_width + 1, np.int32),
             runtime.zeros(2 * step_width, np.int32),
             self._regions[0],
+            runtime.empty((n_planes, n_all), np.uint8),
+            n_all,
+            runtime.zeros(1, np.int32),
         )
         self.summed = runtime.zeros((n_summed, 2 * n_bins), np.int64)
         self.slots = runtime.empty((n_slots, 2 * n_bins), np.int64)
@@ -228,24 +244,26 @@ class _Tree:
         return self._lists._replace(regions=self._regions[number])
 
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
-        work = self._work
+        if not listing and self._unrouted is not None:
+            return  # It is the last step, which `reach_leaves` takes.
         if listing and number > 0:  # The search empties the lists of the last page only.
             self._shared.runtime.clear(self._lists.cursors)
-        self._kernels["route_rows"](
-            -(-page.n_rows // (THREADS * ROWS_PER_THREAD)),
-            THREADS,
-            work.growth,
-            work.features,
-            page,
-            self._page_lists(number),
-            work.gradients.packed,
-            self.leaves,
-            listing,
+        arguments = self._page_lists(number), self._work.gradients.packed, listing
+        self._over_tiles("route_rows", page, *arguments)
+
+    def _over_tiles(self, kernel: str, page: Page, *arguments: Any) -> None:
+        growth, n_tiles = self._work.growth, -(-page.n_rows // (THREADS * ROWS_PER_THREAD))
+        # As `Step` in partition.cu lays them out.
+        n_bytes = (
+            (FORK_BYTES + 8) * growth.pairs.size + 4 + 2 * min(growth.nodes.size, NEWEST_NODES)
         )
+        n_blocks = min(n_tiles, self._shared.blocks(ROUTING_BLOCKS))
+        arguments = growth, self._work.features, page, *arguments
+        self._kernels[kernel](n_blocks, THREADS, *arguments, shared=n_bytes)
 
     def accumulate(self, number: int, page: Page) -> None:
         shared, work, kernels, sums = self._shared, self._work, self._kernels, self._sums
-        rows = work.growth, work.gradients, page, self._page_lists(number), self.leaves
+        rows = work.growth, work.gradients, page, self._page_lists(number)
         if shared.n_groups:
             kernels["histogram"](
                 shared.blocks(min(max(shared.runtime.max_shared_bytes // SHARED_BYTES, 1), 2)),
@@ -283,4 +301,8 @@ class _Tree:
         kernels["pick_splits"](2 * most_pairs, THREADS, *histograms, shared.list_of, self._lists)
 
     def finish(self) -> None:
-        """Routing has kept `leaves` complete."""
+        self.reach_leaves(None)
+
+    def reach_leaves(self, margins: Array | None) -> None:
+        page = self._unrouted or Page(0, self.leaves.size, 0, 0)
+        self._over_tiles("reach_leaves", page, self._lists, self.leaves, margins)

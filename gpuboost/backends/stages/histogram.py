@@ -9,7 +9,7 @@ A symmetric tree's are kept on the last level too, since its splits are found fr
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,6 +121,14 @@ class TreeHistograms(Protocol):
 
     def finish(self) -> None:
         """Complete `leaves`."""
+
+
+@runtime_checkable
+class LateLeaves(Protocol):
+    """`TreeHistograms` whose `finish` can wait until it is known what the leaves are for."""
+
+    def reach_leaves(self, margins: Array | None) -> None:
+        """Add each row's leaf value to `margins`. With None, complete `leaves`."""
 
 
 class SharedHistograms(Protocol):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuboost.backends.stages.growing import MOST_PAIRS
-from gpuboost.backends.stages.histogram import Cache, SharedWork, TreeWork, assign_slots
+from gpuboost.backends.stages.histogram import Cache, LateLeaves, SharedWork, TreeWork, assign_slots
 from gpuboost.data.binning.bins import Bins
 from gpuboost.layout import Array, Page
 from gpuboost.tree.batch import Batch
@@ -95,12 +95,16 @@ class HistogramFinder:
         if resident is not None:
             self._shared.load(resident)
         features = describe_features(self._batch, bins.cuts, self._sampler)
+        # A best-first tree is pruned once it has grown, which renumbers its leaves.
+        keeps_numbers = not any(spec.is_best_first for spec in self._batch.specs)
         for tree in trees:
             own = features._replace(allowed=self._sampler.allowed[tree.lane])
             tree_work = TreeWork(tree.growth, tree.statistics, own, tree.cache)
             histograms = self._shared.for_tree(tree_work)
             self._histograms.append(histograms)
             tree.leaves = histograms.leaves
+            if isinstance(histograms, LateLeaves) and keeps_numbers:
+                tree.reach_leaves = histograms.reach_leaves
             if self._batch.widest_level():
                 cache = histograms.slots, self._shared.running_starts()
                 self._levels.append(LevelSearch(self._backend, bins.cuts, tree_work, *cache))
@@ -136,4 +140,5 @@ class HistogramFinder:
             self._levels[tree.lane].search(visit.most_pairs)
 
     def finish(self, tree: GrowingTree) -> None:
-        self._histograms[tree.lane].finish()
+        if tree.reach_leaves is None:
+            self._histograms[tree.lane].finish()
