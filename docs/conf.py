@@ -17,8 +17,8 @@ autodoc_default_options = {
     "members": True,
     "inherited-members": "BaseEstimator, _MetadataRequester, BaseException",
     # What the engine asks of a data set, which is not for users.
-    "exclude-members": "batches, bins, calendar_extremes, census, features, grouped_by_query, "
-    "needing, schema, targets",
+    "exclude-members": "batches, bins, calendar_extremes, census, expect_fit, features, "
+    "features_for_fit, grouped_by_query, needing, schema, targets",
 }
 autodoc_typehints = "none"  # The docstrings give the types in words.
 napoleon_use_ivar = True

@@ -66,8 +66,9 @@ def test_each_fit_returns_its_device_memory(no_cycle_collector):
         for _ in range(3):
             kept.append(fit({"device": "cuda"}, dtrain, 1, **arguments))
             live.append(gpu.live_bytes)
-        assert gpu.peak_bytes > 0
-        assert live == [0, 0, 0]
+        assert live == [live[0]] * 3 and gpu.peak_bytes > live[0]
+        del dtrain, arguments
+        assert gpu.live_bytes == 0
 
 
 def test_a_booster_does_not_keep_its_training_data(no_cycle_collector):

@@ -128,7 +128,7 @@ def _fit(device: str, features: Any, labels: Any) -> Any:
 
 
 def device_memory(job: Job) -> None:
-    """Predictions on device arrays keep nothing, and the pool can be given back."""
+    """Predictions on device arrays keep only the trees, and the pool can be given back."""
     cupy, (features, labels) = importlib.import_module("cupy"), _problem(job)
     booster, pool = _fit("cuda", features, labels), cupy.get_default_memory_pool()
     used = []
@@ -141,7 +141,7 @@ def device_memory(job: Job) -> None:
         f"{len(used):,} predictions on {features.nbytes:,} bytes each left at most {max(used):,} "
         f"bytes in use. Releasing took the pool from {held:,} to {pool.total_bytes():,} bytes."
     )
-    _require(max(used) == 0, "predictions keep device memory")
+    _require(max(used) == used[0] < features.nbytes, "predictions keep device memory")
     _require(pool.total_bytes() == 0, "the pool was not given back")
 
 

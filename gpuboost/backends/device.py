@@ -98,6 +98,13 @@ class Device(Protocol):
     def free_bytes(self) -> int:
         """About how much more can be allocated. It asks the system, so do not call it in a loop."""
 
+    def kept(self, owner: object, kind: str, key: Any, make: Callable[[], Any]) -> Any:
+        """`make()`: a tuple of new arrays and host values, none of which may then be changed.
+
+        A GPU keeps the latest of each kind for later calls with an equal key, from any back end on
+        that card, until `owner` goes or memory is short. The CPU keeps nothing.
+        """
+
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         """Raise MemoryError, with the advice, if the device cannot hold that much more."""
 

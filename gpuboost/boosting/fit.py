@@ -67,6 +67,7 @@ class Fit:
         self.n_rounds = self.first_round = model.n_rounds
 
         def rows(dataset: Dataset) -> Rows:
+            dataset.expect_fit(backend)
             # Before the first tree, the training set's raw features need not be read or uploaded.
             is_blank = dataset is dtrain and model.n_rounds == 0 and model.booster != "gblinear"
             margins = predict.base_margins if is_blank else predict.margins

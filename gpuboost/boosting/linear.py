@@ -128,7 +128,7 @@ class LinearStep(Step):
         self._n_features = model.schema.n_features
 
         n_rows, weights = train.targets.n_rows, train.targets.weights
-        values = train.dataset.features(backend, model.schema)
+        values = train.dataset.features_for_fit(backend, model.schema)
         may_share = params.updater == "shotgun" and params.feature_selector in ("cyclic", "shuffle")
         self._blocks = make_blocks(backend, values, weights, model.feature_names, may_share)
         ones, unused = backend.empty(n_rows, np.float64), backend.zeros(1, np.int32)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.data import transfer
 from gpuboost.data.census import Census
 from gpuboost.data.schema import Schema
 from gpuboost.layout import Array, Targets, Values
@@ -96,6 +97,13 @@ class Dataset(ABC):
     def grouped_by_query(self) -> Dataset:
         """The rows as training and metrics take them, with each query's rows adjacent."""
         return self
+
+    def expect_fit(self, backend: Backend) -> None:  # noqa: B027
+        """A hint that this back end trains, so that later fits could use its `batches` too."""
+
+    def features_for_fit(self, backend: Backend, schema: Schema) -> Values:
+        """The whole matrix on the back end, where it may stay for later fits."""
+        return transfer.upload(backend, self.features(backend, schema))
 
     def features(self, backend: Backend, schema: Schema) -> Values:
         """The whole matrix: on the host for host input, and otherwise on the back end."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -75,8 +74,9 @@ def converted(backend: Backend, flat: Array, dtype: DTypeLike) -> Array:
 
 def cast(array: Any, dtype: DTypeLike) -> Any:
     """A contiguous copy of a NumPy or CuPy array in another dtype, made where the array is."""
-    with contextlib.nullcontext() if isinstance(array, np.ndarray) else on_card_of(array):
+    if isinstance(array, np.ndarray):
         return array.astype(dtype)
+    return on_card_of(array, lambda: array.astype(dtype))
 
 
 def gather(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,22 +20,26 @@ from gpuboost.data.inputs.table import Request, Table, match_columns
 from gpuboost.data.matrix import Matrix
 from gpuboost.data.rows import RowInfo
 from gpuboost.data.schema import CATEGORICAL, Schema
-from gpuboost.layout import Array, DenseValues, Targets, Values
+from gpuboost.layout import Array, Cuts, DenseValues, Page, Targets, Values
 from gpuboost.notices import warn
 
 if TYPE_CHECKING:
     from gpuboost.data.binning.bins import Bins
 
 
-@dataclass
+@dataclass(eq=False)
 class Derived:
-    """Results that are kept until the DMatrix changes: the latest of each kind, with its key."""
+    """Results that are kept until the DMatrix changes: the latest of each kind, with its key.
+
+    It also owns what a GPU keeps of the DMatrix between fits.
+    """
 
     on_host: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     by_backend: WeakKeyDictionary[Any, dict[str, tuple[Any, Any]]] | None = None
+    training: WeakSet[Any] = field(default_factory=WeakSet)  # The back ends of fits
 
     def place(self, backend: Backend | None) -> dict[str, tuple[Any, Any]]:
-        """Device memory goes when its back end does, so a DMatrix holds none between fits."""
+        """What a back end has in use goes when the back end does."""
         if backend is None or backend.shares_host_memory:
             return self.on_host
         if self.by_backend is None:
@@ -61,7 +66,7 @@ class InMemory(Matrix):
     _knows_times = True
     _has_open_width = False  # LibSVM's width is only that of the highest index that a file uses.
     _skipped: frozenset[int] = frozenset()
-    _keeps_bins = False  # On a GPU too, where they would otherwise go with their grower.
+    _keeps_bins = False  # Even those that a GPU would give up, or streams from the host.
 
     @property
     def _columns(self) -> Table:
@@ -181,30 +186,60 @@ class InMemory(Matrix):
         values = self.features(backend, schema)
 
         def upload() -> Values | None:
-            return transfer.upload(backend, values) if transfer.fits(backend, values) else None
+            if not transfer.fits(backend, values):
+                return None
+            if backend in self._derived.training:
+                return self.features_for_fit(backend, schema)
+            # As on the CPU, a prediction sees the user's array as it is now.
+            return transfer.upload(backend, values)
 
         return self._derived.get(backend, "uploaded", schema, upload)
+
+    def expect_fit(self, backend: Backend) -> None:
+        self._derived.training.add(backend)
+
+    def features_for_fit(self, backend: Backend, schema: Schema) -> Values:
+        values = self.features(backend, schema)
+        if self.on_device:  # They may be the user's own.
+            return values
+        upload = functools.partial(transfer.upload, backend, values)
+        return backend.kept(self._derived, "features", schema, upload)
 
     def bins(
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None
     ) -> Bins:
         from gpuboost.data.binning import table_bins
-        from gpuboost.data.binning.bins import make_bins
+        from gpuboost.data.binning.bins import ResidentBins, bin_columns, bins_fit, make_bins
         from gpuboost.data.inputs.device_sparse import as_dense
+
+        def dense() -> DenseValues:
+            values = self.features(backend, schema)
+            if weights is not None:  # They change with each tree, so this will be asked again.
+                values = self._uploaded(backend, schema) or values
+            return values if isinstance(values, DenseValues) else as_dense(backend, values)
 
         def make() -> Bins:
             counted = self.targets(backend).weights if weights is None else weights
             request = self._request(schema)
             if weights is None and table_bins.saves_memory(backend, self._table, request):
                 return table_bins.bin_by_groups(backend, self._table, request, counted, max_bin)
-            values = self.features(backend, schema)
-            if weights is not None:  # They change with each tree, so this will be asked again.
-                values = self._uploaded(backend, schema) or values
-            if not isinstance(values, DenseValues):
-                values = as_dense(backend, values)
-            return make_bins(backend, values, schema.n_categories, counted, max_bin)
+            return make_bins(backend, dense(), schema.n_categories, counted, max_bin)
 
-        is_kept = backend.shares_host_memory or self._keeps_bins
-        if weights is not None or backend.comm.size > 1 or not is_kept:
+        def make_page() -> tuple[Cuts, Page]:
+            counted = self.targets(backend).weights
+            return bin_columns(backend, dense(), schema.n_categories, counted, max_bin)
+
+        def make_or_find() -> Bins:
+            # Bins from an earlier fit are no use on a card that has since become too full to train.
+            if self.on_device or bins_fit(backend, self.num_row(), schema.n_categories, max_bin):
+                return ResidentBins(*backend.kept(self._derived, "bins", key, make_page))
             return make()
-        return self._derived.get(backend, "bins", (schema, max_bin), make)
+
+        key = schema, max_bin
+        if weights is not None or backend.comm.size > 1:
+            return make()
+        if backend.shares_host_memory:
+            return self._derived.get(backend, "bins", key, make)
+        if self._keeps_bins:
+            return self._derived.get(backend, "bins", key, make_or_find)
+        return make_or_find()

@@ -197,8 +197,13 @@ def _quicker(
         steps = ranked.trees["depth"][trees.start : trees.stop].sum()
         dense_columns = 1 if dataset.is_sparse else len(ranked.features)
         if steps >= break_even * dense_columns:
-            return backend.prediction, upload_bundle(backend, ranked)
-    return backend.walks, upload_bundle(backend, packed.joined)
+            return backend.prediction, _kept(backend, packed, ranked)
+    return backend.walks, _kept(backend, packed, packed.joined)
+
+
+def _kept(backend: Backend, packed: Packed, form: Any) -> Any:
+    """It goes with `packed`, which any change to the forest replaces."""
+    return backend.kept(packed, type(form).__name__, None, lambda: upload_bundle(backend, form))
 
 
 @portable

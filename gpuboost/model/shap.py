@@ -82,8 +82,12 @@ def _explain(
             backend.for_each(program, count, weights, values, result, first_row, cost=5)
     else:
         trees = model.learner.trees_of(rounds)
-        forest = model.learner.packed(model.schema.n_features, model.xgboost_rules).joined
-        paths = describe(backend, forest, trees, n_outputs, model.schema.columns_of)
+        packed = model.learner.packed(model.schema.n_features, model.xgboost_rules)
+        forest = packed.joined
+        trace = functools.partial(
+            describe, backend, forest, trees, n_outputs, model.schema.columns_of
+        )
+        paths = backend.kept(packed, "paths", (trees, n_outputs, model.schema), trace)
         means = paths.means
         if paths.n_passes:
             forest = forest._replace(trees=forest.trees[trees.start : trees.stop])

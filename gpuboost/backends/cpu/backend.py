@@ -122,6 +122,9 @@ class CpuBackend(LazyStages):
     def free_bytes(self) -> int:
         return memory.free_bytes()
 
+    def kept(self, owner: object, kind: str, key: Any, make: Any) -> Any:
+        return make()
+
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         """The operating system decides."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,9 @@ def _thread_runtime(device: int) -> Runtime:
 def release_gpu_memory() -> None:
     """Give the GPU memory that finished fits and predictions left idle back to the driver.
 
-    CuPy's pool keeps it to make the next fit quicker, and PyTorch, JAX and other processes cannot
-    use it meanwhile. Models and data are not affected. If no GPU was used, this does nothing.
+    It is kept to make the next ones quicker, in CuPy's pool and as copies of a DMatrix's data and a
+    model's trees. PyTorch, JAX and other processes cannot use it meanwhile. Models and data are
+    not affected. If no GPU was used, this does nothing.
     """
     state = process.so_far()
     for device in () if state.is_forked else sorted(state.opened):
@@ -95,6 +97,9 @@ class CudaBackend(LazyStages):
 
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
+
+    def kept(self, owner: object, kind: str, key: Any, make: Callable[[], Any]) -> Any:
+        return self.runtime.kept(owner, kind, key, make)
 
     def require_memory(self, needed_bytes: int, advice: str) -> None:
         devices.require_memory(self.runtime, needed_bytes, advice)

@@ -27,7 +27,7 @@ _FORKED = (
 
 @dataclass(frozen=True)
 class Device:
-    """A card. `index` is the N of `cuda:N`; `free_bytes` includes CuPy's idle pool."""
+    """A card. `index` is the N of `cuda:N`; `free_bytes` includes what we hold idle."""
 
     index: int
     name: str
@@ -117,7 +117,7 @@ def _memory_by_nvml(card: _Card) -> tuple[int, int] | None:
         memory = nvml.nvmlDeviceGetMemoryInfo(card.handle)
     except nvml.NVMLError:
         return None
-    return memory.free + process.pooled_bytes(card.device), memory.total
+    return memory.free + process.idle_bytes(card.device), memory.total
 
 
 def _nvml() -> Any:

@@ -6,16 +6,19 @@ and fails if it is full, so nothing here opens a card that it was not asked to.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpuboost.backends.cuda.arrays import dlpack_cuda_device
 from gpuboost.backends.cuda.compiler import Compiler
+from gpuboost.backends.cuda.kept import Kept
 from gpuboost.backends.cuda.nvrtc import Nvrtc
 
 
@@ -40,6 +43,7 @@ class Process:
     modules: dict[tuple[int, str], Any] = field(default_factory=dict)  # By device and source
     functions: dict[tuple[int, str, str], Function] = field(default_factory=dict)
     idle_streams: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    kept: dict[int, Kept] = field(default_factory=dict)  # By device
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -122,25 +126,32 @@ def device_of(obj: Any) -> int:
     return int(api.pointerGetAttributes(address).device if address else api.getDevice())
 
 
-def on_card_of(array: Any) -> OnCard:
-    """For CuPy's own operations on an array, which run on whichever card is current."""
-    return OnCard(current().cupy.cuda, device_of(array))
+def on_card_of(array: Any, operation: Callable[[], Any]) -> Any:
+    """Run one of CuPy's own operations on an array's card, making room for it if need be."""
+    process, device = current(), device_of(array)
+    with OnCard(process.cupy.cuda, device):
+        if device in process.kept:
+            with contextlib.suppress(MemoryError):
+                return operation()
+            process.kept[device].drop_idle()
+        return operation()
 
 
-def pooled_bytes(device: int) -> int:
-    """Bytes that CuPy's pool holds for reuse, or 0 for a card that is not known to be open."""
+def idle_bytes(device: int) -> int:
+    """Bytes held only for reuse, by CuPy's pool or by us. 0 for a card not known to be open."""
     process = current()
     cuda = process.cupy.cuda
     is_in_use = cuda.driver.ctxGetCurrent() and cuda.runtime.getDevice() == device
     if device not in process.opened and not is_in_use:
         return 0
+    kept = process.kept[device].idle_bytes() if device in process.kept else 0
     with OnCard(cuda, device):
-        return int(process.cupy.get_default_memory_pool().free_bytes())
+        return kept + int(process.cupy.get_default_memory_pool().free_bytes())
 
 
 def memory_info(device: int) -> tuple[int, int]:
-    """Free and total bytes as CUDA sees them, with the idle pool as free. Opens the card."""
+    """Free and total bytes as CUDA sees them, with idle memory as free. Opens the card."""
     cuda = current().cupy.cuda
     with OnCard(cuda, device):
         free, total = cuda.runtime.memGetInfo()
-        return free + pooled_bytes(device), total
+        return free + idle_bytes(device), total

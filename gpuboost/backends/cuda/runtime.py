@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from gpuboost.backends.cuda import launches, process
 from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape, dlpack_cuda_device
 from gpuboost.backends.cuda.handles import Event, Graph, Kernel
+from gpuboost.backends.cuda.kept import Entry
 from gpuboost.backends.cuda.stream import Stream
 from gpuboost.backends.queue import Work, WorkQueue
 
@@ -74,9 +75,24 @@ class Runtime(Stream):
         """Bytes that can still be allocated."""
         return process.memory_info(self.device)[0]
 
+    def kept(self, owner: object, kind: str, key: Any, make: Callable[[], Any]) -> Any:
+        """As `Device.kept`."""
+        self._host_turn("looking for kept arrays")  # A replay would not look again.
+        entry = self._kept.find(owner, kind, key, self._stream)
+        if entry is None:
+            # The driver and the user's own code cannot take idle memory back, so leave them half.
+            if (idle := self._kept.idle_bytes()) and 2 * idle > self.free_bytes():
+                self._kept.drop_idle()
+            entry = Entry(key, make(), self._stream)
+            self.queue.host_turn()
+            self._unwritten.add(entry)
+            self._kept.add(owner, kind, entry)
+        return entry.lease(self._stream, self._loans)
+
     def release(self) -> None:
-        """Finish queued work, then give back the users' arrays and the pool's idle memory."""
+        """Finish queued work, then give back the users' arrays and all idle memory."""
         self.synchronize()
+        self._kept.drop_idle()
         with self._current():
             self._cupy.get_default_memory_pool().free_all_blocks()
 

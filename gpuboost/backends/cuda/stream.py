@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakSet
 
 from gpuboost.backends.cuda import process
 from gpuboost.backends.cuda.arrays import DeviceArray
+from gpuboost.backends.cuda.kept import Entry, Kept
 from gpuboost.backends.cuda.loans import Loans
 from gpuboost.backends.queue import WorkQueue
 
@@ -31,6 +33,8 @@ class Stream:
             api.cudaDevAttrMaxSharedMemoryPerBlockOptin, device
         )
         self.queue, self._loans = queue, Loans()
+        self._kept = self._process.kept.setdefault(device, Kept())
+        self._unwritten: WeakSet[Entry] = WeakSet()
         self._captured: list[DeviceArray] | None = None
         try:
             self._stream = self._process.idle_streams[device].pop()
@@ -93,3 +97,6 @@ class Stream:
         with self._on_card():
             self._stream.synchronize()
         self._loans.drop_all()
+        for entry in self._unwritten:
+            entry.is_written = True
+        self._unwritten.clear()

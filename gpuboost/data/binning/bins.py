@@ -24,9 +24,9 @@ from gpuboost.data.binning.pages import (
     row_bytes,
 )
 from gpuboost.data.binning.refining import refine, sample_step
-from gpuboost.layout import NARROW_BINS, Array, Cuts, DenseValues
+from gpuboost.layout import NARROW_BINS, Array, Cuts, DenseValues, Page
 
-__all__ = ["Bins", "make_bins", "refined_cuts"]
+__all__ = ["Bins", "ResidentBins", "bin_columns", "bins_fit", "make_bins", "refined_cuts"]
 
 GROUP_BYTES = 2**28  # Of a host matrix that is uploaded a few columns at a time.
 PAGE_BYTES = 2**25
@@ -49,11 +49,12 @@ def make_bins(
 
     `max_bin` counts the bin for missing values, and does not limit categorical features.
     """
-    weights = whole_weights(backend, weights)
-    resident = _bins_fit(backend, values, n_categories, max_bin)
+    on_host = isinstance(values.data, np.ndarray)  # The bins of device input must fit.
+    resident = not on_host or bins_fit(backend, values.n_rows, n_categories, max_bin)
     if resident and backend.comm.size == 1:
-        return _bin_columns(backend, values, n_categories, weights, max_bin)
+        return ResidentBins(*bin_columns(backend, values, n_categories, weights, max_bin))
 
+    weights = whole_weights(backend, weights)
     whole: Any = None
     if resident and transfer.fits(backend, values):
         whole = transfer.upload(backend, values)
@@ -101,17 +102,13 @@ def refined_cuts(
     return make_cuts(n_categories, refine(backend, batches, rows, numeric, total, max_bin - 1))
 
 
-def _bins_fit(
-    backend: Backend, values: DenseValues, n_categories: NDArray[np.int64], max_bin: int
-) -> bool:
-    """Whether the back end can hold the bins, by column and by row. Device input must."""
-    if backend.shares_host_memory or not isinstance(values.data, np.ndarray) or values.n_rows == 0:
+def bins_fit(backend: Backend, n_rows: int, n_categories: NDArray[np.int64], max_bin: int) -> bool:
+    """Whether the back end can hold the bins, by column and by row."""
+    if backend.shares_host_memory or n_rows == 0:
         return True
-    n_bins = np.where(n_categories > 0, n_categories + 1, min(max_bin, values.n_rows + 1))
+    n_bins = np.where(n_categories > 0, n_categories + 1, min(max_bin, n_rows + 1))
     width = int(np.where(n_bins > NARROW_BINS, 4, 2).sum()) + GROWER_ROW_BYTES
-    needed = values.n_rows * width + min(
-        GROWER_BIN_BYTES * int(n_bins.sum()), GROWER_MOST_BIN_BYTES
-    )
+    needed = n_rows * width + min(GROWER_BIN_BYTES * int(n_bins.sum()), GROWER_MOST_BIN_BYTES)
     try:
         backend.require_memory(needed + needed // 8, "")
     except MemoryError:
@@ -119,19 +116,22 @@ def _bins_fit(
     return True
 
 
-def _bin_columns(
+def bin_columns(
     backend: Backend,
     values: DenseValues,
     n_categories: NDArray[np.int64],
     weights: Array | None,
     max_bin: int,
-) -> Bins:
+) -> tuple[Cuts, Page]:
+    """As `make_bins`, for one process whose bins fit its back end."""
+    weights = whole_weights(backend, weights)
     parts = [
         backend.binning.bin(group, n_categories[features], weights, max_bin - 1)
         for features, group in _column_groups(backend, values)
     ]
     cuts, pages = zip(*parts, strict=True)
-    return side_by_side(backend, join_cuts(cuts), pages)
+    joined = side_by_side(backend, join_cuts(cuts), pages)
+    return joined.cuts, next(joined.pages())
 
 
 def _stream_from_host(backend: Backend, values: DenseValues, cuts: Cuts) -> Bins:

@@ -73,8 +73,7 @@ class DeviceSparseTable(Table):
     @classmethod
     def read(cls, matrix: Any) -> DeviceSparseTable:
         check_sparse_shape(matrix)
-        with on_card_of(matrix.data):
-            matrix = canonical(matrix)
+        matrix = on_card_of(matrix.data, lambda: canonical(matrix))
         table = cls(matrix.data, matrix.indices, matrix.indptr, int(matrix.shape[1]))
         backend = backend_of(matrix.indptr)
         source, damaged = table._borrow(backend), backend.zeros(1, np.int64)

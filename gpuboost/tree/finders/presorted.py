@@ -22,7 +22,6 @@ from gpuboost.backends.stages.presorted import (
 )
 from gpuboost.backends.stages.split import NO_SPLIT, record_split
 from gpuboost.backends.stages.thresholds import threshold_between
-from gpuboost.data import transfer
 from gpuboost.data.binning.cuts import sparse_cuts
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix
@@ -148,7 +147,7 @@ class PresortedFinder:
         self.most_trees = backend.growing.most_trees
         self.step_width = min(batch.widest_step(), max(MOST_ALLOWED // max(sampler.stride, 1), 1))
 
-        self._values = transfer.upload(backend, batch.dataset.features(backend, batch.schema))
+        self._values = batch.dataset.features_for_fit(backend, batch.schema)
         self._route, self._accept = _programs(isinstance(self._values, SparseValues))
         cuts = self._cut(batch.dataset.targets(backend).weights) if method == "hist" else None
         ordered = SortedValues(backend, self._values)

@@ -32,9 +32,13 @@ def cupy(gpu):
 
 def test_a_thousand_predictions_hold_memory_flat(gpu, cupy):
     booster, rows = fit({}, (X, Y), 1), X[:2]
+    booster.predict(cupy.asarray(rows))
+    trees = gpu.live_bytes
     for _ in range(1000):
         booster.predict(cupy.asarray(rows))
-        assert gpu.live_bytes == 0
+        assert gpu.live_bytes == trees
+    del booster
+    assert gpu.live_bytes == 0
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba"])

@@ -24,7 +24,7 @@ class BinnedRows:
         if batch.params.tree_method == "exact":
             dataset.features(backend, batch.schema)  # Raises unless they are in memory.
             max_bin = sum(backend.comm.allgather(batch.n_rows)) + 2
-        values = dataset.features(backend, batch.schema) if is_sparse else None
+        values = dataset.features_for_fit(backend, batch.schema) if is_sparse else None
         self.is_sparse = isinstance(values, SparseValues)  # Recoding may have made them dense.
         self.absent = backend.empty(0, np.int32)
         self.bins: Bins | None = None
