@@ -155,6 +155,7 @@ WORKLOADS: dict[str, Workload] = {
     "pruned": _on("real", tree_method="exact", gamma=200),
     "sparse": _sparse,
     "very-sparse": partial(_sparse, least=1.4),
+    "few-valued": partial(_sparse, least=1.4, max_bin=16),
     "gbdt": _on("binary", objective="binary:logistic", booster="gbdt"),
     "adaboost": _on("binary", booster="adaboost"),
     "samme": _on("classes", booster="adaboost", num_class=3),

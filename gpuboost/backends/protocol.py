@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.stages.quantize import Quantize
     from gpuboost.backends.stages.reduce import Reductions
     from gpuboost.backends.stages.shap import Shap
+    from gpuboost.backends.stages.sparse import Sparse
     from gpuboost.backends.stages.walks import Walks
 
 
@@ -50,6 +51,9 @@ class Backend(Device, Protocol):
 
     @property
     def pairs(self) -> Pairs: ...
+
+    @property
+    def sparse(self) -> Sparse: ...
 
     @property
     def prediction(self) -> Prediction: ...

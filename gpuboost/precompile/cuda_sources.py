@@ -24,6 +24,7 @@ from gpuboost.backends.cuda.pairs import pairs_source
 from gpuboost.backends.cuda.presorted import presorted_source
 from gpuboost.backends.cuda.quantize import quantize_source
 from gpuboost.backends.cuda.source import Pointer
+from gpuboost.backends.cuda.sparse import sparse_source
 from gpuboost.backends.cuda.walks import CudaWalks
 from gpuboost.backends.device import Communicator
 from gpuboost.backends.stages.growing import Growth
@@ -110,7 +111,7 @@ class _WatchedGrowing(CpuGrowing):
 def _add_hand_written(found: _Sources) -> None:
     for module in histogram.MODULES:
         found.add(histogram.histogram_source(module), in_lanes=module != "rows")
-    for source in (quantize_source, presorted_source, channels.channels_source):
+    for source in (quantize_source, presorted_source, sparse_source, channels.channels_source):
         found.add(source(), in_lanes=True)
     for source in (reduce.scan_source, reduce.sort_source, pairs_source):
         found.add(source(), in_lanes=True)

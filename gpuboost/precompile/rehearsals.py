@@ -101,6 +101,7 @@ def _apply(model: Booster, data: DMatrix, has_trees: bool = True) -> None:
 def trees() -> None:
     for values in (VALUES, VALUES.astype(np.float32)):  # These are too full to be kept sparse.
         _fit(DMatrix(_sparse(values + 1), SHARES), {})
+        _fit(DMatrix(_sparse(values), SHARES), {"max_bin": 3})  # So few bins get histograms.
     many_levels = DMatrix(ROWS[:, None], SHARES, feature_types=["c"])  # Its bins are wide.
     _fit(many_levels, {"min_cat_rows": 1})
     for data in _in_memory(SHARES):

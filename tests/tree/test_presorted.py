@@ -30,6 +30,7 @@ def small_blocks(monkeypatch):
 @pytest.fixture
 def never_binned(monkeypatch):
     monkeypatch.setattr("gpuboost.tree.finders.presorted.CELLS_PER_ENTRY", 0)
+    monkeypatch.setattr("gpuboost.tree.finders.sparse.MOST_CELLS", 0)
 
 
 def trees(booster):

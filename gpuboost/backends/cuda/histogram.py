@@ -23,7 +23,17 @@ from gpuboost.backends.cuda.examples import (
     declare,
 )
 from gpuboost.backends.cuda.launches import for_lanes
+from gpuboost.backends.cuda.partition import (
+    FORK_BYTES,
+    NEWEST_NODES,
+    ROUTING_BLOCKS,
+    ROWS_PER_THREAD,
+    THREADS,
+    Lists,
+    Router,
+)
 from gpuboost.backends.cuda.quantize import quantize_source
+from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Pointer, Record, Source, read_file
 from gpuboost.backends.stages import histogram, partition, quantize, split
 from gpuboost.backends.stages.growing import MOST_LISTED, PAIR, SPLIT, STATE, TOTALS
@@ -38,13 +48,8 @@ from gpuboost.layout import MISSING_BIN, Array, Cuts, Page
 if TYPE_CHECKING:
     from gpuboost.backends.cuda.backend import CudaBackend
 
-THREADS = 256
 HISTOGRAM_THREADS = 512
 SEARCH_THREADS = 64
-ROWS_PER_THREAD = 8
-ROUTING_BLOCKS = 4  # To a multiprocessor
-NEWEST_NODES = 4096  # Those whose splits routing finds through shared memory.
-FORK_BYTES = 12
 SHARED_BYTES = 256 * 64 * 4
 SEARCH_BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, so that the last one matters little.
 WAVES = 4  # Of the histogram kernels' blocks, where trees share them: their work is unequal.
@@ -62,19 +67,6 @@ MODULES = {
 _MEMORY_ADVICE = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
 
 
-class Lists(NamedTuple):
-    """See lists.cuh."""
-
-    entries: Array  # int32 (page_rows, 2)
-    outliers: Array  # int32 (page_rows,)
-    cursors: Array  # int32 (2 * step_width + 1,)
-    has_outliers: Array  # int32 (2 * step_width,): for each child
-    regions: Array  # int32 (capacity, 2): each node's start and stop in one page's entries
-    nodes: Array  # uint8 (n_planes, n_rows): each row's
-    n_rows: int  # In all the pages.
-    n_reached: Array  # int32 (1,): the tree's nodes when the rows were last routed
-
-
 class Sums(NamedTuple):
     slots: Array  # int64 (n_slots, n_bins, 2)
     summed: Array
@@ -88,11 +80,15 @@ class Sums(NamedTuple):
 
 @functools.cache
 def histogram_source(module: str) -> str:
-    return _declarations() + "\n".join(map(read_file, MODULES[module][0].split()))
+    return _declared() + "\n".join(map(read_file, MODULES[module][0].split()))
 
 
 @functools.cache
-def _declarations() -> str:
+def _declared() -> str:
+    return declarations().text
+
+
+def declarations() -> Source:
     source = Source().constants(
         THREADS=THREADS,
         HISTOGRAM_THREADS=HISTOGRAM_THREADS,
@@ -131,7 +127,13 @@ def _declarations() -> str:
         (partition.child_for_bin, GROWTH, 0, 0),
     ]
     declare(source, (GROWTH, GRADIENTS, FEATURES, page, lists, sums), calls)
-    return source.file("block.cuh").text
+    return source.file("block.cuh")
+
+
+def tree_blocks(runtime: Runtime, per_multiprocessor: int, n_trees: int) -> int:
+    """One tree's part of a grid that fills the card."""
+    whole = per_multiprocessor * runtime.multiprocessors
+    return min(-(-WAVES * whole // n_trees), whole)
 
 
 def _slot_bins(cuts: Cuts, n_groups: int, lane_bits: int) -> NDArray[np.int64]:
@@ -181,9 +183,7 @@ class _Shared:
             devices.require_memory(self.runtime, n_bytes, _MEMORY_ADVICE)
 
     def blocks(self, per_multiprocessor: int) -> int:
-        """One tree's part of a grid that fills the card."""
-        whole = per_multiprocessor * self.runtime.multiprocessors
-        return min(-(-WAVES * whole // self.work.n_trees), whole)
+        return tree_blocks(self.runtime, per_multiprocessor, self.work.n_trees)
 
     def running_starts(self) -> None:
         return None
@@ -210,21 +210,9 @@ class _Tree:
             + 16 * n_bins * (n_slots + n_summed)
             + n_searched * n_candidates * SPLIT.itemsize
         )
-        self._unrouted = shared.work.resident  # The page whose last step can wait, if any.
-        n_all, n_planes = work.gradients.n_rows, -(-(work.growth.nodes.size - 1).bit_length() // 8)
-        outliers = runtime.empty(max(n_rows, n_all), np.int32)
-        self.leaves = outliers[:n_all]  # They are written after the last list has been read.
-        self._regions = [runtime.empty((work.growth.nodes.size, 2), np.int32)]  # For each page.
-        self._lists = Lists(
-            runtime.empty((n_rows, 2), np.int32),
-            outliers,
-            runtime.zeros(2 * step_width + 1, np.int32),
-            runtime.zeros(2 * step_width, np.int32),
-            self._regions[0],
-            runtime.empty((n_planes, n_all), np.uint8),
-            n_all,
-            runtime.zeros(1, np.int32),
-        )
+        n_blocks = shared.blocks(ROUTING_BLOCKS)
+        self._router = Router(runtime, shared.kernels, work, n_rows, n_blocks, shared.work.resident)
+        self.leaves = self._router.leaves
         self.summed = runtime.zeros((n_summed, 2 * n_bins), np.int64)
         self.slots = runtime.empty((n_slots, 2 * n_bins), np.int64)
         self._sums = Sums(
@@ -238,32 +226,12 @@ class _Tree:
             runtime.empty(2 * n_searched * n_categorical * work.growth.list_size, np.int32),
         )
 
-    def _page_lists(self, number: int) -> Lists:
-        if number == len(self._regions):
-            self._regions.append(self._shared.runtime.empty(self._regions[0].shape, np.int32))
-        return self._lists._replace(regions=self._regions[number])
-
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
-        if not listing and self._unrouted is not None:
-            return  # It is the last step, which `reach_leaves` takes.
-        if listing and number > 0:  # The search empties the lists of the last page only.
-            self._shared.runtime.clear(self._lists.cursors)
-        arguments = self._page_lists(number), self._work.gradients.packed, listing
-        self._over_tiles("route_rows", page, *arguments)
-
-    def _over_tiles(self, kernel: str, page: Page, *arguments: Any) -> None:
-        growth, n_tiles = self._work.growth, -(-page.n_rows // (THREADS * ROWS_PER_THREAD))
-        # As `Step` in partition.cu lays them out.
-        n_bytes = (
-            (FORK_BYTES + 8) * growth.pairs.size + 4 + 2 * min(growth.nodes.size, NEWEST_NODES)
-        )
-        n_blocks = min(n_tiles, self._shared.blocks(ROUTING_BLOCKS))
-        arguments = growth, self._work.features, page, *arguments
-        self._kernels[kernel](n_blocks, THREADS, *arguments, shared=n_bytes)
+        self._router.route(number, page, listing)
 
     def accumulate(self, number: int, page: Page) -> None:
         shared, work, kernels, sums = self._shared, self._work, self._kernels, self._sums
-        rows = work.growth, work.gradients, page, self._page_lists(number)
+        rows = work.growth, work.gradients, page, self._router.page_lists(number)
         if shared.n_groups:
             kernels["histogram"](
                 shared.blocks(min(max(shared.runtime.max_shared_bytes // SHARED_BYTES, 1), 2)),
@@ -298,11 +266,11 @@ class _Tree:
         kernels["search_categories"](grid, THREADS, *histograms, shared.categorical)
         n_blocks = min(shared.blocks(SEARCH_BLOCKS_PER_MULTIPROCESSOR), n_features * most_pairs)
         kernels["search_numbers"](n_blocks, SEARCH_THREADS, *histograms)
-        kernels["pick_splits"](2 * most_pairs, THREADS, *histograms, shared.list_of, self._lists)
+        lists = self._router.lists
+        kernels["pick_splits"](2 * most_pairs, THREADS, *histograms, shared.list_of, lists)
 
     def finish(self) -> None:
         self.reach_leaves(None)
 
     def reach_leaves(self, margins: Array | None) -> None:
-        page = self._unrouted or Page(0, self.leaves.size, 0, 0)
-        self._over_tiles("reach_leaves", page, self._lists, self.leaves, margins)
+        self._router.reach_leaves(margins)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.stages.quantize import Quantize
     from gpuboost.backends.stages.reduce import Reductions
     from gpuboost.backends.stages.shap import Shap
+    from gpuboost.backends.stages.sparse import Sparse
     from gpuboost.backends.stages.walks import Walks
 
 
@@ -66,6 +67,10 @@ class LazyStages:
     @cached_property
     def pairs(self) -> Pairs:
         return self._load("pairs", "Pairs")
+
+    @cached_property
+    def sparse(self) -> Sparse:
+        return self._load("sparse", "Sparse")
 
     @cached_property
     def prediction(self) -> Prediction:

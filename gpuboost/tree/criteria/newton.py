@@ -13,7 +13,8 @@ from gpuboost.tree.batch import Batch, TreeSpec
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Finder
 from gpuboost.tree.finders.histogram import HistogramFinder
-from gpuboost.tree.finders.presorted import PresortedFinder, wants_presorted
+from gpuboost.tree.finders.presorted import wants_presorted
+from gpuboost.tree.finders.sparse import sparse_or_presorted
 from gpuboost.tree.row_sampling import Draw, RowSampler, factor_of
 from gpuboost.tree.state import GrowingTree
 
@@ -75,8 +76,9 @@ class Newton:
         self.most_trees = len(batch.specs) if holds_all else len(gradients)
 
     def make_finder(self, features: FeatureSampler) -> Finder:
-        kind = PresortedFinder if wants_presorted(self._batch) else HistogramFinder
-        return kind(self._batch, features)
+        if wants_presorted(self._batch):
+            return sparse_or_presorted(self._batch, features)
+        return HistogramFinder(self._batch, features)
 
     def new_statistics(self, capacity: int) -> Gradients:
         """A tree on a sample has its own derivatives, with zeros for the rows that are left out."""

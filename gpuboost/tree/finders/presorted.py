@@ -26,7 +26,7 @@ from gpuboost.data.binning.cuts import sparse_cuts
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix
 from gpuboost.data.schema import Schema
-from gpuboost.layout import LEAF, MISSING_BIN, Array, SparseValues, Values
+from gpuboost.layout import LEAF, MISSING_BIN, Array, Cuts, SparseValues, Values
 from gpuboost.portable import portable
 from gpuboost.portable.arrays import fill
 from gpuboost.tree.batch import Batch
@@ -140,16 +140,18 @@ class PresortedFinder:
     note_pair = staticmethod(note_nothing)
     shared_bytes = 0
 
-    def __init__(self, batch: Batch, sampler: FeatureSampler) -> None:
+    def __init__(
+        self, batch: Batch, sampler: FeatureSampler, values: Values, cuts: Cuts | None
+    ) -> None:
+        """`values` are on the back end. Only tree_method hist has `cuts` for the whole fit."""
         self._batch, self._backend, self._sampler = batch, batch.backend, sampler
         backend, method = batch.backend, batch.params.tree_method
         self.prunes, self.is_self_contained = method == "exact", True
         self.most_trees = backend.growing.most_trees
         self.step_width = min(batch.widest_step(), max(MOST_ALLOWED // max(sampler.stride, 1), 1))
 
-        self._values = batch.dataset.features_for_fit(backend, batch.schema)
+        self._values = values
         self._route, self._accept = _programs(isinstance(self._values, SparseValues))
-        cuts = self._cut(batch.dataset.targets(backend).weights) if method == "hist" else None
         ordered = SortedValues(backend, self._values)
         self._starts = ordered.starts
         self._presorted = self._new_presorted(exact=method == "exact")
@@ -158,11 +160,6 @@ class PresortedFinder:
             self._ordered = ordered
         else:
             self._cuts = ordered.pack(cuts, self._presorted, last=True)
-
-    def _cut(self, weights: Array | None) -> Any:
-        assert isinstance(self._values, SparseValues)
-        n_categories, max_bin = self._batch.schema.n_categories, self._batch.params.max_bin
-        return sparse_cuts(self._backend, self._values, n_categories, weights, max_bin)
 
     def _new_presorted(self, exact: bool) -> Presorted:
         backend, n_rows, n_features = self._backend, self._values.n_rows, self._values.n_features
@@ -206,7 +203,10 @@ class PresortedFinder:
             tree.leaves = backend.empty(n_rows, np.int32)
 
     def prepare(self, tree: GrowingTree, weights: Array) -> None:
-        self._cuts = self._ordered.pack(self._cut(weights), self._presorted, last=False)
+        assert isinstance(self._values, SparseValues)
+        n_categories, max_bin = self._batch.schema.n_categories, self._batch.params.max_bin
+        cuts = sparse_cuts(self._backend, self._values, n_categories, weights, max_bin)
+        self._cuts = self._ordered.pack(cuts, self._presorted, last=False)
 
     def visit(self, trees: Sequence[GrowingTree], visit: Visit) -> None:
         self._backend.queue.together(functools.partial(self._visit, visit), trees)
