@@ -160,6 +160,7 @@ class FeatureSampler:
         self._weights = backend.upload(np.array([] if weights is None else weights, np.float64))
         sizes = [self._sizes(spec) for spec in batch.specs]
         self._samples_trees = any(for_tree < schema.n_features for for_tree, _, _ in sizes)
+        self.n_drawn = max(for_tree for for_tree, _, _ in sizes)
         samples_nodes = any(for_node < for_tree for for_tree, _, for_node in sizes)
         self.stride = schema.n_features if groups or samples_nodes else 0
 

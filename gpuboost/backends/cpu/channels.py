@@ -174,7 +174,7 @@ def _add_tiles(
         part_of(tiled.cells, task.thread, tiled.n_threads),
         tiled.first_cells[first:stop],
     )
-    bins = groups.by_row[group * page.n_rows * groups.row_bytes :]
+    bins = groups.by_row[group * page.n_rows * WIDTH :]
     amounts = rows.amounts[(tile * rows.n_rows + page.first_row) * TILE :]
     start, end = share_of(stretch, lists.ends[-1] - lists.ends[0])
     start, end = lists.ends[0] + start, lists.ends[0] + end
@@ -184,9 +184,9 @@ def _add_tiles(
             continue
         for at in range(start, last):
             coming, row = load(lists.rows, at + AHEAD), load(lists.rows, at)
-            prefetch(bins, coming * groups.row_bytes)
+            prefetch(bins, coming * WIDTH)
             prefetch(amounts, coming * TILE)
-            _add_to_features(cells, firsts, bins, row * groups.row_bytes, amounts, row * TILE)
+            _add_to_features(cells, firsts, bins, row * WIDTH, amounts, row * TILE)
         start, first_bin = last, (target * n_tiles + tile) * histograms.n_bins
         lock(tiled.locks, target * n_kinds + kind)
         for position in range(first, stop):

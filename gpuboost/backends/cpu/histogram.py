@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cpu import partition, search
-from gpuboost.backends.cpu.groups import WIDTH, copy_by_row, make_groups
+from gpuboost.backends.cpu.groups import WIDTH, copy_by_row, make_groups, regroup
+from gpuboost.backends.cpu.growing import MOST_SPARE_BYTES
 from gpuboost.backends.cpu.partition import AHEAD, Lists, PartitionScratch
 from gpuboost.backends.cpu.runtime.launch import Launch
 from gpuboost.backends.cpu.runtime.threads import WORTH_A_THREAD
@@ -31,6 +32,7 @@ CELL_NANOSECONDS = 2  # Of a whole tree, for each row and feature.
 ROWS_PER_SHARD = 2048  # At least.
 SHARDS_PER_THREAD = 8  # At most.
 N_LOCKS = 64
+MOST_DRAWN = 0.9  # The share of the features up to which a tree repays a copy of its own.
 
 _NO_PAGE = Page(0, 0, np.empty(0, np.uint8), np.empty(0, np.int32))
 
@@ -41,6 +43,14 @@ class CpuHistogram:
 
     def share(self, work: SharedWork) -> SharedHistograms:
         return _Shared(self._backend, work)
+
+
+def _trees_regroup(work: SharedWork) -> bool:
+    """Whether each tree lays out the features that it drew, so that the others cost it nothing."""
+    n_features = work.cuts.n_features
+    if work.resident is None or work.n_drawn > MOST_DRAWN * n_features:
+        return False
+    return (work.n_trees * work.n_drawn - n_features) * work.page_rows <= MOST_SPARE_BYTES
 
 
 class _Shared:
@@ -56,7 +66,8 @@ class _Shared:
         n_shards = max(min(self.threads_per_tree, n_rows // ROWS_PER_SHARD), 1)
         if work.resident is not None:  # Smaller shards need less scratch.
             n_shards *= max(min(n_rows // (n_shards * RUN), SHARDS_PER_THREAD), 1)
-        self.n_shards, self.groups = n_shards, make_groups(work.cuts, n_rows)
+        self.n_shards = n_shards
+        self.groups = None if _trees_regroup(work) else make_groups(work.cuts, n_rows)
 
         most_bins = int(np.diff(work.cuts.offsets).max(initial=NARROW_BINS))
         n_cells = max(WIDTH * STRIDE, most_bins)
@@ -64,8 +75,9 @@ class _Shared:
             n_threads,
             cells=np.zeros((n_threads, n_cells), np.int64),
             held=np.empty((n_threads, RUN), np.int32),
-            smaller=np.zeros((n_threads, 2 * n_cells), np.int64),
-            larger=np.zeros((n_threads, 2 * n_cells), np.int64),
+            sums=np.zeros((n_threads, 2 * n_cells), np.int64),
+            smaller=np.empty((n_threads, 2 * most_bins), np.int64),
+            larger=np.empty((n_threads, 2 * most_bins), np.int64),
             keys=np.empty((n_threads, 3 * most_bins), np.float64),
             codes=np.empty((n_threads, 3 * most_bins), np.int32),
         )
@@ -76,15 +88,12 @@ class _Shared:
         )
 
     def running_starts(self) -> NDArray[np.int64]:
-        """A group has all its features' g, and then their h."""
-        groups, starts = self.groups, np.empty((self.work.cuts.n_features, 2), np.int64)
-        edges, sizes = groups.offsets[groups.starts], np.diff(groups.starts)
-        for column, edge in enumerate((edges[:-1], edges[1:])):
-            starts[groups.order, column] = groups.offsets[:-1] + np.repeat(edge, sizes)
-        return starts
+        offsets = self.work.cuts.offsets.astype(np.int64)
+        return np.column_stack([2 * offsets[:-1], offsets[:-1] + offsets[1:]])
 
     def load(self, page: Page) -> None:
-        copy_by_row(self.backend, self.groups, page)
+        if self.groups is not None:
+            copy_by_row(self.backend, self.groups, page)
 
     def for_tree(self, work: TreeWork) -> TreeHistograms:
         return _Tree(self, work)
@@ -97,7 +106,10 @@ class _Tree:
         self._shared, self._work, self._submit = shared, work, shared.backend.queue.submit
         growth, packed, resident = work.growth, work.gradients.packed, shared.work.resident
         n_shards, cost = shared.n_shards, shared.cost
-        step_width, n_groups = growth.pairs.size, len(shared.groups.starts) - 1
+        self._groups = groups = shared.groups or make_groups(
+            shared.work.cuts, shared.work.page_rows, shared.work.n_drawn
+        )
+        step_width, n_groups = growth.pairs.size, len(groups.starts) - 1
         # Once the rows are listed, their entries hold the packed gradients.
         self.leaves = np.empty_like(packed) if resident is None else packed
         self._lists = lists = Lists(
@@ -120,14 +132,14 @@ class _Tree:
             listed=np.empty(2 * step_width * n_groups * growth.list_size, np.int32),
         )
         self._plan = search.plan.bind(
-            1, growth, work.cache, lists, sums, n_groups, shared.threads_per_tree
+            1, growth, work.cache, lists, sums, groups, shared.threads_per_tree
         )
         self._search = search.search.bind(
             sums.n_tasks[1:],
             work,
             resident or _NO_PAGE,
             lists,
-            shared.groups,
+            groups,
             sums,
             shared.scratch,
             cost=cost,
@@ -153,7 +165,7 @@ class _Tree:
             self._work,
             page,
             self._lists,
-            shared.groups,
+            self._groups,
             sums,
             shared.scratch,
             cost=shared.cost,
@@ -161,6 +173,9 @@ class _Tree:
 
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
         if self._shared.work.resident is not None:
+            if is_root and self._shared.groups is None:
+                self._submit(regroup.bind(1, self._groups, self._work.features))
+                copy_by_row(self._shared.backend, self._groups, page)
             self._submit(self._list_root if is_root else self._partition)
             return
         work, lists = self._work, self._lists

@@ -10,17 +10,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from gpuboost.backends.cpu.runtime.launch import Task, loop
+from gpuboost.backends.cpu.runtime.launch import Task, loop, share_of
 from gpuboost.backends.cpu.runtime.marks import inline
-from gpuboost.backends.cpu.runtime.primitives import load, part_of, prefetch, store, to_int
+from gpuboost.backends.cpu.runtime.primitives import load, part_of, store, to_int
+from gpuboost.backends.cpu.sides import split_list
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.partition import child_of
 from gpuboost.layout import LEAF, MISSING_BIN, Array, Page
 
-AHEAD = 64  # Entries to prefetch for. `entries` is that much longer than its lists.
+AHEAD = 32  # Entries to prefetch for. `entries` is that much longer than its lists.
 
 
 class Lists(NamedTuple):
@@ -56,7 +55,7 @@ def set_range(lists: Lists, node: int, shard: int, start: int, stop: int) -> Non
 
 @inline
 def shard_rows(lists: Lists, page: Page, shard: int) -> tuple[int, int]:
-    return page.n_rows * shard // lists.n_shards, page.n_rows * (shard + 1) // lists.n_shards
+    return share_of(Task(shard, lists.n_shards, 0), page.n_rows)
 
 
 @loop
@@ -64,53 +63,17 @@ def list_root(task: Task, lists: Lists, page: Page, packed: Array) -> None:
     """A task is a shard, here and below."""
     shard = task.number
     start, stop = shard_rows(lists, page, shard)
+    n_unlisted = 0
+    for row in range(start, stop):  # It vectorises, and most trees take every row.
+        store(lists.entries, row, entry_of(row, load(packed, row)))
+        n_unlisted += load(packed, row) == 0
     front, back = start, stop - 1
-    for row in range(start, stop):
+    for row in range(start, stop if n_unlisted else start):
         entry = entry_of(row, load(packed, row))
         is_listed = load(packed, row) != 0
         store(lists.entries, front if is_listed else back, entry)
         front, back = front + is_listed, back - (not is_listed)
-    set_range(lists, 0, shard, start, front)
-
-
-@inline
-def _fetch_head(entries: Array, start: int, stop: int, column: Array) -> None:
-    for at in range(start, min(start + AHEAD, stop)):
-        prefetch(column, load(entries, at) >> 32)
-
-
-@inline
-def _split_by_bin(
-    entries: Array, start: int, stop: int, rights: Array, column: Array, shift: int, last: int
-) -> int:
-    """Close up the left child's entries, and put the others in `rights`. Gives their number.
-
-    Subtracting a `shift` of 1 wraps the missing bin around to the far right.
-    """
-    n_right, limit = 0, np.uint64(last - shift)
-    _fetch_head(entries, start, stop, column)
-    for at in range(start, stop):
-        prefetch(column, load(entries, at + AHEAD) >> 32)
-        entry = load(entries, at)
-        store(entries, at - n_right, entry)
-        store(rights, n_right, entry)
-        n_right += to_int(np.uint64(load(column, entry >> 32) - shift) > limit)
-    return n_right
-
-
-@inline
-def _split_by_table(
-    entries: Array, start: int, stop: int, rights: Array, column: Array, sides: Array
-) -> int:
-    n_right = 0
-    _fetch_head(entries, start, stop, column)
-    for at in range(start, stop):
-        prefetch(column, load(entries, at + AHEAD) >> 32)
-        entry = load(entries, at)
-        store(entries, at - n_right, entry)
-        store(rights, n_right, entry)
-        n_right += load(sides, load(column, entry >> 32))
-    return n_right
+    set_range(lists, 0, shard, start, stop - n_unlisted)
 
 
 @loop
@@ -124,7 +87,7 @@ def partition(
     for pair in range(growth.state[0].n_pairs):
         node = growth.pairs[pair].parent
         branch = growth.nodes[node]
-        start, stop = range_of(lists, node, shard)
+        span = range_of(lists, node, shard)
         place = to_int(places[branch.feature])
         narrow, wide = page.narrow[max(place, 0) * n_rows :], page.wide[max(~place, 0) * n_rows :]
         shift, last = 1 - branch.default_left, to_int(growth.splits[node].bin)
@@ -134,20 +97,17 @@ def partition(
             for code in codes:
                 store(sides, code + 1, 1)
             if place >= 0:
-                n_right = _split_by_table(entries, start, stop, rights, narrow, sides)
+                middle = split_list(entries, span, rights, narrow, sides, 0, 0)
             else:
-                n_right = _split_by_table(entries, start, stop, rights, wide, sides)
+                middle = split_list(entries, span, rights, wide, sides, 0, 0)
             for code in codes:
                 store(sides, code + 1, 0)
         elif place >= 0:
-            n_right = _split_by_bin(entries, start, stop, rights, narrow, shift, last)
+            middle = split_list(entries, span, rights, narrow, None, shift, last)
         else:
-            n_right = _split_by_bin(entries, start, stop, rights, wide, shift, last)
-        middle = stop - n_right
-        for index in range(n_right):
-            store(entries, middle + index, load(rights, index))
-        set_range(lists, branch.left, shard, start, middle)
-        set_range(lists, branch.left + 1, shard, middle, stop)
+            middle = split_list(entries, span, rights, wide, None, shift, last)
+        set_range(lists, branch.left, shard, span[0], middle)
+        set_range(lists, branch.left + 1, shard, middle, span[1])
 
 
 @loop

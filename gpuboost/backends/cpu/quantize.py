@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuboost.backends.cpu.runtime.launch import Task, loop, share_of
-from gpuboost.backends.cpu.runtime.primitives import load, part_of, store
+from gpuboost.backends.cpu.runtime.marks import inline
+from gpuboost.backends.cpu.runtime.primitives import larger, load, part_of, smaller, store, to_int
 from gpuboost.backends.stages import quantize
-from gpuboost.backends.stages.quantize import EXPONENTS, Gradients
+from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER, Gradients
 from gpuboost.layout import Array
-from gpuboost.portable.intrinsics import atomic_add
+from gpuboost.portable.intrinsics import atomic_add, float_bits
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
 ROWS_TO_COUNT = 16_384  # That repay a task's pass over its own counts.
+BLOCK = 256  # Rows that are looked through again, if one of them is large.
+
+_ROUNDER = 1.5 * 2.0**52
+_ROUNDER_BITS = float_bits(_ROUNDER)
 
 
 @loop
@@ -60,16 +65,38 @@ def _set_scales(task: Task, state: Array, gradients: Gradients) -> None:
     gradients.sums[0] = gradients.sums[1] = gradients.sums[2] = 0
 
 
+@inline
+def _round_small(scaled: float) -> int:
+    """As `whole`, below LARGEST + 1. AVX2 has no conversion to int64, so an addition rounds."""
+    limited = smaller(larger(scaled, -float(LARGEST)), float(LARGEST))
+    return float_bits(limited + _ROUNDER) - _ROUNDER_BITS
+
+
 @loop
 def _round(task: Task, state: Array, gradients: Gradients) -> None:
+    """The first loop vectorises. It only marks the rows that are too large for it."""
     first, g_scale, h_scale = state[0].first, state[0].g_scale, state[0].h_scale
     sum_g = sum_h = sum_squares = 0
     start, stop = share_of(task, gradients.n_rows)
-    for row in range(start, stop):
-        g = quantize.whole(load(gradients.g, first + row), g_scale)
-        h = quantize.whole(load(gradients.h, first + row), h_scale)
-        store(gradients.packed, row, quantize.pack(g, h))
-        sum_g, sum_h, sum_squares = sum_g + g, sum_h + h, sum_squares + quantize.square(g)
+    for block in range(start, stop, BLOCK):
+        n_large, packed = 0, gradients.packed[block : min(block + BLOCK, stop)]
+        for row in range(len(packed)):
+            scaled_g = load(gradients.g, first + block + row) * g_scale
+            scaled_h = load(gradients.h, first + block + row) * h_scale
+            is_small = (abs(scaled_g) < LARGEST + 1.0) & (abs(scaled_h) < LARGEST + 1.0)
+            g, h = (
+                _round_small(scaled_g) & -to_int(is_small),
+                _round_small(scaled_h) & -to_int(is_small),
+            )
+            store(packed, row, (h << 16) | (g & 0xFFFF) if is_small else OUTLIER)
+            size = to_int(np.int32(g))
+            sum_g, sum_h, sum_squares = sum_g + g, sum_h + h, sum_squares + size * size
+            n_large += not is_small
+        for row in range(len(packed) if n_large else 0):
+            if load(packed, row) == OUTLIER:
+                g, h = quantize.whole_row(state, gradients, block + row)
+                store(packed, row, quantize.pack(g, h))
+                sum_g, sum_h, sum_squares = sum_g + g, sum_h + h, sum_squares + quantize.square(g)
     atomic_add(gradients.sums, 0, sum_g)
     atomic_add(gradients.sums, 1, sum_h)
     atomic_add(gradients.sums, 2, sum_squares)

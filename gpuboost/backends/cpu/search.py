@@ -21,7 +21,7 @@ from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.primitives import load, part_of, store, to_int
 from gpuboost.backends.cpu.runtime.signals import lock, unlock
 from gpuboost.backends.cpu.split import scan_categories, scan_drawn, scan_numbers
-from gpuboost.backends.cpu.summing import add_node
+from gpuboost.backends.cpu.summing import STRIDE, add_node, spill, take_cells, take_sums
 from gpuboost.backends.stages import histogram
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.histogram import Cache, Features, TreeWork
@@ -34,8 +34,8 @@ FEWEST_TO_SHARE = 4096  # Rows for each thread, in a node that several of them s
 class Sums(NamedTuple):
     """One tree's."""
 
-    slots: Array  # int64 (n_slots, 2 * n_bins). Numeric features hold running sums.
-    summed: Array
+    slots: Array  # int64 (n_slots, 2 * n_bins). Each feature's g, then h; running if numeric.
+    summed: Array  # int64 (n_summed, 2 * n_bins), with the features in the order of the groups
     always_ahead: bool
     is_summed_ahead: Array  # bool for each pair
     jobs: Array  # int64 (node, row of `summed`, first shard, last shard + 1)
@@ -51,7 +51,8 @@ class Scratch(NamedTuple):
     n_threads: int
     cells: Array
     held: Array
-    smaller: Array
+    sums: Array  # Of one group
+    smaller: Array  # Of one feature
     larger: Array
     keys: Array
     codes: Array
@@ -64,6 +65,7 @@ def _scratch_of(scratch: Scratch, thread: int) -> Scratch:
         1,
         part_of(scratch.cells, thread, n_threads),
         part_of(scratch.held, thread, n_threads),
+        part_of(scratch.sums, thread, n_threads),
         part_of(scratch.smaller, thread, n_threads),
         part_of(scratch.larger, thread, n_threads),
         part_of(scratch.keys, thread, n_threads),
@@ -87,11 +89,12 @@ def plan(
     cache: Cache,
     lists: Lists,
     sums: Sums,
-    n_groups: int,
+    groups: Groups,
     n_threads: int,
 ) -> None:
     """Here rows can be counted, so the smaller child becomes the one with fewer of them."""
-    state, n_rows, n_jobs = growth.state[0], 0, 0
+    state, n_groups, n_rows, n_jobs = growth.state[0], len(groups.starts) - 1, 0, 0
+    is_even = groups.n_by_row >= n_threads and groups.n_by_row % n_threads == 0
     for pair in growth.pairs[: state.n_pairs]:
         smaller, larger = _count_rows(lists, pair.smaller), _count_rows(lists, pair.larger)
         if pair.larger >= 0 and larger < smaller and not sums.always_ahead:
@@ -102,7 +105,7 @@ def plan(
     for number in range(state.n_pairs):
         pair = growth.pairs[number]
         size = _count_rows(lists, pair.smaller)
-        shared = size * 3 * n_threads > n_rows * n_groups and n_threads > 1
+        shared = size * 3 * n_threads > n_rows * n_groups and n_threads > 1 and not is_even
         shared = shared and size >= FEWEST_TO_SHARE * n_threads
         sums.is_summed_ahead[number] = pair.searched != 0 and (shared or sums.always_ahead)
         n_sides = 2 if pair.source < 0 <= pair.larger else 1
@@ -118,18 +121,24 @@ def plan(
 
 
 @inline
-def _part(row: int, groups: Groups, group: int) -> slice:
-    """One group's sums in one histogram."""
-    first = row * 2 * groups.offsets[-1]
+def _part(row: int, features: Features, groups: Groups, group: int) -> slice:
+    """One group's sums in a row of `summed`."""
+    first = row * 2 * features.offsets[-1]
     start, stop = groups.offsets[groups.starts[group]], groups.offsets[groups.starts[group + 1]]
     return slice(first + 2 * start, first + 2 * stop)
 
 
+@inline
+def _in_slot(slot: int, features: Features, feature: int) -> slice:
+    first = slot * features.offsets[-1]
+    start, stop = first + features.offsets[feature], first + features.offsets[feature + 1]
+    return slice(2 * start, 2 * stop)
+
+
 @kernel
-def _move(source: Array, destination: Array, keep: int) -> None:
-    """Add to the destination if `keep`, or else overwrite it. Leaves the source zero."""
-    for index in range(min(len(source), len(destination))):
-        store(destination, index, load(source, index) + (load(destination, index) & -keep))
+def _move(source: Array, destination: Array) -> None:
+    for index in range(len(destination)):
+        store(destination, index, load(source, index) + load(destination, index))
         store(source, index, 0)
 
 
@@ -142,11 +151,11 @@ def _search_feature(
     node: int,
     feature: int,
     candidate: int,
-    g: Array,
-    h: Array,
+    histogram: Array,
 ) -> None:
     if not may_split(growth, features, node, feature):
         return
+    g, h = histogram[: len(histogram) // 2], histogram[len(histogram) // 2 :]
     state, total, best = growth.state[0], growth.totals[node], sums.candidates[candidate]
     if features.is_categorical[feature]:
         listed = sums.listed[candidate * growth.list_size :][: growth.list_size]
@@ -192,9 +201,12 @@ def sum_ahead(
     scratch, n_groups = _scratch_of(every_scratch, task.thread), len(groups.starts) - 1
     job, group = sums.jobs[4 * (task.number // n_groups) :], task.number % n_groups
     rows = lists, page, groups, work.growth.state, work.gradients, scratch.cells, scratch.held
-    add_node(rows, job[0], job[2], job[3], group, scratch.smaller)
+    has_sums = add_node(rows, job[0], job[2], job[3], group, scratch.sums)
+    summed = sums.summed[_part(job[1], work.features, groups, group)]
     lock(sums.locks, job[1] * n_groups + group)
-    _move(scratch.smaller, sums.summed[_part(job[1], groups, group)], 1)
+    spill(scratch.cells, groups, group, summed)
+    if has_sums:
+        _move(scratch.sums, summed)
     unlock(sums.locks, job[1] * n_groups + group)
 
 
@@ -217,40 +229,41 @@ def search(
     if not pair.searched:
         return
     children = to_int(pair.smaller), to_int(pair.larger)
-    smaller, larger = scratch.smaller, scratch.larger
-    if pair.kept and pair.spare >= 0:
-        smaller = sums.slots[_part(to_int(pair.spare), groups, group)]
-    parent = sums.slots[_part(max(to_int(pair.source), 0), groups, group)]
-    if pair.kept and pair.source >= 0:
-        larger = parent
-    n_from_rows = 2 if pair.source < 0 <= pair.larger else 1
-    for side in range(2):
-        if children[side] >= 0:
-            child = children[side] - state[0].first_child
-            sums.candidates[child * n_groups + group].merit = NO_SPLIT
-        if side < n_from_rows and sums.is_summed_ahead[number]:
-            summed = sums.summed[_part(side * state[0].step_width + number, groups, group)]
-            _move(summed, larger if side else smaller, 0)
-        elif side < n_from_rows:
-            add_node(rows, children[side], 0, lists.n_shards, group, larger if side else smaller)
-
-    base, span = groups.offsets[groups.starts[group]], len(parent) // 2
-    for position in range(groups.starts[group], groups.starts[group + 1]):
-        feature = groups.order[position]
-        start, stop = groups.offsets[position] - base, groups.offsets[position + 1] - base
-        for side in range(1 + (pair.larger >= 0)):
-            mine = larger if side else smaller
-            g, h = mine[start:stop], mine[span + start : span + stop]
-            if side == n_from_rows:
-                _subtract(parent[start:stop], smaller[start:stop], g)
-                h_bins = slice(span + start, span + stop)
-                _subtract(parent[h_bins], smaller[h_bins], h)
-            elif not features.is_categorical[feature]:
-                _run_up(g, h)
-            candidate = (children[side] - state[0].first_child) * n_groups + group
-            _search_feature(
-                growth, features, sums, scratch, children[side], feature, candidate, g, h
-            )
+    for side in range(1 + (pair.larger >= 0)):
+        child = children[side] - state[0].first_child
+        sums.candidates[child * n_groups + group].merit = NO_SPLIT
+    subtracts, base = min(pair.larger, pair.source) >= 0, groups.offsets[groups.starts[group]]
+    for side in range(2 if pair.source < 0 <= pair.larger else 1):
+        if sums.is_summed_ahead[number]:
+            row = side * state[0].step_width + number
+            summed, has_sums = sums.summed[_part(row, features, groups, group)], True
+        else:
+            summed = scratch.sums
+            has_sums = add_node(rows, children[side], 0, lists.n_shards, group, summed)
+            if has_sums:
+                spill(scratch.cells, groups, group, summed)
+        for position in range(groups.starts[group], groups.starts[group + 1]):
+            feature, lane = groups.order[position], position - groups.starts[group]
+            start, stop = groups.offsets[position] - base, groups.offsets[position + 1] - base
+            own = scratch.smaller[: 2 * (stop - start)]
+            if pair.kept and pair.spare >= 0 and side == 0:
+                own = sums.slots[_in_slot(to_int(pair.spare), features, feature)]
+            parent = own
+            if subtracts:
+                parent = sums.slots[_in_slot(to_int(pair.source), features, feature)]
+            carry = to_int(features.is_categorical[feature]) - 1
+            if has_sums:
+                take_sums(summed[2 * start :], carry, own)
+            else:
+                take_cells(scratch.cells[lane * STRIDE :], carry, own, parent)
+            for turn in range(side, side + 1 + subtracts):
+                if turn > side:
+                    larger = parent if pair.kept else scratch.larger[: len(own)]
+                    _subtract(parent, own, larger)
+                    own = larger
+                node = children[turn]
+                candidate = (node - state[0].first_child) * n_groups + group
+                _search_feature(growth, features, sums, scratch, node, feature, candidate, own)
 
 
 @inline
@@ -261,12 +274,3 @@ def _subtract(parent: Array, smaller: Array, larger: Array) -> None:
     else:
         for bin in range(len(larger)):
             store(larger, bin, load(parent, bin) - load(smaller, bin))
-
-
-@inline
-def _run_up(g: Array, h: Array) -> None:
-    sum_g = sum_h = 0
-    for bin in range(len(g)):
-        sum_g, sum_h = sum_g + load(g, bin), sum_h + load(h, bin)
-        store(g, bin, sum_g)
-        store(h, bin, sum_h)

@@ -1,7 +1,8 @@
 """Adding a node's rows to the histograms of one group of features, on the CPU.
 
-A group's cells fit the first-level cache. A cell holds h above g, so one 64-bit add serves both,
-and moves to the full-width sums before it can overflow. Those are all of a group's g, then its h.
+A group's cells fit the first-level cache. A cell holds h above g, so one 64-bit add serves both.
+What the cells cannot hold goes to sums of full width: outliers, and each RUN of rows. Sums have a
+feature's g, then its h, and then the next feature's. Whoever reads cells or sums leaves them zero.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from gpuboost.backends.cpu.partition import AHEAD, Lists, range_of
 from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.primitives import (
+    WORD,
     address,
     load,
     prefetch,
@@ -31,7 +33,7 @@ STRIDE = 264  # Cells for a feature: not 256, or equal bins would fight for one 
 
 
 Source: TypeAlias = tuple[Lists, Page, Groups, Array, Gradients, Array, Array]
-"""The rows, state and gradients; then scratch: cells that start and end zero, and RUN ints."""
+"""The rows, state and gradients; then a thread's cells, and RUN ints of scratch."""
 
 
 @inline
@@ -39,70 +41,78 @@ def _amount(entry: int) -> int:
     return to_int(np.int16(entry)) + (to_int(np.int16(entry >> 16)) << 32)
 
 
-@primitive(lambda cells, rows, first, amount, width: (None, cells, rows, int, int, int))
+@inline
+def _unpacked(cell: int) -> tuple[int, int]:
+    g = to_int(np.int32(cell))
+    return g, (cell - g) >> 32
+
+
+@primitive(lambda rows, first: (int, rows, int))
+def _eight_bins(context: Any, builder: Any, signature: Any, rows: Any, first: Any) -> Any:
+    """The first is the word's lowest byte."""
+    place = address(context, builder, signature.args[0], rows, first)
+    word = builder.load(builder.bitcast(place, WORD.as_pointer()), align=1)
+    return word if sys.byteorder == "little" else builder.bswap(word)
+
+
+@primitive(lambda cells, *_: (None, cells, int, int, int, int))
 def _add_to_lanes(context: Any, builder: Any, signature: Any, *values: Any) -> None:
-    """Add to each lane's cell for the bin `rows[first + lane]`, for an even `width` of lanes.
+    """Add to the cell of each of `width` lanes, whose bins are the bytes of two words.
 
-    Spelled out for LLVM, which would unroll only half of such a loop, and load each byte alone.
+    It jumps into a line of additions that runs from the last lane to the first.
     """
-    cells, rows, first, amount, width = values
-    number, done = width.type, builder.append_basic_block()
-    cells = address(context, builder, signature.args[0], cells, number(0))
-    words = address(context, builder, signature.args[1], rows, first)
-    words = builder.bitcast(words, ir.IntType(32).as_pointer())
+    cells, *words, amount, width = values
+    cells = address(context, builder, signature.args[0], cells, WORD(0))
+    blocks = [builder.append_basic_block() for _ in range(WIDTH + 1)]
+    switch, half = builder.switch(width, builder.append_basic_block()), ir.IntType(32)
+    builder.position_at_end(switch.default)
+    builder.unreachable()
     for lane in range(WIDTH):
-        if lane % 2 == 0:
-            more = builder.append_basic_block()
-            builder.cbranch(builder.icmp_signed(">", width, number(lane)), more, done)
-            builder.position_at_end(more)
-        if lane % 4 == 0:
-            word = builder.zext(
-                builder.load(builder.gep(words, [number(lane // 4)]), align=1), number
-            )
-        byte = lane % 4 if sys.byteorder == "little" else 3 - lane % 4
-        bin = builder.and_(builder.lshr(word, number(8 * byte)), number(255))
-        cell = builder.gep(cells, [builder.add(bin, number(lane * STRIDE))])
+        switch.add_case(WORD(lane + 1), blocks[lane + 1])
+        builder.position_at_end(blocks[lane + 1])
+        four = builder.trunc(builder.lshr(words[lane // 8], WORD(32 * (lane // 4 % 2))), half)
+        bin = builder.zext(builder.and_(builder.lshr(four, half(lane % 4 * 8)), half(255)), WORD)
+        cell = builder.gep(cells, [builder.add(bin, WORD(lane * STRIDE))])
         builder.store(builder.add(builder.load(cell), amount), cell)
-    builder.branch(done)
-    builder.position_at_end(done)
+        builder.branch(blocks[lane])
+    builder.position_at_end(blocks[0])
 
 
 @inline
-def _fetch(rows: Array, entry: int, width: int) -> None:
-    """A row may lie across two cache lines."""
-    prefetch(rows, (entry >> 32) * width)
-    prefetch(rows, (entry >> 32) * width + width - 1)
+def _bins_of(rows: Array, entry: int) -> tuple[int, int]:
+    first = (entry >> 32) * WIDTH
+    return _eight_bins(rows, first), _eight_bins(rows, first + 8)
 
 
-@inline
-def _add_rows(
-    entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
-) -> int:
-    """Outliers are left in `held`. Gives their number."""
-    n_held = 0
-    for at in range(start, min(start + AHEAD, stop)):
-        _fetch(rows, load(entries, at), width)
-    for at in range(start, stop):
-        _fetch(rows, load(entries, at + AHEAD), width)
-        entry = load(entries, at)
-        if entry & 0xFFFF == OUTLIER:
-            store(held, n_held, entry >> 32)
-            n_held += 1
-            continue
-        _add_to_lanes(cells, rows, (entry >> 32) * width, _amount(entry), width)
-    return n_held
+@primitive(lambda: (None,))
+def _keep_apart(context: Any, builder: Any, signature: Any) -> None:
+    """Forbid LLVM to copy this function into its only caller, where it would lack registers."""
+    builder.function.attributes.add("noinline")
 
 
 @kernel
 def _add_by_row(
     entries: Array, start: int, stop: int, rows: Array, cells: Array, held: Array, width: int
 ) -> int:
-    """The common widths get loops of their own, in which the width is a constant."""
-    if width == 16:
-        return _add_rows(entries, start, stop, rows, cells, held, 16)
-    if width == 14:
-        return _add_rows(entries, start, stop, rows, cells, held, 14)
-    return _add_rows(entries, start, stop, rows, cells, held, width)
+    """Outliers are left in `held`. Gives their number.
+
+    Bins are read one turn early. The processor then knows where each store goes by the time that it
+    meets it, and holds back no loads for it.
+    """
+    _keep_apart()
+    n_held, coming = 0, _bins_of(rows, load(entries, start))
+    for at in range(start, min(start + AHEAD, stop)):
+        prefetch(rows, (load(entries, at) >> 32) * WIDTH)
+    for at in range(start, stop):
+        prefetch(rows, (load(entries, at + AHEAD) >> 32) * WIDTH)
+        entry, (low, high) = load(entries, at), coming
+        coming = _bins_of(rows, load(entries, at + 1))
+        if entry & 0xFFFF == OUTLIER:
+            store(held, n_held, entry >> 32)
+            n_held += 1
+            continue
+        _add_to_lanes(cells, low, high, _amount(entry), width)
+    return n_held
 
 
 @inline
@@ -123,52 +133,89 @@ def _add_column(
 
 
 @kernel
-def _spill(cells: Array, offsets: Array, sums: Array) -> None:
-    """Move the cells to the sums."""
-    span = offsets[-1] - offsets[0]
+def _spill_feature(cells: Array, sums: Array) -> None:
+    n_bins = len(sums) // 2
+    for bin in range(n_bins):
+        g, h = _unpacked(load(cells, bin))
+        store(cells, bin, 0)
+        store(sums, bin, load(sums, bin) + g)
+        store(sums, n_bins + bin, load(sums, n_bins + bin) + h)
+
+
+@kernel
+def spill(cells: Array, groups: Groups, group: int, sums: Array) -> None:
+    """Move a group's cells to its sums."""
+    offsets = groups.offsets[groups.starts[group] : groups.starts[group + 1] + 1]
     for lane in range(len(offsets) - 1):
-        first = offsets[lane] - offsets[0]
-        for bin in range(offsets[lane + 1] - offsets[lane]):
-            cell = load(cells, lane * STRIDE + bin)
-            g = to_int(np.int32(cell))
-            store(cells, lane * STRIDE + bin, 0)
-            store(sums, first + bin, load(sums, first + bin) + g)
-            store(sums, span + first + bin, load(sums, span + first + bin) + ((cell - g) >> 32))
+        start, stop = offsets[lane] - offsets[0], offsets[lane + 1] - offsets[0]
+        _spill_feature(cells[lane * STRIDE :], sums[2 * start : 2 * stop])
 
 
 @kernel
 def add_node(
     source: Source, node: int, first_shard: int, end_shard: int, group: int, sums: Array
-) -> None:
-    """Overwrite `sums` with those of some shards' rows."""
+) -> bool:
+    """Add some shards' rows to the cells. Says whether any went to `sums` instead."""
     lists, page, groups, state, gradients, cells, held = source
     first, width = groups.starts[group], groups.starts[group + 1] - groups.starts[group]
+    if width == 0:
+        return False
     offsets, n_rows = groups.offsets[first : first + width + 1], page.n_rows
-    span, place, entries = offsets[-1] - offsets[0], to_int(groups.places[first]), lists.entries
-    rows = groups.by_row[group * n_rows * groups.row_bytes :]
+    place, entries = to_int(groups.places[first]), lists.entries
+    rows = groups.by_row[group * n_rows * WIDTH :]
     column = page.wide[max(~place, 0) * n_rows :]
-    for index in range(2 * span):
-        store(sums, index, 0)
-    room = RUN
+    room, has_sums = RUN, False
     for shard in range(first_shard, end_shard):
         start, end = range_of(lists, node, shard)
         while start < end:
             stop = min(end, start + room)
             if place >= 0:
-                n_held = _add_by_row(entries, start, stop, rows, cells, held, groups.row_bytes)
+                n_held = _add_by_row(entries, start, stop, rows, cells, held, width)
             else:
                 n_held = _add_column(entries, start, stop, column, cells, held)
             for row in held[:n_held]:
                 g, h = whole_row(state, gradients, page.first_row + row)
                 for lane in range(width):
-                    bin = load(rows, row * groups.row_bytes + lane) if place >= 0 else column[row]
-                    at = load(offsets, lane) - offsets[0] + bin
+                    bin = load(rows, row * WIDTH + lane) if place >= 0 else column[row]
+                    at = 2 * (load(offsets, lane) - offsets[0]) + bin
                     store(sums, at, load(sums, at) + g)
-                    store(sums, span + at, load(sums, span + at) + h)
+                    at += load(offsets, lane + 1) - load(offsets, lane)
+                    store(sums, at, load(sums, at) + h)
             room, start = room - (stop - start), stop
+            has_sums = has_sums or n_held > 0 or room == 0
             if room == 0:
-                _spill(cells, offsets, sums)
+                spill(cells, groups, group, sums)
                 room = RUN
-    _spill(cells, offsets, sums)
-    for lane in range(width, WIDTH if place >= 0 else 0):  # What the padding added.
-        store(cells, lane * STRIDE, 0)
+    return has_sums
+
+
+@kernel
+def take_cells(cells: Array, carry: int, histogram: Array, needed: Array) -> None:
+    """Move one feature's cells to its histogram: as running sums, if `carry` is -1 and not 0.
+
+    A running sum fits a cell too, and so takes one chain of additions. That leaves time to fetch
+    the histogram, and one that is `needed` next.
+    """
+    n_bins, running = len(histogram) // 2, 0
+    for bin in range(n_bins if carry else 0):
+        prefetch(histogram, 2 * bin)
+        prefetch(needed, 2 * bin)
+        running += load(cells, bin)
+        store(cells, bin, running)
+    for bin in range(n_bins):
+        g, h = _unpacked(load(cells, bin))
+        store(cells, bin, 0)
+        store(histogram, bin, g)
+        store(histogram, n_bins + bin, h)
+
+
+@kernel
+def take_sums(sums: Array, carry: int, histogram: Array) -> None:
+    """As `take_cells`."""
+    n_bins, g, h = len(histogram) // 2, 0, 0
+    for bin in range(n_bins):
+        g, h = (g & carry) + load(sums, bin), (h & carry) + load(sums, n_bins + bin)
+        store(histogram, bin, g)
+        store(histogram, n_bins + bin, h)
+    for index in range(2 * n_bins):
+        store(sums, index, 0)

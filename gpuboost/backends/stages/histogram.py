@@ -28,7 +28,7 @@ class Features(NamedTuple):
     is_categorical: Array
     is_pooled: Array  # bool: whether "other" is learned like a level, and does not follow the bulk
     places: Array  # int32: the row in Page.narrow, or ~row in Page.wide
-    allowed: Array  # bool [child * allowed_stride + feature]
+    allowed: Array  # bool [child * allowed_stride + feature]. Until its first search, the tree's.
     allowed_stride: int
     n_log_n: Array  # float64, up to the most categories
 
@@ -89,6 +89,7 @@ class SharedWork(NamedTuple):
     page_rows: int
     n_summed: int  # Histograms that a step sums from rows.
     n_trees: int
+    n_drawn: int  # The most features that a tree draws.
 
 
 class TreeWork(NamedTuple):

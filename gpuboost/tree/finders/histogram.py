@@ -90,7 +90,9 @@ class HistogramFinder:
     def _use(self, bins: Bins, trees: Sequence[GrowingTree]) -> None:
         self._bins, self._histograms, self._levels = bins, [], []
         resident = next(bins.pages()) if bins.resident else None
-        work = SharedWork(bins.cuts, resident, bins.page_rows, self._n_summed, len(trees))
+        work = SharedWork(
+            bins.cuts, resident, bins.page_rows, self._n_summed, len(trees), self._sampler.n_drawn
+        )
         self._shared = self._backend.histogram.share(work)
         if resident is not None:
             self._shared.load(resident)
