@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu import partition
+from gpuboost.backends.cpu import sides
 from gpuboost.backends.cpu.partition import AHEAD, Lists, range_of, set_range, shard_rows
 from gpuboost.backends.cpu.runtime.launch import Task, kernel, loop, share_of
 from gpuboost.backends.cpu.runtime.marks import inline
@@ -118,11 +118,11 @@ def split_list(
     shift, last = 1 - branch.default_left, to_int(growth.splits[node].bin)
     if place >= 0:
         narrow = columns.page.narrow[place * bins.n_rows :]
-        n_right = partition._split_by_bin(entries, start, stop, rights, narrow, shift, last)
+        middle = sides.split_list(entries, (start, stop), rights, narrow, None, shift, last)
     elif starts[column.stop] - starts[column.start] < MARKS_PER_LOOKUP * (stop - start):
         bulk = child_for_bin(growth, node, column.absent) - branch.left
         _mark(columns, growth, node, shard, 1)
-        n_right = partition._split_by_bin(entries, start, stop, rights, columns.marks, bulk, bulk)
+        middle = sides.split_list(entries, (start, stop), rights, columns.marks, None, bulk, bulk)
         _mark(columns, growth, node, shard, 0)
     else:
         n_right = 0
@@ -133,9 +133,9 @@ def split_list(
             store(rights, n_right, entry)
             bin = bin_in_row(bins, entry >> 32, feature)
             n_right += child_for_bin(growth, node, bin) - branch.left
-    middle = stop - n_right
-    for index in range(n_right):
-        store(entries, middle + index, load(rights, index))
+        middle = stop - n_right
+        for index in range(n_right):
+            store(entries, middle + index, load(rights, index))
     set_range(lists, branch.left, shard, start, middle)
     set_range(lists, branch.left + 1, shard, middle, stop)
 
