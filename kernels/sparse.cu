@@ -96,7 +96,7 @@ __device__ __forceinline__ void run_up_tile(
 
 // A block owns a tile of features of one pair, and a thread some of its cells. It offers a split to
 // each child, then moves their sums to the cache and leaves `summed` zero.
-extern "C" __global__ void __launch_bounds__(THREADS) search_cells(
+extern "C" __global__ void __launch_bounds__(THREADS, 2) search_cells(
     Growth growth, Features features, SparseBins bins, CellSums sums) {
     if (blockIdx.y >= growth.state->n_pairs || !growth.pairs[blockIdx.y].searched) return;
     const Pair pair = growth.pairs[blockIdx.y];
