@@ -212,7 +212,10 @@ def test_replayed_sweeps_follow_a_changing_eta(device):
     one_by_one = None
     for eta in etas:
         one_by_one = train(1, model=one_by_one, eta=eta)
-    schedule = gb.callback.LearningRateScheduler(etas)
-    data, params = gb.DMatrix(X, label=Y, weight=WEIGHTS), LINEAR | {"device": device}
+    schedule = gb.callback.LearningRateScheduler(etas[1:])  # It sets eta after each round.
+    data, params = (
+        gb.DMatrix(X, label=Y, weight=WEIGHTS),
+        LINEAR | {"device": device, "eta": etas[0]},
+    )
     whole = gb.train(params, data, len(etas), callbacks=[schedule])
     np.testing.assert_array_equal(coefficients(whole), coefficients(one_by_one))
