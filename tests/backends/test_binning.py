@@ -51,6 +51,16 @@ def test_any_floats_and_weights_follow_the_reference(rows, max_bin):
     np.testing.assert_array_equal(lows_of(cuts, 0), reference_lows(column, weights, max_bin - 1))
 
 
+@pytest.mark.parametrize("n_rows", [900, 9000], ids=["every gap opened", "the wanted gaps"])
+def test_a_common_value_among_close_neighbours(n_rows):
+    rng = np.random.default_rng(3)
+    close = 1.0 + rng.integers(-40, 40, n_rows) * 2.0**-50
+    column = np.choose(rng.integers(0, 3, n_rows), [1.0, close, rng.normal(size=n_rows)])
+    weights = rng.integers(0, 5, n_rows)
+    cuts = binned(select_backend("cpu"), column.reshape(-1, 1), weights, 32).cuts
+    np.testing.assert_array_equal(lows_of(cuts, 0), reference_lows(column, weights, 31))
+
+
 def test_threads_row_order_and_rows_of_weight_zero_change_nothing():
     X, rng = awkward_columns(70_000, np.float64), np.random.default_rng(2)
     weights = rng.random(len(X)) * (rng.random(len(X)) < 0.8)

@@ -34,8 +34,8 @@ class Grid(NamedTuple):
 
 def make_grid(typical: Array) -> Grid:
     """A grid for keys like these, which may come in any order."""
-    coarse, numbers = np.zeros(1 << COARSE_BITS, np.int64), np.empty(4, np.int64)
-    _fill_grid(typical, coarse, numbers)
+    coarse, numbers = np.empty(1 << COARSE_BITS, np.int64), np.empty(4, np.int64)
+    _note_grid(typical, coarse, numbers)
     least, greatest, shift, n_cells = numbers.tolist()
     return Grid(least, greatest, shift, n_cells, coarse)
 
@@ -55,8 +55,15 @@ def _range_within(keys: Array, below: int, above: int) -> tuple[int, int]:
 
 
 @kernel
-def _fill_grid(typical: Array, coarse: Array, numbers: Array) -> None:
-    """`numbers` gets the grid's other fields."""
+def _note_grid(typical: Array, coarse: Array, numbers: Array) -> None:
+    numbers[0], numbers[1], numbers[2], numbers[3] = fill_grid(typical, coarse)
+
+
+@kernel
+def fill_grid(typical: Array, coarse: Array) -> tuple[int, int, int, int]:
+    """Gives the grid's other fields."""
+    for cell in range(len(coarse)):
+        coarse[index(cell)] = 0
     least, greatest = _range_within(typical, -MISSING_KEY, MISSING_KEY)
     # A stand-in such as -999 would crowd the rest into one cell, so extremes only get an end cell.
     low, high = _range_within(typical, least, greatest)
@@ -76,7 +83,7 @@ def _fill_grid(typical: Array, coarse: Array, numbers: Array) -> None:
         n_cells -= is_empty and was_empty  # A stretch without keys shares one cell.
         coarse[cell] = n_cells << SHIFT_BITS | (shift - bits)
         n_cells, was_empty = n_cells + (1 << bits), is_empty
-    numbers[0], numbers[1], numbers[2], numbers[3] = least, greatest, shift, n_cells + 1
+    return least, greatest, shift, n_cells + 1
 
 
 @inline
@@ -102,14 +109,15 @@ class Guide(NamedTuple):
 
 
 def make_guide(grid: Grid, edges: Array) -> Guide:
-    below = np.zeros(grid.n_cells + 1, np.uint32)
+    below = np.empty(grid.n_cells + 1, np.uint32)
     fill_guide(grid, edges, below)
     return Guide(edges, below)
 
 
 @kernel
 def fill_guide(grid: Grid, edges: Array, below: Array) -> None:
-    """`below` starts as zeros."""
+    for cell in range(len(below)):
+        below[index(cell)] = 0
     for edge in range(1, len(edges)):
         below[cell_of(grid, edges[edge]) + index(1)] = edge
     last = below[0]

@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cpu.bin_lookup import (
+    COARSE_BITS,
     Grid,
     Guide,
+    fill_grid,
     fill_guide,
     find_cells,
     locate,
@@ -22,6 +24,7 @@ from gpuboost.backends.cpu.bin_lookup import (
 )
 from gpuboost.backends.cpu.quantiles import Rows, Workspace, cut_column
 from gpuboost.backends.cpu.runtime.launch import kernel
+from gpuboost.backends.cpu.runtime.primitives import load, store
 from gpuboost.backends.cpu.sorting import Entries, Spare, index, new_spare, sort_entries
 from gpuboost.backends.stages.binning import (
     Batch,
@@ -55,6 +58,27 @@ class Run(NamedTuple):
 
     keys: Array
     cells: Array
+
+
+class Cutting(NamedTuple):
+    """How whole columns are cut, and one thread's room to do it in."""
+
+    n_bins: int
+    weights: Array
+    step: int  # One key in so many shapes the grid.
+    typical: Array  # Room for those
+    coarse: Array  # Of the Grid
+    below: Array  # Of the Guide
+    work: Workspace
+
+    @classmethod
+    def new(cls, n_rows: int, n_bins: int, weights: Array) -> Cutting:
+        # Finer cells take longer to walk, and leave fewer keys to sort.
+        step = int(2.5 * np.sqrt(n_rows / n_bins)) + 1
+        typical, coarse = np.empty(-(-n_rows // step), "i8"), np.empty(1 << COARSE_BITS, "i8")
+        n_cells = most_cells(len(typical))
+        below, work = np.empty(n_cells + 1, np.uint32), Workspace.new(n_rows, n_cells, n_bins)
+        return cls(n_bins, weights, step, typical, coarse, below, work)
 
 
 @kernel
@@ -124,19 +148,23 @@ def _sort_columns(first: int, last: int, starts: Array, entries: Entries) -> Non
 
 
 @kernel
-def _cut_and_assign(
-    grid: Grid, run: Run, weights: Array, n_bins: int, work: Workspace, below: Array, bins: Array
-) -> None:
-    """Choose a whole column's bins, in `work.choice`, and put its rows in them.
+def _cut_and_assign(cutting: Cutting, run: Run, bins: Array) -> None:
+    """Choose a whole column's bins, in `cutting.work.choice`, and put its rows in them.
 
     One call does it all, since on a small table the calls take longer than the work.
     """
+    n_bins, weights, step, typical, coarse, below, work = cutting
+    for place in range(len(typical)):
+        store(typical, place, load(run.keys, place * step))
+    least, greatest, shift, n_cells = fill_grid(typical, coarse)
+    grid = Grid(least, greatest, shift, n_cells, coarse)
     find_cells(grid, run.keys, run.cells)
-    column = Rows(len(bins), run.keys, run.cells, grid.n_cells, weights, len(weights) > 0)
-    cut_column(column, n_bins, work)
-    edges = work.choice.lows[: max(work.choice.counts[0], 1)]
-    fill_guide(grid, edges, below)
-    _assign_run(Guide(edges, below), run, False, bins)
+    cut_column(
+        Rows(len(bins), run.keys, run.cells, n_cells, weights, len(weights) > 0), n_bins, work
+    )
+    guide = Guide(work.choice.lows[: max(work.choice.counts[0], 1)], below[: n_cells + 1])
+    fill_guide(grid, guide.edges, guide.below)
+    _assign_run(guide, run, False, bins)
 
 
 def _search(edges: Array) -> tuple[Grid, Guide]:
@@ -168,18 +196,16 @@ class CpuBinning(Binning):
         narrow_rows, wide_rows = iter(narrow), iter(wide)
         bins = [next(wide_rows if is_wide else narrow_rows) for is_wide in may_be_wide]
         lows = [np.empty(0, np.int64)] * values.n_features
-        # Finer cells take longer to walk, and leave fewer keys to sort.
-        step, local = int(2.5 * np.sqrt(n_rows / n_bins)) + 1, threading.local()
+        local = threading.local()
 
         def bin_column(feature: int, run: Run, rows: slice) -> None:
             if n_categories[feature]:
                 _assign(np.arange(float(n_categories[feature])), run, True, bins[feature])
                 return
-            if not hasattr(local, "work"):
-                local.work = Workspace.new(n_rows, most_cells(n_rows // step + 1), n_bins)
-            grid, choice = make_grid(run.keys[::step].copy()), local.work.choice
-            below = np.zeros(grid.n_cells + 1, np.uint32)
-            _cut_and_assign(grid, run, weights, n_bins, local.work, below, bins[feature])
+            if not hasattr(local, "cutting"):
+                local.cutting = Cutting.new(n_rows, n_bins, weights)
+            _cut_and_assign(local.cutting, run, bins[feature])
+            choice = local.cutting.work.choice
             lows[feature] = choice.lows[: choice.counts[0]].copy()
 
         self._visit(values, np.arange(values.n_features), bin_column, run_rows=n_rows)
