@@ -1,7 +1,8 @@
 """What a GPU fit costs the host, at full size: launches, syncs, transfers and CPU time.
 
 The real Python runs on a device that only records its calls, so no GPU is needed. The time leaves
-out CuPy's and the driver's own, and says nothing of the card's.
+out CuPy's and the driver's own, and says nothing of the card's. It includes the copies into pinned
+memory.
 """
 
 from __future__ import annotations
@@ -17,22 +18,20 @@ from unittest import mock
 import numpy as np
 
 import gpuboost as gb
-from bench.cases import BEST_FIRST
-from bench.data import Rows, Shape, synthetic
+from bench.cases import BEST_FIRST, CATEGORIES, ONE_HOT
+from bench.data import Shape, synthetic
 from bench.recording_device import Costs, recording_device
 from bench.report import Report, duration, megabytes
 from gpuboost.boosting import loop
 
 SET_UP_ROUNDS = 2
-CATEGORY_LEVELS = (3, 5, 10, 20, 50, 100, 200, 500, 1000, 5000)
-ONE_HOT_LEVELS = (12, 31, 7, 24, 22, 300, 300, 4)  # As of a flight's date, carrier and airports
+PREDICTED_ROWS = 200
 
 
 class Workload(NamedTuple):
     title: str  # After the shape
     shape: Shape
     params: dict[str, Any]
-    form: str = "numbers"  # or "categories", or "one-hot"
     evaluation: str = ""  # or "scored", or "early stopping"
 
 
@@ -50,10 +49,9 @@ WORKLOADS = {
         {"objective": "multi:softprob", "num_class": 26, "multi_strategy": "multi_output_tree"},
     ),
     "categories": Workload(
-        "10 categorical, depth 6, AUC, early stopping",
-        Shape(500_000, 100),
+        "depth 6, AUC, early stopping",
+        CATEGORIES,
         BINARY | {"eval_metric": "auc"},
-        form="categories",
         evaluation="early stopping",
     ),
     "small": Workload("depth 6, evaluation set", Shape(50_000, 30), BINARY, evaluation="scored"),
@@ -61,12 +59,7 @@ WORKLOADS = {
         "depth 6, absolute error", Shape(1_000_000, 50), {"objective": "reg:absoluteerror"}
     ),
     "best-first": Workload("255 leaves", Shape(10_000_000, 28), BINARY | BEST_FIRST),
-    "one-hot": Workload(
-        "one-hot, depth 10",
-        Shape(10_000_000, sum(ONE_HOT_LEVELS), sparse=True),
-        BINARY | {"max_depth": 10},
-        form="one-hot",
-    ),
+    "one-hot": Workload("depth 10", ONE_HOT, BINARY | {"max_depth": 10}),
 }
 
 
@@ -74,31 +67,25 @@ class Measured(NamedTuple):
     set_up: Costs  # From the DMatrix to the end of the rounds that record and capture the graph
     later_rounds: Costs  # All the others, with bringing their trees to the host
     peak_bytes: int
+    first_syncs: int  # Those of the set-up that come before its rounds
 
 
-def make_fit(workload: Workload) -> Callable[[int], Any]:
-    """A function that trains the workload on "cuda" for so many rounds, from host arrays."""
-    shape, types = workload.shape, None
-    if workload.form == "one-hot":
-        train = test = _one_hot(shape.n_rows)
-    else:
-        data = synthetic(shape)
-        train, test = data.train, data.test
-    if workload.form == "categories":
-        types = ["c" if f < len(CATEGORY_LEVELS) else "q" for f in range(shape.n_features)]
-        for features in (train.features, test.features):
-            codes = np.arange(len(features))[:, np.newaxis] % CATEGORY_LEVELS
-            features[:, : len(CATEGORY_LEVELS)] = codes
+def make_fit(workload: Workload) -> Callable[..., Any]:
+    """A function that trains the workload on "cuda" for so many rounds, from host arrays.
 
-    def fit(n_rounds: int) -> Any:
-        def matrix(rows: Rows) -> Any:
-            return gb.DMatrix(rows.features, rows.labels, feature_types=types)
+    It uses the matrices in the list that it is given, and makes them first if there are none.
+    """
+    data = synthetic(workload.shape)
 
+    def fit(n_rounds: int, matrices: list[Any] | None = None) -> Any:
+        matrices = [] if matrices is None else matrices
+        for rows in (data.train, data.test)[len(matrices) : 2 if workload.evaluation else 1]:
+            matrices.append(gb.DMatrix(*rows[:2], feature_types=data.feature_types))
         return gb.train(
             {"device": "cuda", "verbosity": 0} | workload.params,
-            matrix(train),
+            matrices[0],
             n_rounds,
-            evals=[(matrix(test), "test")] if workload.evaluation else [],
+            evals=[(matrix, "test") for matrix in matrices[1:]],
             evals_result={},
             # Made-up scores never improve, so the patience must outlast the fit.
             early_stopping_rounds=n_rounds if workload.evaluation == "early stopping" else None,
@@ -108,23 +95,13 @@ def make_fit(workload: Workload) -> Callable[[int], Any]:
     return fit
 
 
-def _one_hot(n_rows: int) -> Rows:
-    from scipy.sparse import csr_matrix
-
-    random, firsts = np.random.default_rng(0), np.cumsum([0, *ONE_HOT_LEVELS], dtype=np.int32)
-    columns = random.integers(firsts[:-1], firsts[1:], (n_rows, len(ONE_HOT_LEVELS)), np.int32)
-    starts = np.arange(0, columns.size + 1, len(ONE_HOT_LEVELS))
-    parts = np.ones(columns.size, np.float32), columns.ravel(), starts
-    return Rows(csr_matrix(parts, (n_rows, firsts[-1])), (columns[:, 0] % 2).astype(np.float32))
-
-
 def measure(fit: Callable[[int], Any], n_rounds: int) -> Measured:
     """The costs of a fit that follows a short one, which has written the kernels' sources."""
-    add_round, set_up = loop.add_round, []
+    add_round, before = loop.add_round, {}
 
     def add_round_and_mark(state: Any) -> bool:
-        if state.n_rounds == SET_UP_ROUNDS:
-            set_up.append(recorder.costs())
+        if state.n_rounds <= SET_UP_ROUNDS:
+            before[state.n_rounds] = recorder.costs()
         return add_round(state)
 
     with recording_device() as recorder:
@@ -135,7 +112,28 @@ def measure(fit: Callable[[int], Any], n_rounds: int) -> Measured:
         end = recorder.costs()
     if booster.num_boosted_rounds() != n_rounds:
         raise RuntimeError("the fit ended early; bench/made_up_results.py lacks a result")
-    return Measured(set_up[0] - start, end - set_up[0], recorder.peak_bytes)
+    middle, first_syncs = before[SET_UP_ROUNDS], (before[0] - start).syncs
+    return Measured(middle - start, end - middle, recorder.peak_bytes, first_syncs)
+
+
+def measure_repeats(fit: Callable[..., Any], n_rounds: int) -> dict[str, int]:
+    """The bytes uploaded by two fits on one DMatrix, and by two predictions besides their rows."""
+    matrices: list[Any] = []
+    uploaded = {}
+    with recording_device() as recorder:
+
+        def count(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
+            start, result = recorder.costs(), work(*arguments)
+            uploaded[name] = (recorder.costs() - start).uploaded_bytes
+            return result
+
+        count("First fit", fit, n_rounds, matrices)
+        booster = count("Second fit", fit, n_rounds, matrices)
+        rows = np.zeros((PREDICTED_ROWS, booster.num_features()), np.float32)
+        for name in ("First prediction", "Second prediction"):
+            count(name, booster.predict, rows)
+            uploaded[name] -= rows.nbytes
+    return uploaded
 
 
 def _cells(runs: list[Costs], per: int) -> dict[str, str]:
@@ -170,7 +168,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.rounds < 1 or args.repeats < 1 or not args.scale > 0:
         parser.error("--rounds, --repeats and --scale must be positive")
 
-    report, found = Report(args.json), {}
+    report, found, repeats = Report(args.json), {}, {}
     report.heading("A round on the recording device", f"The mean of {args.rounds} rounds.")
     for name in args.workloads or WORKLOADS:
         shape = WORKLOADS[name].shape
@@ -178,15 +176,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         fit = make_fit(WORKLOADS[name]._replace(shape=shape))
         work = f"{shape}, {WORKLOADS[name].title}"
         found[work] = [measure(fit, SET_UP_ROUNDS + args.rounds) for _ in range(args.repeats)]
+        repeats[work] = measure_repeats(fit, args.rounds)
         del fit  # Its data may be gigabytes.
         runs = [run.later_rounds for run in found[work]]
         figures = [dataclasses.asdict(run) for run in runs]
         report.row({"Work": work} | _cells(runs, args.rounds), rounds=args.rounds, runs=figures)
-    report.heading("Set-up", "From host arrays to the end of the second round.")
+    report.heading(
+        "Set-up",
+        "From host arrays to the end of the second round. The target is at most 4 syncs before the "
+        "first. Buffer waits leave the card busy, and are counted as if copies were slow.",
+    )
     for work, measured in found.items():
-        runs, peak = [run.set_up for run in measured], measured[0].peak_bytes
-        cells = {"Work": work} | _cells(runs, 1) | {"Device memory": megabytes([peak])}
-        report.row(cells, runs=[dataclasses.asdict(run) for run in runs], peak_bytes=peak)
+        runs, (set_up, _, peak, first_syncs) = [run.set_up for run in measured], measured[0]
+        cells = {"Work": work} | _cells(runs, 1)
+        cells["Syncs before the first round"] = str(first_syncs)
+        cells["Buffer waits"] = f"{set_up.buffer_waits:,}"
+        cells["Pageable bytes"] = f"{set_up.pageable_bytes:,}"
+        cells["Device memory"] = megabytes([peak])
+        figures = [dataclasses.asdict(run) for run in runs]
+        report.row(cells, runs=figures, peak_bytes=peak, first_syncs=first_syncs)
+    report.heading("Bytes uploaded again", "The target is no features, and no trees.")
+    for work, uploaded in repeats.items():
+        report.row({"Work": work} | {name: f"{n:,}" for name, n in uploaded.items()}, **uploaded)
     return 0
 
 

@@ -1,8 +1,8 @@
 """Plausible results for the few programs whose output steers the host, for the recording device.
 
 Each takes its program's count and arguments. They describe the costliest ordinary fit: every
-feature fills its bins, and every tree fills its arrays, lists of categories included. Any other
-result reads as it was uploaded, or as zero.
+dense feature fills its bins, and every tree fills its arrays, lists of categories included. Any
+other result reads as it was uploaded, or as zero.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.arrays import DeviceArray
 from gpuboost.backends.stages.binning import keys_of
-from gpuboost.backends.stages.quantiles import choose_bins
+from gpuboost.backends.stages.quantiles import choose_bins, choose_the_rest
 from gpuboost.backends.stages.reduce import round_sum
 from gpuboost.data.binning import cuts
 from gpuboost.layout import LEAF
@@ -31,6 +31,13 @@ def _view(array: DeviceArray) -> np.ndarray:
 def _full_bins(n_columns: int, columns: Any, n_bins: int, choice: Any) -> None:
     _view(choice.counts)[:] = np.diff(_view(choice.slots))
     _view(choice.lows)[:] = keys_of(np.arange(choice.lows.size, dtype=np.float64))
+
+
+def _one_hot_bins(n_columns: int, columns: Any, n_bins: int, choice: Any) -> None:
+    """For sparse data. Its number of bins decides how its splits are found."""
+    slots = _view(choice.slots)
+    _view(choice.counts)[:] = counts = np.minimum(np.diff(slots), 2)
+    _view(choice.lows)[slots[:-1][counts == 2] + 1] = keys_of(np.array([0.5]))
 
 
 def _unequal_sums(count: int, sums: DeviceArray, rounded: DeviceArray) -> None:
@@ -65,7 +72,8 @@ def _all_present(n_features: int, listing: Any, lengths: DeviceArray) -> None:
 
 
 RESULTS: dict[Any, Callable[..., None]] = {
-    choose_bins: _full_bins,
+    choose_bins: _one_hot_bins,
+    choose_the_rest: _full_bins,
     round_sum: _unequal_sums,
     log.enter_tree: _full_tree,
     cuts._count_row: lambda _, values, weights, lengths: _spread_evenly(values.data.size, lengths),

@@ -38,9 +38,11 @@ class Costs:
     fills_and_copies: int = 0  # On the card, outside graphs
     allocations: int = 0
     sorts: int = 0  # Each is several of CuPy's own kernels.
-    syncs: int = 0
+    syncs: int = 0  # Waits for all that is queued
+    buffer_waits: int = 0  # Waits for an earlier upload's buffer, if no copy ever finishes sooner
     uploads: int = 0
     uploaded_bytes: int = 0
+    pageable_bytes: int = 0  # Of those, the ones that are not read from pinned memory
     downloads: int = 0
     downloaded_bytes: int = 0
     host_seconds: float = 0.0
@@ -62,6 +64,8 @@ class Recorder:
     def __init__(self, memory_bytes: int) -> None:
         self.counts, self.memory_bytes = Costs(), memory_bytes
         self.live_bytes = self.peak_bytes = 0
+        self.pinned: list[np.ndarray] = []
+        self.n_events = self.n_events_done = 0
         self.capture: _Graph | None = None
         self._blocks: dict[int, int] = {}  # Sizes by address
         self._own_seconds = 0.0
@@ -92,6 +96,11 @@ class Recorder:
 
     def synchronize(self) -> None:
         self.counts.syncs += 1
+        self.n_events_done = self.n_events
+
+    def pin(self, nbytes: int) -> np.ndarray:
+        self.pinned.append(np.zeros(nbytes, np.uint8))
+        return self.pinned[-1]
 
     def allocate(self, nbytes: int) -> _Memory:
         self.counts.allocations += 1
@@ -120,6 +129,8 @@ class Recorder:
             elif not self._holds(source):
                 self.counts.uploads += 1
                 self.counts.uploaded_bytes += nbytes
+                if not any(0 <= source - each.ctypes.data < each.size for each in self.pinned):
+                    self.counts.pageable_bytes += nbytes
             else:
                 self.counts.fills_and_copies += is_direct
             if is_download or nbytes <= SMALL_BYTES:
@@ -154,6 +165,23 @@ class _Graph:
         self._recorder.perform(lambda: [effect() for effect in self.effects])
 
 
+class _Event:
+    """It is done only once the host has waited for it or for something later: the worst case."""
+
+    def __init__(self, recorder: Recorder, disable_timing: bool = False) -> None:
+        self._recorder, self.number = recorder, 0
+
+    @property
+    def done(self) -> bool:
+        return self.number <= self._recorder.n_events_done
+
+    def synchronize(self) -> None:
+        if self.number == self._recorder.n_events:
+            return self._recorder.synchronize()
+        self._recorder.counts.buffer_waits += 1
+        self._recorder.n_events_done = max(self._recorder.n_events_done, self.number)
+
+
 class _Stream(contextlib.nullcontext):
     ptr = 0
 
@@ -161,7 +189,8 @@ class _Stream(contextlib.nullcontext):
         super().__init__()
         self._recorder, self.synchronize = recorder, recorder.synchronize
 
-    def record(self, event: Any) -> Any:
+    def record(self, event: _Event) -> _Event:
+        event.number = self._recorder.n_events = self._recorder.n_events + 1
         return event
 
     def wait_event(self, event: Any) -> None:
@@ -209,7 +238,9 @@ def _modules(recorder: Recorder, nvrtc: Any) -> dict[str, dict[str, Any]]:
         Module=lambda: module,
         alloc=recorder.allocate,
         Stream=functools.partial(_Stream, recorder),
-        Event=lambda **options: SimpleNamespace(done=True, synchronize=recorder.synchronize),
+        Event=functools.partial(_Event, recorder),
+        PinnedMemory=recorder.pin,
+        PinnedMemoryPointer=lambda memory, offset: memory,
     )
     pool = SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
     return {

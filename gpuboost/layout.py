@@ -102,6 +102,7 @@ class Targets:
     # int64 (n_rows,), given on a worker: how many rows of positive weight precede each row in the
     # whole data set. A worker's rows need not be one run of it.
     row_numbers: Array | None = None
+    label_range: tuple[float, float] | None = None  # No label lies outside it, if it is known.
 
 
 MISSING_BIN = 0

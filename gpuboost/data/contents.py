@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends import select_backend
+from gpuboost.backends.host_arrays import as_matrix
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.transfer import as_matrix
 from gpuboost.layout import DenseValues, SparseValues, Values
 from gpuboost.params import Params
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,8 @@ from gpuboost.layout import Array, Targets
 
 Numbers: TypeAlias = Any
 """Float64 (width, length): a NumPy array, or `device_rows.DeviceNumbers`."""
+
+Range: TypeAlias = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,14 @@ class RowInfo:
     fields: dict[str, Numbers] = field(default_factory=dict)
     query_starts: NDArray[np.int64] | None = None
     query_order: NDArray[np.int64] | None = None
+    label_range: Range | None = None  # If reading them showed it.
 
     def updated(self, group: Any = None, qid: Any = None, **given: Any) -> RowInfo:
         """A copy with the arguments that are not None read, checked and put in."""
-        fields = dict(self.fields)
+        fields, ranges = dict(self.fields), {"label": self.label_range}
         for name, data in given.items():
             if data is not None:
-                fields[name] = self._read_field(name, data)
+                fields[name], ranges[name] = self._read_field(name, data)
         if group is not None and qid is not None:
             raise ValueError("group and qid say the same thing in two ways; pass only one")
         starts, order = self.query_starts, self.query_order
@@ -45,7 +48,7 @@ class RowInfo:
             starts, order = _starts_of_groups(group, self.n_rows), None
         if qid is not None:
             starts, order = _group_ids(qid, self.n_rows)
-        return replace(self, fields=fields, query_starts=starts, query_order=order)
+        return RowInfo(self.n_rows, fields, starts, order, ranges["label"])
 
     def queries(self) -> NDArray[np.int64] | None:
         """The number of each row's query, or None."""
@@ -82,13 +85,15 @@ class RowInfo:
             return values
         return backend.export(numbers.take(self.query_order).on(backend)).T
 
-    def _read_field(self, name: str, data: Any) -> Numbers:
-        numbers = read_numbers(name, data, self.n_rows if name in WIDE_FIELDS else None)
+    def _read_field(self, name: str, data: Any) -> tuple[Numbers, Range | None]:
+        numbers, extremes = _read_with_range(
+            name, data, self.n_rows if name in WIDE_FIELDS else None
+        )
         if name not in WIDE_FIELDS and numbers.shape[0] != 1:
             raise ValueError(f"{name} must have one column, but it has {numbers.shape[0]}")
         if name != "weight" and numbers.shape[1] != self.n_rows:
             raise ValueError(f"{name} has {numbers.shape[1]} rows, but data has {self.n_rows}")
-        return numbers
+        return numbers, extremes
 
     @property
     def awaits_queries(self) -> bool:
@@ -150,6 +155,7 @@ class RowInfo:
             query_starts=None if starts is None else backend.upload(starts),
             lower_bounds=place(self.fields.get("label_lower_bound")),
             upper_bounds=place(self.fields.get("label_upper_bound")),
+            label_range=self.label_range,
         )
 
     def take(self, rows: NDArray[np.int64]) -> RowInfo:
@@ -169,6 +175,11 @@ class RowInfo:
 
 def read_numbers(name: str, data: Any, n_rows: int | None = None) -> Numbers:
     """A checked copy of a vector or matrix. A vector of k * n_rows values is read as k columns."""
+    return _read_with_range(name, data, n_rows)[0]
+
+
+def _read_with_range(name: str, data: Any, n_rows: int | None) -> tuple[Numbers, Range | None]:
+    """The check of host numbers finds their least and greatest, which spares later checks."""
     if is_device_array(data):
         from gpuboost.data.device_rows import DeviceNumbers
 
@@ -177,12 +188,16 @@ def read_numbers(name: str, data: Any, n_rows: int | None = None) -> Numbers:
         array = _host_floats(name, data)
         numbers = np.array(array.reshape(matrix_shape(name, array.shape, n_rows)).T, order="C")
     low, high, wanted = RANGES[name]
+    if isinstance(numbers, np.ndarray) and numbers.size:
+        least, greatest = float(numbers.min()), float(numbers.max())
+        if low <= least <= greatest <= high:
+            return numbers, (least, greatest)
     found = _first_outside(numbers, low, high)
     if found is not None:
         raise ValueError(
             f"{name} is {found[1]} in row {found[0]}, but it must be {wanted}; fix or drop that row"
         )
-    return numbers
+    return numbers, None
 
 
 def rows_on(backend: Backend, numbers: Numbers) -> Array:

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
+from gpuboost.backends.host_arrays import as_matrix
 from gpuboost.backends.protocol import Backend
 from gpuboost.layout import DenseValues, SparseValues, Values
 
@@ -62,13 +61,6 @@ def filled_in(values: SparseValues, absent: float = 0.0) -> DenseValues:
     owners = np.repeat(np.arange(n_rows), np.diff(values.indptr))
     matrix[owners, values.indices[entries]] = values.data[entries]
     return DenseValues(matrix.ravel(), n_rows, n_features, n_features, 1, values.missing)
-
-
-def as_matrix(values: DenseValues) -> NDArray[Any]:
-    """A view of host features as (rows, features)."""
-    size = values.data.itemsize
-    strides = values.row_stride * size, values.column_stride * size
-    return as_strided(values.data, (values.n_rows, values.n_features), strides, writeable=False)
 
 
 def _size(values: Values) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends import select_backend
+from gpuboost.backends.host_arrays import as_matrix
 from gpuboost.data import calendar, transfer
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.dmatrix import DMatrix
@@ -131,7 +132,7 @@ def _host_matrix(rows: DMatrix, absent_is_missing: bool) -> NDArray[Any]:
     values = rows._table.values(select_backend("cpu"), request)
     if not isinstance(values, DenseValues):
         values = transfer.filled_in(values, np.nan if absent_is_missing else 0.0)
-    return transfer.as_matrix(values)
+    return as_matrix(values)
 
 
 def _show(column: Column, feature: int, schema: Schema, missing: float) -> _Shown:

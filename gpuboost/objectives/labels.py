@@ -89,7 +89,8 @@ def _complaint(
             f"label has {len(labels)} column(s), but {name} with these parameters needs "
             f"{n_columns}. Check the label's shape, the objective and num_class."
         )
-    if allowed is ANY:
+    low, high = targets.label_range or ANY[:2]
+    if allowed.low <= low and high <= allowed.high and not allowed.whole:
         return None
     weighted = targets.weights is not None
     found = []

@@ -15,7 +15,8 @@ from emulator import emulated_cuda
 from emulator.toolchain import ARCHITECTURES, compile_cuda
 
 KERNELS = Path(__file__).parents[2] / "kernels"
-SEARCHING = "each_choose_bins"  # A thread makes a feature's max_bin binary searches.
+# Where a feature has a heavy value or few others, one thread makes its max_bin binary searches.
+SEARCHING = "each_choose_bins", "each_choose_the_rest"
 
 Recording = collections.namedtuple("Recording", "sources counts errors")
 
@@ -104,19 +105,22 @@ def test_no_kernel_is_a_serial_loop():
         for name, counts in kernels.items()
         if counts.busiest_thread_accesses >= N_ROWS * counts.launches
         and counts.busiest_thread_share > 0.05
-        and name != SEARCHING
+        and name not in SEARCHING
     }
     assert serial == {}
 
 
 def test_choosing_bins_searches_the_rows_and_does_not_walk_them():
-    def accesses(n_rows):
-        values = np.random.default_rng(0).normal(size=(n_rows, 1))
+    def accesses(n_rows, least):
+        values = np.random.default_rng(0).normal(size=(n_rows, 1)).clip(least)
         with emulated_cuda() as gpu:
             gb.train({"device": "cuda", "max_depth": 1}, gb.DMatrix(values, values[:, 0]), 1)
-            return gpu.kernels[SEARCHING].busiest_thread_accesses
+            names = "each_try_even_rank", "each_choose_the_rest"
+            return sum(gpu.kernels[name].busiest_thread_accesses for name in names)
 
-    assert accesses(16 * N_ROWS) < 2 * accesses(N_ROWS)
+    heavy = accesses(16 * N_ROWS, -1)
+    assert heavy < 2 * accesses(N_ROWS, -1)
+    assert accesses(16 * N_ROWS, -9) < heavy / 50  # With no heavy value, each bin has a thread.
 
 
 @pytest.mark.parametrize("multiprocessors", [1, 132])

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.cuda.columns import upload_columns
 from gpuboost.backends.cuda.examples import INTS, LONGS
 from gpuboost.backends.cuda.source import Pointer, Source
 from gpuboost.backends.stages.binning import (
     Batch,
     Binning,
+    Choices,
     Edges,
     Found,
     Lows,
     Net,
-    choose,
     empty_page,
     is_caught,
     key_at,
@@ -32,7 +33,9 @@ from gpuboost.backends.stages.quantiles import (
     Choice,
     SortedColumns,
     choose_bins,
+    choose_the_rest,
     first_above,
+    try_even_rank,
 )
 from gpuboost.layout import MISSING_BIN, Array, Cuts, DenseValues, Page
 from gpuboost.portable import portable
@@ -158,6 +161,7 @@ def example_calls(values: DenseValues) -> list[tuple[Any, ...]]:
     """(program, *arguments) for each program run here, to compile them ahead of time."""
     cells, edges = Cells(values, LONGS, 0, LONGS, True), Edges(LONGS, LONGS)
     columns = SortedColumns(LONGS, LONGS, LONGS, True, Pointer(np.uint8), True)
+    choice = Choice(LONGS, LONGS, LONGS, LONGS)
     return [
         (_write_keys, cells, True, LONGS),
         (_restore_keys, LONGS),
@@ -167,7 +171,9 @@ def example_calls(values: DenseValues) -> list[tuple[Any, ...]]:
         (_count_cell, cells, edges, LONGS),
         (_collect_cell, cells, edges, LONGS, 0, Catch(LONGS, LONGS, LONGS, LONGS)),
         (_take, LONGS, LONGS, LONGS),
-        (choose_bins, columns, 0, Choice(LONGS, LONGS, LONGS, LONGS)),
+        (try_even_rank, columns, 0, choice),
+        (choose_the_rest, columns, 0, choice),
+        (choose_bins, columns, 0, choice),
     ]
 
 
@@ -193,34 +199,53 @@ class CudaBinning(Binning):
         weights: Array | None,
         n_bins: int,
     ) -> tuple[Cuts, Page]:
-        n_rows, features = max(values.n_rows, 1), np.flatnonzero(n_categories == 0)
-        self._backend.require_memory(
+        backend, n_rows, room = self._backend, max(values.n_rows, 1), None
+        if isinstance(values.data, np.ndarray):
+            room = backend.empty(values.n_rows * values.n_features, values.data.dtype)
+        backend.require_memory(
             SORT_BYTES * n_rows, "Sorting one column needs that much: use fewer rows or more GPUs"
         )
-        cells = min(GROUP_CELLS, self._backend.runtime.free_bytes() // (2 * SORT_BYTES))
+        cells = min(GROUP_CELLS, backend.free_bytes() // (2 * SORT_BYTES))
         width = min(max(cells // n_rows, 1), GROUP_COLUMNS)
-        groups = [features[first : first + width] for first in range(0, len(features), width)]
-        lows = [self._cut_group(self._cells(values, group, weights), n_bins) for group in groups]
-        cuts = make_cuts(n_categories, Lows.join(lows))
-        page = empty_page(self._backend, cuts, values.n_rows)
-        self.assign(values, cuts, page)
+        n_chosen = int(np.count_nonzero(n_categories == 0)) * (min(n_rows, n_bins) + 1)
+        choices, runs, first = Choices(backend, n_bins, min(n_chosen, cells // 8)), [], 0
+        arriving = (
+            [values] if room is None else upload_columns(backend.runtime, values, room, width)
+        )
+        for run in arriving:
+            features = np.flatnonzero(n_categories[first : first + run.n_features] == 0)
+            for start in range(0, len(features), width):
+                group = self._cells(run, features[start : start + width], weights)
+                self._cut_group(group, n_bins, choices)
+            runs.append(run)
+            first += run.n_features
+        cuts = make_cuts(n_categories, Lows.join(choices.fetch()))
+        page = empty_page(backend, cuts, values.n_rows)
+        self._assign(runs, cuts, page)
         return cuts, page
 
     def assign(self, values: DenseValues, cuts: Cuts, page: Page) -> None:
-        backend = self._backend
-        tables: tuple[Array, ...] = (
-            cuts.offsets,
-            keys_of(cuts.lows),
-            cuts.is_categorical.view(np.uint8),
-        )
-        backend.runtime.kernel(binning_source(values.data.dtype), "assign_bins")(
-            -(-values.n_rows // TILE_ROWS) * -(-values.n_features // TILE),
-            THREADS,
-            *values,
-            *map(backend.upload, (*tables, page_places(cuts))),
-            page.narrow,
-            page.wide,
-        )
+        self._assign([values], cuts, page)
+
+    def _assign(self, runs: list[DenseValues], cuts: Cuts, page: Page) -> None:
+        """The runs of columns lie side by side."""
+        backend, first = self._backend, 0
+        low_keys, offsets = backend.upload(keys_of(cuts.lows)), backend.upload(cuts.offsets)
+        is_categorical = backend.upload(cuts.is_categorical.view(np.uint8))
+        places = backend.upload(page_places(cuts))
+        for run in runs:
+            backend.runtime.kernel(binning_source(run.data.dtype), "assign_bins")(
+                -(-run.n_rows // TILE_ROWS) * -(-run.n_features // TILE),
+                THREADS,
+                *run,
+                offsets[first:],
+                low_keys,
+                is_categorical[first:],
+                places[first:],
+                page.narrow,
+                page.wide,
+            )
+            first += run.n_features
 
     def sort_columns(self, starts: Array, keys: Array, weights: Array) -> tuple[Array, Array]:
         backend = self._backend
@@ -262,13 +287,13 @@ class CudaBinning(Binning):
         columns = self._backend.upload(features)
         return Cells(values, columns, len(features), given, weights is not None)
 
-    def _cut_group(self, cells: Cells, n_bins: int) -> Lows:
+    def _cut_group(self, cells: Cells, n_bins: int, choices: Choices) -> None:
         backend, n_rows, width = self._backend, cells.values.n_rows, cells.width
         short, cumulative = cells.values.data.dtype == np.float32, cells.weights
         keys = backend.empty(width * n_rows, np.int64)
         backend.for_each(_write_keys, keys.size, cells, short, keys)
         if (short or width == 1) and not cells.weighted:
-            keys = backend.sort(keys)
+            backend.runtime.sort(keys, in_place=True)
         else:
             order = backend.argsort(keys)
             if width > 1 and not short:
@@ -284,7 +309,9 @@ class CudaBinning(Binning):
             backend.for_each(_restore_keys, keys.size, keys)
         starts, no_kinds = backend.upload(np.arange(width + 1) * n_rows), backend.empty(0, np.uint8)
         ordered = SortedColumns(starts, keys, cumulative, cells.weighted, no_kinds, False)
-        return choose(backend, ordered, np.full(width, n_rows), n_bins)
+        choice, n_ranks = choices.add(np.full(width, n_rows)), max(min(n_rows, n_bins), 1)
+        backend.for_each(try_even_rank, width * n_ranks, ordered, n_ranks, choice)
+        backend.for_each(choose_the_rest, width, ordered, n_bins, choice)
 
     def _take(self, items: Array, order: Array) -> Array:
         taken = self._backend.empty(order.size, np.int64)

@@ -20,6 +20,7 @@ from gpuboost.backends.cuda.arrays import dlpack_cuda_device
 from gpuboost.backends.cuda.compiler import Compiler
 from gpuboost.backends.cuda.kept import Kept
 from gpuboost.backends.cuda.nvrtc import Nvrtc
+from gpuboost.backends.cuda.staging import Staging
 
 
 @dataclass(eq=False)
@@ -43,6 +44,7 @@ class Process:
     modules: dict[tuple[int, str], Any] = field(default_factory=dict)  # By device and source
     functions: dict[tuple[int, str, str], Function] = field(default_factory=dict)
     idle_streams: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    staging: dict[int, Staging] = field(default_factory=dict)  # By a stream's handle
     kept: dict[int, Kept] = field(default_factory=dict)  # By device
     lock: threading.Lock = field(default_factory=threading.Lock)
 

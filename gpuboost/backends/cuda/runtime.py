@@ -14,26 +14,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
 from gpuboost.backends.cuda import launches, process
 from gpuboost.backends.cuda.arrays import DeviceArray, Shape, as_shape, dlpack_cuda_device
-from gpuboost.backends.cuda.handles import Event, Graph, Kernel
+from gpuboost.backends.cuda.handles import Graph, Kernel
 from gpuboost.backends.cuda.kept import Entry
-from gpuboost.backends.cuda.stream import Stream
+from gpuboost.backends.cuda.transfers import Transfers
 from gpuboost.backends.queue import Work, WorkQueue
 
 
-class Runtime(Stream):
+class Runtime(Transfers):
     """One device and a stream of its own. Any thread may call it, one at a time."""
 
     def __init__(self, device: int) -> None:
         # A proxy, since a cycle would keep the stream until the garbage collector next ran.
         as_graph = functools.partial(_as_graph, weakref.proxy(self))
         super().__init__(device, WorkQueue(launches.run, as_graph, looks_ahead=True))
-        self._copy_stream: Any = None
-        self._copies: list[tuple[Any, DeviceArray, NDArray[Any]]] = []
-        self._allocated_since_copy = False
 
     def __del__(self) -> None:
         if self._stream is not None and self._process.is_live:
@@ -71,6 +68,13 @@ class Runtime(Stream):
 
         self.queue.submit(fill)
 
+    def upload(self, host: ArrayLike) -> DeviceArray:
+        """A device copy of a host array."""
+        host = np.asarray(host)
+        array = self.empty(host.shape, host.dtype.newbyteorder("="))
+        self.upload_into(array, host.astype(array.dtype, copy=False))
+        return array
+
     def free_bytes(self) -> int:
         """Bytes that can still be allocated."""
         return process.memory_info(self.device)[0]
@@ -96,65 +100,11 @@ class Runtime(Stream):
         with self._current():
             self._cupy.get_default_memory_pool().free_all_blocks()
 
-    # Copies
-
-    def upload(self, host: ArrayLike) -> DeviceArray:
-        """A device copy of a host array."""
-        host = np.asarray(host)
-        array = self.empty(host.shape, host.dtype.newbyteorder("="))
-        self.upload_into(array, host.astype(array.dtype, copy=False))
-        return array
-
-    def upload_into(self, destination: DeviceArray, host: ArrayLike) -> None:
-        """Copy a host array of the same dtype and size. The host array may be reused at once."""
-        self._host_turn("uploading")
-        host = np.ascontiguousarray(host)
-        _check_match(destination, host)
-        self._use(destination)
-        if host.nbytes:
-            address = host.ctypes.data
-            self._copy(destination.ptr, address, host.nbytes, self._stream)
-            # CUDA stages pageable memory before it returns, but reads pinned memory later.
-            with self._on_card():
-                kind = self._api.pointerGetAttributes(address).type
-            if kind != self._api.memoryTypeUnregistered:
-                self._wait_for_stream()
-
-    def download(self, array: DeviceArray) -> NDArray[Any]:
-        """A host copy, once all queued work has finished."""
-        self._host_turn("downloading")
-        self._use(array)
-        host = np.empty(array.shape, array.dtype)
-        self._copy(host.ctypes.data, array.ptr, array.nbytes, self._stream)
-        self._wait_for_stream()
-        return host
-
-    def copy_into(self, destination: DeviceArray, source: DeviceArray) -> None:
-        """Queue a copy between arrays of one dtype and size. May be captured."""
-        _check_match(destination, source)
-        if abs(destination.ptr - source.ptr) < source.nbytes:
-            raise ValueError("copy_into: source and destination overlap")
-
-        def copy() -> None:
-            self._use(destination, source)
-            self._copy(destination.ptr, source.ptr, source.nbytes, self._stream)
-
-        self.queue.submit(copy)
-
-    def synchronize(self) -> None:
-        """Block until everything queued has finished, background uploads included."""
-        self._host_turn("synchronizing")
-        if self._copies:
-            with self._on_card():
-                self._copy_stream.synchronize()
-            self._copies.clear()
-        self._wait_for_stream()
-
     # Sorts, kernels and graphs
 
-    def sort(self, keys: DeviceArray) -> DeviceArray:
-        """A sorted copy of one-dimensional integer keys."""
-        return self._sorted(keys, gives_order=False)
+    def sort(self, keys: DeviceArray, in_place: bool = False) -> DeviceArray:
+        """A sorted copy of one-dimensional integer keys, or else the keys themselves."""
+        return self._sorted(keys, gives_order=False, in_place=in_place)
 
     def argsort(self, keys: DeviceArray) -> DeviceArray:
         """The int64 positions that sort the keys. Equal keys keep their order."""
@@ -227,60 +177,6 @@ class Runtime(Stream):
             self._stream.wait_event(stream.record())
         return result
 
-    # Events, and uploads that overlap with kernels
-
-    def record(self, timing: bool = False) -> Event:
-        """An event that follows all the work queued so far, background uploads aside."""
-        self._host_turn("recording an event")
-        with self._on_card():
-            return Event(self, self._stream.record(self._cuda.Event(disable_timing=not timing)))
-
-    def wait(self, event: Event) -> None:
-        """Make work queued from now on wait for `event`. The host does not wait."""
-        self._host_turn("waiting for an event")
-        with self._on_card():
-            self._stream.wait_event(event._raw)
-
-    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
-        """Page-locked host bytes, for `upload_async`."""
-        self._refuse_in_capture("allocating")
-        with self._on_card():
-            try:
-                memory = self._cuda.PinnedMemory(max(nbytes, 1))
-            except self._api.CUDARuntimeError as error:
-                raise MemoryError(f"cannot page-lock {nbytes:,} bytes: {error}") from error
-        return np.frombuffer(self._cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
-
-    def upload_async(
-        self, destination: DeviceArray, pinned: NDArray[Any], after: Event | None = None
-    ) -> Event:
-        """Copy pinned bytes on a second stream, past `after`, the last use of `destination`.
-
-        `wait` for the result before reading `destination`, and `synchronize` it before writing
-        to `pinned` again.
-        """
-        self._host_turn("uploading")
-        if pinned.nbytes != destination.nbytes or not pinned.flags.c_contiguous:
-            raise ValueError(f"pinned must be {destination.nbytes} contiguous bytes")
-        self._use(destination)
-        with self._on_card():
-            if self._copy_stream is None:
-                self._copy_stream = self._cuda.Stream(non_blocking=True)
-            if self._allocated_since_copy:  # Queued kernels may still use recycled memory.
-                self._copy_stream.wait_event(self._stream.record())
-                self._allocated_since_copy = False
-            if after is not None:
-                self._copy_stream.wait_event(after._raw)
-            self._copy(destination.ptr, pinned.ctypes.data, pinned.nbytes, self._copy_stream)
-            done = self._copy_stream.record(self._cuda.Event(disable_timing=True))
-            self._copies = [copy for copy in self._copies if not copy[0].done]
-        self._copies.append((done, destination, pinned))
-        return Event(self, done)
-
-    def _mark(self) -> Any:
-        """One of CuPy's events, behind all the work queued so far."""
-        return self._stream.record(self._cuda.Event(disable_timing=True))
-
     def _allocate(self, nbytes: int, make: Callable[[], Any]) -> Any:
         """`make()`, which takes about `nbytes`. If memory is short, all that can be is freed."""
         self._refuse_in_capture("allocating")
@@ -296,7 +192,7 @@ class Runtime(Stream):
                 f"{self.free_bytes():,} bytes free. Use device='cpu', fewer rows or more GPUs."
             ) from error
 
-    def _sorted(self, keys: DeviceArray, gives_order: bool) -> DeviceArray:
+    def _sorted(self, keys: DeviceArray, gives_order: bool, in_place: bool = False) -> DeviceArray:
         """Thrust is called directly, since `cupy.sort` would compile a kernel to copy the keys."""
         if keys.ndim != 1 or keys.dtype.kind not in "iu":
             raise TypeError(f"keys must be one-dimensional integers, got {keys}")
@@ -307,9 +203,10 @@ class Runtime(Stream):
             return self.empty(0, dtype)
 
         def sort() -> Any:
-            copy = cuda.alloc(keys.nbytes)
+            copy = keys if in_place else cuda.alloc(keys.nbytes)
             self._use(keys)  # An earlier try may have waited for the stream.
-            self._copy(copy.ptr, keys.ptr, keys.nbytes, self._stream)
+            if not in_place:
+                self._copy(copy.ptr, keys.ptr, keys.nbytes, self._stream)
             if not gives_order:
                 cuda.thrust.sort(keys.dtype, copy.ptr, 0, keys.shape)
                 return copy
@@ -318,7 +215,7 @@ class Runtime(Stream):
             return order
 
         # The result, and as much again for the radix sort's second buffer.
-        needed = 2 * keys.nbytes + (16 * keys.size if gives_order else 0)
+        needed = (2 - in_place) * keys.nbytes + (16 * keys.size if gives_order else 0)
         with self._current():
             memory = self._allocate(needed, sort)
         return DeviceArray(memory.ptr, keys.shape, dtype, self.device, memory)
@@ -328,11 +225,3 @@ def _as_graph(runtime: Runtime, work: Work) -> Callable[[], None]:
     fused = launches.fuse(work)
     launches.load(fused)
     return runtime.capture(lambda: launches.run(fused)).launch
-
-
-def _check_match(destination: DeviceArray, source: DeviceArray | NDArray[Any]) -> None:
-    if destination.dtype != source.dtype or destination.size != source.size:
-        raise ValueError(
-            f"cannot copy {source.size} of {source.dtype} into {destination.size} of "
-            f"{destination.dtype}: the dtypes and sizes must match"
-        )

@@ -133,20 +133,50 @@ def page_places(cuts: Cuts) -> NDArray[np.int64]:
     return places
 
 
+class Choices:
+    """Room for the bins of several groups of columns, which then take one download.
+
+    A column takes a cell for its count and one for each slot. There are `n_cells` at a time.
+    """
+
+    def __init__(self, backend: Device, n_bins: int, n_cells: int = 0) -> None:
+        self._backend, self._n_bins, self._n_cells = backend, n_bins, n_cells
+        self._cells: Array = np.empty(0, np.int64)
+        self._n_used = 0
+        self._waiting: list[tuple[int, NDArray[np.int64]]] = []  # A group's first cell, and slots
+        self._fetched: list[Lows] = []
+
+    def add(self, lengths: NDArray[np.int64]) -> Choice:
+        """A choice of zeros, for sorted columns of at most these lengths."""
+        backend, slots = self._backend, offsets_of(np.minimum(lengths, self._n_bins))
+        n_cells = len(lengths) + int(slots[-1])
+        if not self._waiting or self._n_used + n_cells > self._cells.size:
+            self.fetch()
+            self._cells = backend.zeros(max(n_cells, self._n_cells), np.int64)
+        own = self._cells[self._n_used :][:n_cells]
+        self._waiting.append((self._n_used, slots))
+        self._n_used += n_cells
+        picks = backend.empty(2 * slots[-1], np.int64)
+        return Choice(backend.upload(slots), own[: len(lengths)], own[len(lengths) :], picks)
+
+    def fetch(self) -> list[Lows]:
+        """Each group's bins."""
+        if self._waiting:
+            cells = self._backend.download(self._cells[: self._n_used])
+            for first, slots in self._waiting:
+                counts, lows = cells[first:][: len(slots) - 1], cells[first + len(slots) - 1 :]
+                self._fetched.append(Lows(counts, lows[places_in(slots[:-1], counts)]))
+            self._cells, self._n_used, self._waiting = np.empty(0, np.int64), 0, []
+        return self._fetched
+
+
 def choose(
     backend: Device, columns: SortedColumns, lengths: NDArray[np.int64], n_bins: int
 ) -> Lows:
     """The bins of sorted columns of at most these lengths."""
-    slots = offsets_of(np.minimum(lengths, n_bins))
-    choice = Choice(
-        backend.upload(slots),
-        backend.empty(len(lengths), np.int64),
-        backend.zeros(slots[-1], np.int64),
-        backend.empty(2 * slots[-1], np.int64),
-    )
-    backend.for_each(choose_bins, len(lengths), columns, n_bins, choice, cost=20_000)
-    counts = backend.download(choice.counts)
-    return Lows(counts, backend.download(choice.lows)[places_in(slots[:-1], counts)])
+    choices = Choices(backend, n_bins)
+    backend.for_each(choose_bins, len(lengths), columns, n_bins, choices.add(lengths), cost=20_000)
+    return choices.fetch()[0]
 
 
 class Binning(ABC):
@@ -160,7 +190,10 @@ class Binning(ABC):
         weights: Array | None,
         n_bins: int,
     ) -> tuple[Cuts, Page]:
-        """Cut each numeric feature's present values into at most `n_bins` bins, and assign them."""
+        """Cut each numeric feature's present values into at most `n_bins` bins, and assign them.
+
+        The values may still be on the host.
+        """
 
     @abstractmethod
     def assign(self, values: DenseValues, cuts: Cuts, page: Page) -> None:

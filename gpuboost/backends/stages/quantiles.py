@@ -93,6 +93,11 @@ def _weight_before(columns: SortedColumns, position: int) -> int:
 
 
 @portable
+def _cut_before(keys: Array, position: int) -> int:
+    return ordered_key(threshold_between(key_value(keys[position - 1]), key_value(keys[position])))
+
+
+@portable
 def _is_gap(columns: SortedColumns, position: int) -> bool:
     return columns.has_gaps and columns.kinds[position] != VALUE
 
@@ -190,8 +195,45 @@ def choose_bins(column: int, columns: SortedColumns, n_bins: int, choice: Choice
         low = columns.keys[position]
         if place > 0:
             _want(columns, position - 1)
-            below = key_value(columns.keys[position - 1])
-            low = ordered_key(threshold_between(below, key_value(low)))
+            low = _cut_before(columns.keys, position)
         choice.lows[slot + place] = low
         previous = pick
     choice.counts[column] = count
+
+
+@portable
+def try_even_rank(index: int, columns: SortedColumns, n_bins: int, choice: Choice) -> None:
+    """Start one bin of one column at its rank, or else set the column's count, which was 0, to -1.
+
+    If no value is heavy, no bin depends on another, and a GPU can give each a thread.
+    `choose_the_rest` follows. The columns have no gaps.
+    """
+    column, step = index // n_bins, index % n_bins
+    start = columns.starts[column]
+    stop = first_above(columns.keys, start, columns.starts[column + 1], MISSING_KEY - 1)
+    if stop - start <= n_bins:
+        choice.counts[column] = -1
+        return
+    origin = _weight_before(columns, start)
+    light = _weight_before(columns, stop) - origin
+    share, remainder = light // n_bins, light % n_bins
+    position = origin + share * step + remainder * step // n_bins
+    if columns.weighted:
+        position = first_above(columns.cumulative, start, stop, position)
+    first = _run_start(columns.keys, start, position)
+    covered = _weight_before(columns, _run_stop(columns.keys, position, stop))
+    if covered - _weight_before(columns, first) >= share + min(remainder, 1):
+        choice.counts[column] = -1
+    low = columns.keys[first]
+    if first > start:
+        low = _cut_before(columns.keys, first)
+    choice.lows[choice.slots[column] + step] = low
+
+
+@portable
+def choose_the_rest(column: int, columns: SortedColumns, n_bins: int, choice: Choice) -> None:
+    """`choose_bins`, unless `try_even_rank` has settled the column."""
+    if choice.counts[column] < 0:
+        choose_bins(column, columns, n_bins, choice)
+    else:
+        choice.counts[column] = n_bins

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.host_arrays import as_matrix
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.binning import Batch, empty_page, make_cuts
 from gpuboost.data import transfer
@@ -125,6 +126,8 @@ def bin_columns(
 ) -> tuple[Cuts, Page]:
     """As `make_bins`, for one process whose bins fit its back end."""
     weights = whole_weights(backend, weights)
+    if transfer.fits(backend, values):
+        return backend.binning.bin(values, n_categories, weights, max_bin - 1)
     parts = [
         backend.binning.bin(group, n_categories[features], weights, max_bin - 1)
         for features, group in _column_groups(backend, values)
@@ -150,15 +153,12 @@ def _stream_from_host(backend: Backend, values: DenseValues, cuts: Cuts) -> Bins
 
 
 def _column_groups(backend: Backend, values: DenseValues) -> Iterator[tuple[slice, Any]]:
-    """Runs of whole columns on the back end: one run, unless a host matrix is too large."""
-    if transfer.fits(backend, values):
-        yield slice(None), transfer.upload(backend, values)
-        return
+    """Runs of whole columns on the back end, of a host matrix that is too large for it."""
     n_rows, by_row = values.n_rows, values.column_stride < values.row_stride
     fitting = transfer.working_bytes(backend, GROUP_BYTES) // (n_rows * values.data.itemsize)
     width = max(min(fitting, values.n_features // 8), 1)
     for first in range(0, values.n_features, width):
-        group = transfer.as_matrix(values)[:, first : first + width]
+        group = as_matrix(values)[:, first : first + width]
         data, n_features = backend.upload(group.ravel("C" if by_row else "F")), group.shape[1]
         down, across = (n_features, 1) if by_row else (1, n_rows)
         on_card = DenseValues(data, n_rows, n_features, down, across, values.missing)

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from gpuboost.backends import select_backend
+from gpuboost.backends.host_arrays import as_matrix
 from gpuboost.data.census import Census
 from gpuboost.data.dmatrix import Part
 from gpuboost.data.inputs.table import match_columns
 from gpuboost.data.rows import RowInfo, host_numbers
 from gpuboost.data.schema import Schema
-from gpuboost.data.transfer import as_matrix, filled_in, take_rows
+from gpuboost.data.transfer import filled_in, take_rows
 from gpuboost.layout import DenseValues, SparseValues, Values
 
 DENSE_CELLS = 2**23  # Of a sparse batch that are filled in at once.
