@@ -1,8 +1,8 @@
 """Plausible results for the few programs whose output steers the host, for the recording device.
 
 Each takes its program's count and arguments. They describe the costliest ordinary fit: every
-dense feature fills its bins, and every tree fills its arrays, lists of categories included. Any
-other result reads as it was uploaded, or as zero.
+dense feature fills its bins, and every tree fills its arrays, lists of categories included. A
+best-first tree is as deep as a late round's. Any other result reads as it was uploaded, or as zero.
 """
 
 from __future__ import annotations
@@ -21,6 +21,10 @@ from gpuboost.data.binning import cuts
 from gpuboost.layout import LEAF
 from gpuboost.tree import log
 from gpuboost.tree.finders import sorted_values
+from gpuboost.tree.state import begin_tree
+
+# For 255 leaves on synthetic data, `bench.best_first_costs` counts 16 early on, and this later.
+BEST_FIRST_STEPS = 28
 
 
 def _view(array: DeviceArray) -> np.ndarray:
@@ -45,11 +49,23 @@ def _unequal_sums(count: int, sums: DeviceArray, rounded: DeviceArray) -> None:
     _view(rounded)[:count] = np.arange(1, count + 1)
 
 
+def _first_state(_: int, growth: Any, first_state: Any, number: int) -> None:
+    _view(growth.state)[:] = _view(first_state)
+
+
+def take_step(growth: Any) -> None:
+    """For `choose_nodes`. A tree whose steps split one leaf, or a level, takes all that it may."""
+    state = _view(growth.state)[0]
+    state["n_steps"] += 1 - state["finished"]
+    state["n_pairs"] = 1
+    state["finished"] = state["leaves_per_step"] > 1 and state["n_steps"] >= BEST_FIRST_STEPS
+
+
 def _full_tree(
     _: int, growth: Any, first_state: Any, position: int, lane: int, kept: log.Log
 ) -> None:
-    capacity, rows = growth.nodes.size, _view(kept.index_rows).reshape(-1, log.WIDTH)
-    counts, state = rows[0], _view(first_state)
+    rows, state = _view(kept.index_rows).reshape(-1, log.WIDTH), _view(first_state)
+    counts, capacity = rows[0], int(state["capacity"][0])
     start, counts[log.N_TREES] = counts[log.N_NODES], counts[log.N_TREES] + 1
     rows[counts[log.N_TREES]] = state["round"][0], position, start, capacity, 0
     counts[log.N_NODES] += capacity
@@ -75,6 +91,7 @@ RESULTS: dict[Any, Callable[..., None]] = {
     choose_bins: _one_hot_bins,
     choose_the_rest: _full_bins,
     round_sum: _unequal_sums,
+    begin_tree: _first_state,
     log.enter_tree: _full_tree,
     cuts._count_row: lambda _, values, weights, lengths: _spread_evenly(values.data.size, lengths),
     sorted_values._count_sparse: lambda n_entries, indices, lengths: _spread_evenly(

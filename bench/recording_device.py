@@ -20,9 +20,10 @@ from unittest import mock
 
 import numpy as np
 
-from bench.made_up_results import RESULTS
+from bench.made_up_results import RESULTS, take_step
 from emulator.standins import nvrtc as stand_in_nvrtc
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.growing import CudaGrowing
 
 MEMORY_BYTES, MULTIPROCESSORS, SHARED_BYTES = 80 << 30, 132, 227 << 10  # An H100's.
 SMALL_BYTES = 1 << 20  # Larger uploads, fills and device copies are counted and left undone.
@@ -270,7 +271,7 @@ def recording_device(
     nvrtc: Any = stand_in_nvrtc, memory_bytes: int = MEMORY_BYTES
 ) -> Iterator[Recorder]:
     """Inside it, `device="cuda"` trains on a card that only records."""
-    recorder, for_each = Recorder(memory_bytes), CudaBackend.for_each
+    recorder, for_each, choose = Recorder(memory_bytes), CudaBackend.for_each, CudaGrowing.choose
 
     def for_each_with_results(
         backend: CudaBackend, program: Any, count: int, *arguments: Any, cost: int = 1
@@ -280,7 +281,12 @@ def recording_device(
             effect = functools.partial(make_up, count, *arguments)
             backend.queue.submit(lambda: recorder.perform(effect))
 
+    def choose_with_results(growing: CudaGrowing, growth: Any, *arguments: Any) -> None:
+        choose(growing, growth, *arguments)
+        growing._runtime.queue.submit(lambda: recorder.perform(lambda: take_step(growth)))
+
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(CudaGrowing, "choose", choose_with_results))
         stack.enter_context(mock.patch.object(CudaBackend, "for_each", for_each_with_results))
         for name, members in _modules(recorder, nvrtc).items():
             if name in sys.modules:

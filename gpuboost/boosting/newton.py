@@ -177,7 +177,7 @@ class NewtonStep(Step):
 
     def _refit(self, tree: GrowingTree) -> None:
         """Give the leaves the steps that suit the loss itself."""
-        state, capacity, own = self.state, tree.growth.nodes.size, tree.spec.output
+        state, capacity, own = self.state, tree.capacity, tree.spec.output
         sampled = leaves.of_sample(state.backend, tree, self.grower.criterion)
         for output in range(state.model.n_outputs) if own == EVERY_OUTPUT else [own]:
             steps = self._leaf_steps.find(output, sampled, capacity)

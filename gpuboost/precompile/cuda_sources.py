@@ -103,9 +103,11 @@ class _WatchedReductions(CpuReductions):
 class _WatchedGrowing(CpuGrowing):
     _backend: _WatchedBackend
 
-    def choose(self, growth: Growth, split: Callable[..., None], *arguments: Any) -> None:
+    def choose(
+        self, growth: Growth, ranking: Any, split: Callable[..., None], *arguments: Any
+    ) -> None:
         self._backend.note(growing.choose_source(split, arguments))
-        super().choose(growth, split, *arguments)
+        super().choose(growth, ranking, split, *arguments)
 
 
 def _add_hand_written(found: _Sources) -> None:

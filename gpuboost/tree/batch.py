@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.stages.growing import MOST_PAIRS, PARAMETERS
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.in_memory import InMemory
 from gpuboost.data.schema import Schema
 from gpuboost.layout import Array, Targets
 from gpuboost.params import Params
@@ -47,6 +48,11 @@ class TreeSpec:
         return self.params.grow_policy == "lossguide" and self.params.max_leaves > 0
 
     @property
+    def draws_by_node(self) -> bool:
+        """Whether a node's split depends on its number, which seeds a random choice."""
+        return self.params.colsample_bynode < 1 or self.params.random_thresholds > 0
+
+    @property
     def is_symmetric(self) -> bool:
         return self.params.grow_policy == "symmetric"
 
@@ -71,6 +77,12 @@ class Batch:
         self.dataset, self.schema, self.targets = dataset, schema, targets
         self.n_rows = targets.n_rows
         self._n_rows_everywhere = sum(backend.comm.allgather(targets.n_rows))
+        # Whether a step passes over every row, or waits for workers, however little it splits.
+        self._has_costly_steps = (
+            backend.growing.routes_every_row
+            or backend.comm.size > 1
+            or not isinstance(dataset, InMemory)
+        )
         for spec in self.specs:
             self._check(spec)
 
@@ -86,17 +98,34 @@ class Batch:
         by_depth, limit = 2 ** min(spec.depth_limit, 30), spec.params.max_leaves or NO_LIMIT
         return max(min(by_depth, limit, self._n_rows_everywhere), 1)
 
+    def leaves_per_step(self, spec: TreeSpec) -> int:
+        """In a best-first tree. With an eighth of them it takes about as many steps as it is deep.
+
+        All but one are guesses, whose children get their numbers only once the tree is finished.
+        """
+        n_leaves = self.most_leaves(spec)
+        if not (spec.is_best_first and self._has_costly_steps) or spec.draws_by_node:
+            return 1
+        return max(min(max(-(-n_leaves // 8), 4), n_leaves // 2, MOST_PAIRS), 1)
+
+    def spare_pairs(self, spec: TreeSpec, capacity: int = NO_LIMIT) -> int:
+        """Room for guesses in a tree of at most `capacity` nodes. Few trees could use more."""
+        n_leaves = min(self.most_leaves(spec), capacity // 2 + 1)
+        return 3 * n_leaves // 2 if self.leaves_per_step(spec) > 1 else 0
+
     def widest_step(self) -> int:
         """The most pairs that a step of any of the trees could make."""
         return max(
-            1
+            self.leaves_per_step(spec)
             if spec.is_best_first
             else min(self.most_leaves(spec), 2 ** min(spec.depth_limit - 1, 30), MOST_PAIRS)
             for spec in self.specs
         )
 
     def most_parents(self, spec: TreeSpec) -> int:
-        """On one level, of nodes that are searched."""
+        """Of nodes that are searched: on one level, or in a best-first step, which mixes levels."""
+        if spec.is_best_first:
+            return self.leaves_per_step(spec)
         return int(2 ** min(max(spec.depth_limit - 2, 0), 30))
 
     def widest_level(self) -> int:
@@ -107,7 +136,9 @@ class Batch:
     def most_kept(self) -> int:
         """The histograms that any of the trees could use at one time."""
         for_subtraction = max(
-            min(self.most_leaves(spec), NO_LIMIT if spec.is_best_first else self.most_parents(spec))
+            self.most_leaves(spec) + self.spare_pairs(spec)
+            if spec.is_best_first
+            else min(self.most_leaves(spec), self.most_parents(spec))
             for spec in self.specs
         )
         return max(for_subtraction, self.widest_level())

@@ -75,9 +75,9 @@ class TreeLog:
         """Log the trees that grow in these lanes."""
         self._fetch()
         backend, growth, values = self._backend, trees[0].growth, trees[0].values
-        capacity = growth.nodes.size
+        capacity = trees[0].capacity
         n_listed = capacity // 2 * growth.list_size
-        tree_bytes = growth.nodes.nbytes + values.nbytes + 4 * n_listed
+        tree_bytes = capacity * NODE.itemsize + values.nbytes + 4 * n_listed
         for_a_round = min(self._round_size, ROUND_BYTES // tree_bytes)
         room = max(min(LOG_BYTES // tree_bytes + 1, MOST_TREES), for_a_round, len(trees))
         self._room = room
@@ -106,7 +106,7 @@ class TreeLog:
         """`position` is the tree's in its round."""
         backend, growth, log = self._backend, tree.growth, self._log
         backend.for_each(enter_tree, 1, growth, first_state, position, tree.lane, log)
-        backend.for_each(_copy_node, growth.nodes.size, growth, tree.values, tree.lane, log)
+        backend.for_each(_copy_node, tree.capacity, growth, tree.values, tree.lane, log)
 
     def take(self) -> list[Tree | VectorTree]:
         self._fetch()

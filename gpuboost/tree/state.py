@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.stages.best_first import RANKED, Ranking
 from gpuboost.backends.stages.growing import (
     MOST_LISTED,
     PAIR,
@@ -18,8 +19,9 @@ from gpuboost.backends.stages.growing import (
     TOTALS,
     Growth,
 )
+from gpuboost.backends.stages.nodes import clear_node
 from gpuboost.data.schema import Schema
-from gpuboost.layout import LEAF, NODE, Array, Tree, VectorTree
+from gpuboost.layout import NODE, Array, Tree, VectorTree
 from gpuboost.params import Params
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import as_signed
@@ -33,7 +35,9 @@ class GrowingTree:
 
     lane: int
     spec: TreeSpec  # Of the tree that is in it now.
+    capacity: int  # The most nodes in a finished tree. `growth` may have room for more.
     growth: Growth
+    ranking: Ranking
     statistics: Any  # The criterion's arrays.
     values: Array  # float64 (capacity, n_outputs) for a vector tree, and otherwise (capacity, 0)
     cache: Any = 0  # The finder's argument for `note_pair`.
@@ -44,7 +48,7 @@ class GrowingTree:
     @property
     def arrays(self) -> Tree | VectorTree:
         """On the back end. Nodes that the tree did not need are leaves that no row reaches."""
-        nodes, categories = self.growth.nodes, self.growth.categories
+        nodes, categories = self.growth.nodes[: self.capacity], self.growth.categories
         return (
             VectorTree(nodes, categories, self.values)
             if self.values.size
@@ -94,6 +98,20 @@ def new_growth(batch: Batch, state: Array, signs: Array, capacity: int, step_wid
     )
 
 
+def new_ranking(batch: Batch, growth: Growth) -> Ranking:
+    backend, n_pairs, n_children = batch.backend, growth.nodes.size // 2, 2 * growth.pairs.size
+    if not any(spec.is_best_first for spec in batch.specs):
+        n_pairs = n_children = 0
+    return Ranking(
+        length=backend.empty(1, np.int64),
+        ranked=backend.empty(n_pairs, RANKED),
+        merged=backend.empty(n_pairs, RANKED),
+        children=backend.empty(n_children, RANKED),
+        gaps=backend.empty(n_children, np.int32),
+        numbers=backend.empty(1 + n_pairs, np.int64),
+    )
+
+
 def first_states(
     batch: Batch, capacity: int, step_width: int, is_monotone: bool
 ) -> NDArray[np.void]:
@@ -105,6 +123,8 @@ def first_states(
     states["capacity"] = [min(capacity, 2 * batch.most_leaves(spec) - 1) for spec in specs]
     states["step_width"] = step_width
     states["best_first"] = [spec.is_best_first for spec in specs]
+    states["leaves_per_step"] = [min(batch.leaves_per_step(spec), step_width) for spec in specs]
+    states["spare_pairs"] = [batch.spare_pairs(spec, capacity) for spec in specs]
     states["symmetric"] = [spec.is_symmetric for spec in specs]
     states["bounded"] = is_monotone | (states["max_delta_step"] > 0)
     states["onehot_below"] = [spec.params.max_cat_to_onehot for spec in specs]
@@ -115,10 +135,7 @@ def first_states(
 
 @portable
 def begin_tree(node: int, growth: Growth, first_state: Array, number: int) -> None:
-    leaf = growth.nodes[node]
-    leaf.threshold = leaf.value = leaf.gain = leaf.cover = 0.0
-    leaf.left = leaf.default_left = leaf.category_start = leaf.category_count = 0
-    leaf.feature, leaf.parent = LEAF, -1
+    clear_node(growth.nodes[node])
     if node == 0:
         growth.state[0] = first_state[0]
         state = growth.state[0]

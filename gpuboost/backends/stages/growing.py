@@ -42,9 +42,11 @@ STATE = np.dtype(
         *((name, _FLOAT) for name in PARAMETERS),
         ("eta", _FLOAT),
         ("max_depth", _LONG),
-        ("capacity", _LONG),  # The most nodes.
+        ("capacity", _LONG),  # The most nodes in the finished tree.
         ("step_width", _LONG),  # The most pairs in a step.
-        ("best_first", _LONG),  # Whether a step splits the best leaf, or the next ones in order.
+        ("best_first", _LONG),  # Whether a step splits the best leaves, or the next ones in order.
+        ("leaves_per_step", _LONG),  # The most of those best leaves.
+        ("spare_pairs", _LONG),  # Room past the capacity, for splits that may have to be pruned.
         ("symmetric", _LONG),  # Whether a step offers one split to all the leaves.
         ("bounded", _LONG),  # Whether monotone constraints or max_delta_step can clip a weight.
         ("onehot_below", _LONG),
@@ -63,10 +65,11 @@ STATE = np.dtype(
         ("least_h", _LONG),  # min_child_weight
         # Moved on by each step.
         ("n_nodes", _LONG),
-        ("head", _LONG),  # The next node in order that has not been considered.
+        ("head", _LONG),  # The next node in order to consider, or the first place that may change.
         ("first_child", _LONG),
         ("n_pairs", _LONG),
         ("finished", _LONG),  # Whether further steps would change nothing.
+        ("n_steps", _LONG),  # Until then.
     ],
     align=True,
 )
@@ -79,7 +82,8 @@ TOTALS = np.dtype(
         ("score", _FLOAT),  # If it is not split.
         ("g", _LONG),  # For the Newton criterion. The others keep their sums apart.
         ("h", _LONG),  # What min_child_weight limits.
-        ("depth", _LONG),
+        ("depth", _INT),
+        ("grown_as", _INT),  # The node's number before pruning, which moves only NODE records.
     ],
     align=True,
 )
@@ -130,12 +134,17 @@ class Growing(Protocol):
     most_trees: int
     """More trees than this, side by side, would keep the back end no busier."""
 
+    routes_every_row: bool
+    """Whether a step visits all the rows in memory, and not just those of the leaves it splits."""
+
     def spare_bytes(self, reserved: int = 0) -> int:
         """The memory worth spending on larger steps or more trees, once `reserved` is taken."""
 
-    def choose(self, growth: Growth, split: Callable[..., None], *arguments: Any) -> None:
-        """Take a step: split the next leaves in order that are worth it, or the best one.
+    def choose(
+        self, growth: Growth, ranking: Any, split: Callable[..., None], *arguments: Any
+    ) -> None:
+        """Take a step: split the next leaves in order that are worth it, or the best ones.
 
         The portable `split(growth, node, pair, *arguments)` makes each pair. In a symmetric tree,
-        every leaf is next.
+        every leaf is next. `best_first` describes the `ranking`.
         """

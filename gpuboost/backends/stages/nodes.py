@@ -3,14 +3,35 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 from gpuboost.backends.stages.growing import Growth
 from gpuboost.backends.stages.split import NO_SPLIT
-from gpuboost.layout import LEAF
+from gpuboost.layout import LEAF, Array
 from gpuboost.portable import portable
 
 LEAST_GAIN = 2.0**-40  # Of the parent's score: less is rounding error.
 LARGEST_FLOAT = sys.float_info.max
+
+
+@portable
+def clear_split(node: Any) -> None:
+    """Make a NODE record a leaf."""
+    node.feature, node.threshold, node.gain = LEAF, 0.0, 0.0
+    node.left = node.default_left = node.category_start = node.category_count = 0
+
+
+@portable
+def clear_node(node: Any) -> None:
+    """Make it a leaf that no row reaches."""
+    clear_split(node)
+    node.value, node.cover, node.parent = 0.0, 0.0, -1
+
+
+@portable
+def renumbered(numbers: Array, node: int) -> int:
+    """A node's number, if each pair p, of nodes 2p - 1 and 2p, becomes pair `numbers[p]`."""
+    return 2 * numbers[(node + 1) >> 1] - (node & 1)
 
 
 @portable
@@ -19,7 +40,7 @@ def plant_root(growth: Growth) -> None:
     state, pair = growth.state[0], growth.pairs[0]
     state.n_nodes, state.head, state.first_child, state.n_pairs, state.finished = 1, 0, -1, 1, 0
     pair.parent, pair.smaller, pair.larger, pair.searched = -1, 0, -1, 1
-    growth.totals[0].depth, growth.splits[0].merit = 0, NO_SPLIT
+    growth.totals[0].depth, growth.totals[0].grown_as, growth.splits[0].merit = 0, 0, NO_SPLIT
 
 
 @portable
@@ -59,6 +80,7 @@ def split_node(growth: Growth, node: int, number: int) -> None:
     for child in range(left, left + 2):
         growth.nodes[child].parent, growth.splits[child].merit = node, NO_SPLIT
         growth.totals[child].depth = growth.totals[node].depth + 1
+        growth.totals[child].grown_as = child
 
 
 @portable
@@ -77,8 +99,16 @@ def room_for_pairs(growth: Growth) -> int:
 
 
 @portable
+def count_pairs(growth: Growth, n_pairs: int) -> None:
+    state = growth.state[0]
+    state.first_child, state.n_pairs = state.n_nodes, n_pairs
+    state.n_nodes += 2 * n_pairs
+    state.n_steps += 1 - state.finished
+
+
+@portable
 def end_step(growth: Growth, n_pairs: int, head: int) -> None:
     state = growth.state[0]
-    state.first_child, state.n_pairs, state.head = state.n_nodes, n_pairs, head
-    state.n_nodes += 2 * n_pairs
+    count_pairs(growth, n_pairs)
+    state.head = head
     state.finished = int(head >= state.n_nodes or room_for_pairs(growth) == 0)

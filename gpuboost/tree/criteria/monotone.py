@@ -113,7 +113,8 @@ def _gain_of(
 def _write_value(index: int, growth: Growth, statistics: VectorSums, values: Array) -> None:
     state, node, weight = growth.state[0], index // statistics.n_outputs, 0.0
     if node < state.n_nodes and growth.nodes[node].feature == LEAF:
-        weight = _weight(state, statistics, node, index % statistics.n_outputs)
+        grown_as = growth.totals[node].grown_as
+        weight = _weight(state, statistics, grown_as, index % statistics.n_outputs)
     values[index] = weight * (state.h_scale / state.g_scale) * state.eta + 0.0  # Never -0.
 
 

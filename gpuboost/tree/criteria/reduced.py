@@ -44,7 +44,7 @@ class Reduced(Vector):
         self._full, self.n_values = full, len(full[0])
 
     def finish(self, tree: GrowingTree) -> None:
-        backend, capacity = self._batch.backend, tree.growth.nodes.size
+        backend, capacity = self._batch.backend, tree.capacity
         g, h = self._full
         for output in range(self.n_values):
             rows = tree.leaves, tree.statistics.factors, g[output], h[output]

@@ -174,6 +174,7 @@ class _LeafSums(NamedTuple):
     sums: Array
     stride: int
     first: int
+    is_as_grown: bool  # Whether they are laid out by the nodes' numbers before pruning.
 
 
 @portable
@@ -182,10 +183,8 @@ def _write_value(
 ) -> None:
     state, node, value = growth.state[0], index // n_outputs, 0.0
     if node < state.n_nodes and growth.nodes[node].feature == LEAF:
-        at, reach = (
-            node * leaves.stride + leaves.first + index % n_outputs,
-            growth.totals[node].upper,
-        )
+        row = growth.totals[node].grown_as if leaves.is_as_grown else node
+        at, reach = row * leaves.stride + leaves.first + index % n_outputs, growth.totals[0].upper
         weight = weight_of(state, leaves.sums[at], leaves.sums[at + n_outputs], -reach, reach)
         value = weight * (state.h_scale / state.g_scale) * state.eta + 0.0  # Never -0.
     values[index] = value
@@ -262,10 +261,10 @@ class Vector:
 
     def finish(self, tree: GrowingTree) -> None:
         backend, statistics = self._batch.backend, tree.statistics
-        sums = _LeafSums(statistics.nodes.sums, self._n_channels, 1)
+        sums = _LeafSums(statistics.nodes.sums, self._n_channels, 1, True)
         if self._is_sketch:
             vector_rows.sum_leaves(backend, self.draw(tree.spec), tree)
-            sums = _LeafSums(statistics.leaf_sums, 2 * self.n_values, 0)
+            sums = _LeafSums(statistics.leaf_sums, 2 * self.n_values, 0, False)
         values = tree.values
         backend.for_each(
             _write_value, values.size, tree.growth, sums, self.n_values, values, cost=5

@@ -23,7 +23,7 @@ class Finder(Protocol):
     shared_bytes: int  # And for all of them together.
     most_trees: int  # That it pays to grow together.
     is_self_contained: bool  # Whether its steps can do without the host: no pages or workers.
-    prunes: bool  # Whether it applies gamma itself, to the grown tree.
+    prunes: bool  # Whether gamma applies to the grown tree, and not to each split as it is made.
 
     @property
     def note_pair(self) -> Callable[[Growth, int, Any], None]:
@@ -39,7 +39,7 @@ class Finder(Protocol):
         """Send the rows to this step's children. If asked to, write their `growth.splits`."""
 
     def finish(self, tree: GrowingTree) -> None:
-        """Complete the tree and its `leaves`."""
+        """Complete the tree's `leaves`."""
 
 
 @portable

@@ -33,7 +33,6 @@ from gpuboost.tree.batch import Batch
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Visit, note_nothing
 from gpuboost.tree.finders.sorted_values import BinLows, SortedValues
-from gpuboost.tree.pruning import prune
 from gpuboost.tree.state import GrowingTree
 
 CELLS_PER_ENTRY = 8  # Sparse data with no more than this is binned as if it were dense.
@@ -228,10 +227,4 @@ class PresortedFinder:
             backend.for_each(self._accept, work.offers.size, work, values, self._cuts)
 
     def finish(self, tree: GrowingTree) -> None:
-        backend, growth, gamma = self._backend, tree.growth, tree.spec.params.gamma
-        if not self.prunes or gamma == 0:
-            return
-        # A tree that ran out of room must be seen to have done so, and is grown again.
-        has_room = growth.nodes.size >= 2 * self._batch.most_leaves(tree.spec) - 1
-        if has_room or backend.download(growth.state)["n_nodes"][0] < growth.nodes.size:
-            prune(backend, growth, gamma, tree.leaves)
+        """Routing has kept `leaves` complete."""
