@@ -36,44 +36,24 @@ struct Best {
     }
 };
 
-// Sorts `size` (a power of two) keys ascending, and equal ones by code: a bitonic network.
-__device__ __forceinline__ void sort_block(double* keys, int* codes, int size) {
-    for (int span = 2; span <= size; span *= 2) {
-        for (int gap = span / 2; gap > 0; gap /= 2) {
-            for (int index = threadIdx.x; index < size / 2; index += THREADS) {
-                const int low = 2 * index - (index & (gap - 1)), high = low + gap;
-                const double a = keys[low], b = keys[high];
-                const int code_a = codes[low], code_b = codes[high];
-                if ((b < a || (b == a && code_b < code_a)) == ((low & span) == 0)) {
-                    keys[low] = b, keys[high] = a, codes[low] = code_b, codes[high] = code_a;
-                }
-            }
-            __syncthreads();
-        }
-    }
-}
-
-// A block owns one end of one categorical feature of one child, and runs before
-// search_numbers changes the histograms. It keeps the categories with the lowest keys by sorting
-// them together with each further run, and a prefix sum then scores every leading set. Unrolled,
+// A block owns one categorical feature of one child, and runs before search_numbers changes the
+// histograms. It shortlists the categories, which takes one sort unless more than `capacity` are
+// present. Then a prefix sum scores every leading set, half the block taking each end. Unrolled,
 // its loops would spill registers when it takes a table of lanes.
 extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
-    Growth growth, Features features, Sums sums, int n_features, const int* categorical) {
-    __shared__ double keys[2 * MOST_LISTED];
-    __shared__ int codes[2 * MOST_LISTED];
+    Growth growth, Features features, Sums sums, const int* categorical, int capacity) {
+    extern __shared__ long long keys[];  // And then as many codes.
+    __shared__ longlong2 low_end_sum;
     const State* state = growth.state;
     const int child = blockIdx.y, node = (int)state->first_child + child;
     if (child >= 2 * state->n_pairs || node < 0 || !growth.pairs[child >> 1].searched) return;
-    const int end = blockIdx.x & 1, feature = categorical[blockIdx.x >> 1];
-    const long long column = end ? n_features + (blockIdx.x >> 1) : feature;
-    Split* split = &writable(sums.candidates[child * sums.n_candidates + column]);
-    const long long list = (long long)child * gridDim.x + blockIdx.x;
-    int* listed = &writable(sums.listed[list * growth.list_size]);
+    const int feature = categorical[blockIdx.x];
+    Split* split = &writable(sums.candidates[child * sums.n_features + feature]);
+    int* listed = &writable(sums.listed[(child * sums.n_lists + blockIdx.x) * growth.list_size]);
     const long long first = features.offsets[feature];
     const int other_code = (int)(features.offsets[feature + 1] - first) - 2;
-    const bool one_hot = other_code < state->onehot_below;
     Best best;
-    if (!may_split(growth, features, node, feature) || (one_hot && end)) {  // The whole block.
+    if (!may_split(growth, features, node, feature)) {  // The whole block.
         best.write(no_bid(), threadIdx.x == 0, split, 0);
         return;
     }
@@ -88,9 +68,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
     const bool follows = !features.is_pooled[feature] || last.y <= 0;
     const longlong2 other = follows ? last : make_longlong2(0, 0);
     const int n_categories = other_code + !follows, most_listed = (int)growth.list_size - 1;
-    long long present = 0, n_present;
+    long long n_present = 0;
 
-    if (one_hot) {
+    if (other_code < state->onehot_below) {
+        long long present = 0;
 #pragma unroll 1
         for (int code = threadIdx.x; code < n_categories; code += THREADS) {
             present += read(code + 1).y > 0;
@@ -109,42 +90,50 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
         return;
     }
 
-    int kept = 1, size = 2;
-    while (kept < most_listed) kept *= 2;
-    while (size < n_categories && size < max(2 * kept, 2 * THREADS)) size *= 2;
-    for (int next = 0, from = 0; next < n_categories; next += size - from, from = kept) {
+    Shortlist list = {keys, (int*)(keys + capacity), most_listed};
 #pragma unroll 1
-        for (int place = from + threadIdx.x; place < size; place += THREADS) {
-            const int code = next + place - from;
-            const longlong2 sum = code < n_categories ? read(code + 1) : make_longlong2(0, 0);
-            present += sum.y > 0;
-            keys[place] = sum.y > 0 ? (1.0 - 2.0 * end) * category_key(state, total, sum.x, sum.y)
-                                    : -no_bid().merit;
-            codes[place] = code;
+    for (int base = 0;; base += THREADS) {
+        const int code = base + threadIdx.x;
+        const longlong2 sum = code < n_categories ? read(code + 1) : make_longlong2(0, 0);
+        const long long key = sum.y > 0 ? as_ordered(category_key(state, total, sum.x, sum.y)) : 0;
+        const bool is_admitted = sum.y > 0 && list.admits(key);
+        long long counts;  // Of those present, above those admitted.
+        const int place = (int)block_sum_before((long long)(sum.y > 0) << 32 | is_admitted, counts);
+        n_present += counts >> 32;
+        if (base >= n_categories || list.size + (int)counts > capacity) {
+            list.sort();
+            if (base >= n_categories) break;
+            list.trim();
         }
-        __syncthreads();
-        sort_block(keys, codes, size);
+        if (is_admitted) list.keys[list.size + place] = key, list.codes[list.size + place] = code;
+        list.size += (int)counts;
     }
-    block_sum_before(present, n_present);
-    const int n_tried = min((int)n_present, most_listed);
+
+    constexpr int HALF = THREADS / 2;
+    const int n_tried = min((int)n_present, most_listed), end = threadIdx.x / HALF;
     longlong2 before = {};
 #pragma unroll 1
-    for (int base = 0; base < n_tried; base += THREADS) {
-        const int place = base + threadIdx.x;
-        const longlong2 sum = place < n_tried ? read(codes[place] + 1) : make_longlong2(0, 0);
-        long long all_g, all_h;
-        const long long g = block_sum_before(sum.x, all_g), h = block_sum_before(sum.y, all_h);
-        const longlong2 chosen = before + make_longlong2(g, h) + sum;
-        before = before + make_longlong2(all_g, all_h);
+    for (int base = 0; base < n_tried; base += HALF) {
+        const int place = base + threadIdx.x % HALF;
+        const longlong2 sum =
+            place < n_tried ? read(list.code_at(end, place) + 1) : make_longlong2(0, 0);
+        longlong2 all;
+        const longlong2 ahead = {block_sum_before(sum.x, all.x), block_sum_before(sum.y, all.y)};
+        if (threadIdx.x == HALF) low_end_sum = ahead;
+        __syncthreads();
+        const longlong2 chosen = before + (end ? ahead - low_end_sum : ahead) + sum;
+        before = before + (end ? all - low_end_sum : low_end_sum);
         if (place >= n_tried) continue;
-        listed[place] = codes[place];
         if (has_lighter_twin(chosen.y, present_h, n_present - place - 1, most_listed)) continue;
         const double penalty = subset_penalty(state, features.n_log_n, place + 1, n_present);
         const int rank = 2 * (place + 1) + end;
         best.consider(state, total, feature, rank, chosen, missing, other, follows, penalty);
     }
-    const Bid winner = block_winner(best.bid);  // Its barrier also orders the writes to `listed`.
+    const Bid winner = block_winner(best.bid);
     const int bin = (int)(max(winner.order, 0ll) >> 1 & 0x7fffffff), n_listed = bin >> 2;
     best.write(winner, threadIdx.x == 0, split, n_listed + (bin & 1));
-    if (threadIdx.x == 0) listed[n_listed] = other_code;
+#pragma unroll 1
+    for (int place = threadIdx.x; place <= n_listed; place += THREADS) {
+        listed[place] = place < n_listed ? list.code_at(bin >> 1 & 1, place) : other_code;
+    }
 }

@@ -171,6 +171,12 @@ EMULATOR_ROUNDED(fabs)
 EMULATOR_INLINE double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
 EMULATOR_INLINE double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
 EMULATOR_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+EMULATOR_INLINE float fmaf(float a, float b, float c) {
+  float sum = __builtin_fmaf(a, b, c);
+  return fabs(sum) < 0x1p-126f ? __builtin_copysignf(0.0f, sum) : sum;
+}
+// A card's quotient may be two units in the last place from this one.
+EMULATOR_INLINE float __fdividef(float a, float b) { return a / b; }
 EMULATOR_INLINE bool isnan(double x) { return x != x; }
 EMULATOR_INLINE bool isinf(double x) { return __builtin_isinf(x); }
 EMULATOR_INLINE bool isfinite(double x) { return __builtin_isfinite(x); }

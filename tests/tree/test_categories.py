@@ -48,6 +48,18 @@ def test_thousands_of_levels_give_the_same_bytes_on_cuda(cuda, option):
     assert_same_on_cuda(params, dtrain, 1)
 
 
+@pytest.mark.parametrize("most", [1, 64, 200, 1024])
+@pytest.mark.parametrize("shares", [(0.3, 0.4, 0.3), (0.004, 0.99, 0.006), (0.9, 0.09, 0.01)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_tied_levels_go_to_the_lowest_codes_at_either_end_on_cuda(cuda, most, shares, sign):
+    """So many tie that each end's list is cut among them, and sometimes both among the same."""
+    labels = sign * np.random.default_rng(0).choice([-1, 0, 3], 4000, p=shares)
+    dtrain = gb.DMatrix(np.arange(4000)[:, None], labels, feature_types=["c"])
+    params = {"max_depth": 2, "max_cat_threshold": most, "min_cat_rows": 1, "cat_penalty": 0}
+    assert len(trees_of(fit(params, dtrain, 1))[0].categories) > 0
+    assert_same_on_cuda(params, dtrain, 1)
+
+
 def held_out_error(params, effect):
     booster = fit({"eta": 0.2} | params, table(10_000, 1000, effect), 80)
     held_out = table(10_000, 1000, effect, seed=1)

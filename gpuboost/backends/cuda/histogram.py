@@ -36,7 +36,7 @@ from gpuboost.backends.cuda.quantize import quantize_source
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.source import Pointer, Record, Source, read_file
 from gpuboost.backends.stages import histogram, partition, quantize, split
-from gpuboost.backends.stages.growing import MOST_LISTED, PAIR, SPLIT, STATE, TOTALS
+from gpuboost.backends.stages.growing import PAIR, SPLIT, STATE, TOTALS
 from gpuboost.backends.stages.histogram import (
     SharedHistograms,
     SharedWork,
@@ -50,19 +50,20 @@ if TYPE_CHECKING:
 
 HISTOGRAM_THREADS = 512
 SEARCH_THREADS = 64
+SPARE_PLACES = 384  # In a shortlist of categories, beside its two ends. At least THREADS.
 SHARED_BYTES = 256 * 64 * 4
 SEARCH_BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, so that the last one matters little.
 WAVES = 4  # Of the histogram kernels' blocks, where trees share them: their work is unequal.
 # Each module's files and kernels. Those that only some fits launch have modules of their own.
 MODULES = {
     "tree": (
-        "lists.cuh histogram.cuh histogram.cu split.cuh split.cu",
+        "lists.cuh histogram.cuh histogram.cu split.cuh split_screen.cuh split.cu",
         "histogram search_numbers pick_splits",
     ),
     "routing": ("lists.cuh partition.cu", "route_rows reach_leaves"),
     "rows": ("histogram_rows.cu", "copy_by_row"),
     "wide": ("lists.cuh histogram.cuh histogram_wide.cu", "wide_histogram"),
-    "categories": ("split.cuh split_categories.cu", "search_categories"),
+    "categories": ("split.cuh split_sorting.cuh split_categories.cu", "search_categories"),
 }
 _MEMORY_ADVICE = "Use a PagedDMatrix, more GPUs, a lower max_depth or max_bin, or device='cpu'."
 
@@ -73,9 +74,10 @@ class Sums(NamedTuple):
     n_bins: int
     is_short: Array  # bool (n_summed, n_groups): see histogram.cu
     n_groups: int
-    candidates: Array  # SPLIT (children searched, n_candidates)
-    n_candidates: int
-    listed: Array  # int32 (children searched, categorical features, 2, list_size)
+    candidates: Array  # SPLIT (children searched, n_features)
+    n_features: int
+    listed: Array  # int32 (children searched, n_lists, list_size)
+    n_lists: int  # One for each categorical feature.
 
 
 @functools.cache
@@ -98,7 +100,6 @@ def declarations() -> Source:
         NEWEST_NODES=NEWEST_NODES,
         FORK_BYTES=FORK_BYTES,
         MISSING_BIN=MISSING_BIN,
-        MOST_LISTED=MOST_LISTED,
         OUTLIER=quantize.OUTLIER,
         RUN=quantize.RUN,
         FLUSH_COST=1024,
@@ -109,7 +110,7 @@ def declarations() -> Source:
         source.record(name, dtype)
     page, one_split = Page(0, 0, Pointer(np.uint8), INTS), Record(SPLIT)
     lists = Lists(INTS, INTS, INTS, INTS, INTS, Pointer(np.uint8), 0, INTS)
-    sums = Sums(LONGS, LONGS, 0, FLAGS, 0, one_split, 0, INTS)
+    sums = Sums(LONGS, LONGS, 0, FLAGS, 0, one_split, 0, INTS, 0)
     calls: list[tuple[Any, ...]] = [
         (quantize.whole_row, STATES, GRADIENTS, 0),
         (split.split_score, ONE_STATE, ONE_TOTAL, 0, 0, 0),
@@ -204,11 +205,10 @@ class _Tree:
         step_width, n_bins = work.growth.pairs.size, int(cuts.offsets[-1])
         n_slots, n_summed = work.cache.n_slots, shared.work.n_summed
         n_categorical, n_searched = shared.categorical.size, 2 * min(step_width, n_summed)
-        n_candidates = cuts.n_features + n_categorical
         shared.require_memory(
             12 * n_rows
             + 16 * n_bins * (n_slots + n_summed)
-            + n_searched * n_candidates * SPLIT.itemsize
+            + n_searched * cuts.n_features * SPLIT.itemsize
         )
         n_blocks = shared.blocks(ROUTING_BLOCKS)
         self._router = Router(runtime, shared.kernels, work, n_rows, n_blocks, shared.work.resident)
@@ -221,9 +221,10 @@ class _Tree:
             n_bins,
             runtime.zeros((n_summed, shared.n_groups), bool),
             shared.n_groups,
-            runtime.empty(n_searched * n_candidates, SPLIT),
-            n_candidates,
-            runtime.empty(2 * n_searched * n_categorical * work.growth.list_size, np.int32),
+            runtime.empty(n_searched * cuts.n_features, SPLIT),
+            cuts.n_features,
+            runtime.empty(n_searched * n_categorical * work.growth.list_size, np.int32),
+            n_categorical,
         )
 
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
@@ -261,9 +262,17 @@ class _Tree:
 
     def search(self, most_pairs: int) -> None:
         shared, kernels, n_features = self._shared, self._kernels, self._shared.work.cuts.n_features
-        histograms = self._work.growth, self._work.features, self._sums, n_features
-        grid = 2 * shared.categorical.size, 2 * most_pairs
-        kernels["search_categories"](grid, THREADS, *histograms, shared.categorical)
+        histograms = self._work.growth, self._work.features, self._sums
+        most_listed = self._work.growth.list_size - 1
+        capacity = 2 * most_listed + max(most_listed, SPARE_PLACES)
+        kernels["search_categories"](
+            (shared.categorical.size, 2 * most_pairs),
+            THREADS,
+            *histograms,
+            shared.categorical,
+            capacity,
+            shared=12 * capacity,
+        )
         n_blocks = min(shared.blocks(SEARCH_BLOCKS_PER_MULTIPROCESSOR), n_features * most_pairs)
         kernels["search_numbers"](n_blocks, SEARCH_THREADS, *histograms)
         lists = self._router.lists
