@@ -21,8 +21,8 @@ __device__ __forceinline__ long long line_through(const Lists& lists, int n_list
 }
 
 // The work is a line: each list, once for each group of features, plus FLUSH_COST rows for its
-// flush. Each block takes an equal stretch, and calls `add(child, group, start, stop)` on its parts.
-// Every warp measures the line for itself, since the sums may take all of the shared memory.
+// flush. Each block takes an equal stretch, and calls `add(child, group, start, stop)` on its
+// parts. Every warp measures the line for itself, since the sums may take all the shared memory.
 template <class Add>
 __device__ __forceinline__ void walk_line(
     const Growth& growth, const Page& page, const Lists& lists, int n_groups, Add add) {

@@ -1,29 +1,9 @@
 // Rounding the gradients. The formulas are in backends/stages/quantize.py.
 
-// Threads stride over the rows. A block counts in shared memory, and adds what is not zero to
-// `exponents`. Most rows share a few exponents, so lanes with the same one add together.
+// For gradients that are already written. The launcher prints the kernels that also write them.
 extern "C" __global__ void __launch_bounds__(THREADS) count_exponents(
     const State* state, Gradients gradients) {
-    __shared__ int counts[2 * EXPONENTS];
-    for (int cell = threadIdx.x; cell < 2 * EXPONENTS; cell += THREADS) counts[cell] = 0;
-    __syncthreads();
-    const long long first = state->first, step = (long long)gridDim.x * THREADS;
-    for (long long base = (long long)blockIdx.x * THREADS; base < gradients.n_rows; base += step) {
-        const long long row = base + threadIdx.x;
-#pragma unroll
-        for (int side = 0; side < 2; ++side) {
-            const double* values = side ? gradients.h : gradients.g;
-            const int exponent = row < gradients.n_rows ? (int)exponent_of(values[first + row]) : 0;
-            const unsigned peers = __match_any_sync(WHOLE_WARP, exponent);
-            if (exponent != 0 && lane_id() == __ffs(peers) - 1) {
-                atomicAdd(counts + side * EXPONENTS + exponent, __popc(peers));
-            }
-        }
-    }
-    __syncthreads();
-    for (int cell = threadIdx.x; cell < 2 * EXPONENTS; cell += THREADS) {
-        if (counts[cell] != 0) atomic_add(&writable(gradients.exponents[cell]), counts[cell]);
-    }
+    count_rows(state, gradients, [](long long) {});
 }
 
 // One block, whose threads each own a run of exponents. A scan gives each run its ranks.

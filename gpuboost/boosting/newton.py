@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gpuboost.backends.queue import Replay
+from gpuboost.backends.stages.quantize import Writer
 from gpuboost.boosting.custom import CustomProblem
 from gpuboost.boosting.leaf_steps import LeafSteps, needs_leaf_steps
 from gpuboost.boosting.step import State, Step
@@ -57,6 +58,7 @@ class NewtonStep(Step):
         self._reduced: tuple[Array, Array] | None = (
             None  # What splits are searched on, if not g, h.
         )
+        self._writers = self._find_writers()
         self.grower = Grower(self._batch, self._criterion())
         self._replay, self._uncollected_rounds = Replay(backend.queue), 0
 
@@ -66,10 +68,19 @@ class NewtonStep(Step):
                 self._round_margins = backend.empty(train.margins.shape, np.float64)
             self._leaf_steps = LeafSteps(state, self._round_margins, self.gradients, self.hessians)
 
+    def _find_writers(self) -> list[Writer]:
+        """Where only one tree reads an output's derivatives, it writes them in its first pass."""
+        state, first = self.state, self._batch.specs[0]
+        is_shared = first.output == EVERY_OUTPUT or state.params.num_parallel_tree > 1
+        is_read_early = state.params.tree_method == "approx" or not first.takes_every_row
+        if is_shared or is_read_early or isinstance(state.problem, CustomProblem):
+            return []
+        return state.problem.writers(state.train.margins, self.gradients, self.hessians)
+
     def _criterion(self) -> Criterion:
         batch, derivatives = self._batch, (self.gradients, self._curvatures())
         if self.outputs[0] != EVERY_OUTPUT:
-            return Newton(batch, *derivatives)
+            return Newton(batch, *derivatives, self._writers)
         from gpuboost.tree.criteria import monotone, reduced, vector
 
         if not monotone_signs(batch.params, batch.schema).any():
@@ -116,6 +127,8 @@ class NewtonStep(Step):
         self.grower.begin_round(round)
 
     def differentiate(self, round: int) -> None:
+        if self._writers:
+            return
         if self._softmax is None:
             super().differentiate(round)
         else:

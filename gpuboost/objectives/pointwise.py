@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.stages.quantize import Writer
 from gpuboost.layout import Array, Targets
 from gpuboost.objectives.labels import check_labels
 from gpuboost.objectives.leaves import group_of, leaf_sums, line_search
@@ -104,13 +105,17 @@ class Pointwise(Problem):
         return Rows(labels, labels, weights, self.weighted, positive_weight, self.setting(output))
 
     def gradients(self, margins: Array, gradients: Array, hessians: Array, round: int = 0) -> None:
+        def write(writer: Writer) -> None:
+            self.backend.for_each(writer.program, self.n_rows, *writer.arguments, cost=writer.cost)
+
+        self.backend.queue.together(write, Pointwise.writers(self, margins, gradients, hessians))
+
+    def writers(self, margins: Array, gradients: Array, hessians: Array) -> list[Writer]:
         program = _gradient_program(self.derivatives)
-
-        def write(output: int) -> None:
-            arrays = margins[output], gradients[output], hessians[output]
-            self.backend.for_each(program, self.n_rows, self.rows(output), *arrays, cost=self.cost)
-
-        self.backend.queue.together(write, range(self.objective.n_outputs))
+        return [
+            Writer(program, (self.rows(k), margins[k], gradients[k], hessians[k]), self.cost)
+            for k in range(self.objective.n_outputs)
+        ]
 
     def best_constant(self) -> NDArray[np.float64]:
         return np.array([self.constant(output) for output in range(self.objective.n_outputs)])

@@ -15,6 +15,7 @@ from gpuboost.objectives.leaves import newton_steps
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
+    from gpuboost.backends.stages.quantize import Writer
     from gpuboost.objectives.tracing import Traced
     from gpuboost.params import Params
 
@@ -92,6 +93,10 @@ class Problem(ABC):
 
         The launches may be replayed, so a loss that reads `round` must take a `host_turn`.
         """
+
+    def writers(self, margins: Array, gradients: Array, hessians: Array) -> list[Writer]:
+        """For each output, a program that does for one row all that `gradients` does; or none."""
+        return []
 
     def leaf_steps(
         self,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from gpuboost.backends.stages.quantize import Writer
 from gpuboost.layout import Array, Targets
 from gpuboost.lazy import cached_property
 from gpuboost.objectives.leaves import add_newton_step
@@ -140,6 +141,10 @@ class Huber(_Robust):
                 found = float(self.backend.download(slope)[0])
                 self._slopes[output] = found or self.params.huber_slope
         super().gradients(margins, gradients, hessians, round)
+
+    def writers(self, margins: Array, gradients: Array, hessians: Array) -> list[Writer]:
+        is_fixed = self.params.huber_alpha is None
+        return super().writers(margins, gradients, hessians) if is_fixed else []
 
 
 @portable

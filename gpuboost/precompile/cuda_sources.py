@@ -15,6 +15,7 @@ import numpy as np
 from gpuboost.backends import substitute_cpu
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.growing import CpuGrowing
+from gpuboost.backends.cpu.quantize import CpuQuantize
 from gpuboost.backends.cpu.reduce import CpuReductions
 from gpuboost.backends.cuda import binning, channels, growing, histogram, predict, reduce, shap
 from gpuboost.backends.cuda.backend import CudaBackend, for_each_kernel
@@ -22,12 +23,13 @@ from gpuboost.backends.cuda.examples import FEATURES, FLOATS, GROWTH, INTS, LONG
 from gpuboost.backends.cuda.launches import for_lanes
 from gpuboost.backends.cuda.pairs import pairs_source
 from gpuboost.backends.cuda.presorted import presorted_source
-from gpuboost.backends.cuda.quantize import quantize_source
+from gpuboost.backends.cuda.quantize import quantize_source, writing_source
 from gpuboost.backends.cuda.source import Pointer
 from gpuboost.backends.cuda.sparse import sparse_source
 from gpuboost.backends.cuda.walks import CudaWalks
 from gpuboost.backends.device import Communicator
 from gpuboost.backends.stages.growing import Growth
+from gpuboost.backends.stages.quantize import Gradients, Writer
 from gpuboost.data import device_rows
 from gpuboost.layout import (
     EVERY_OUTPUT,
@@ -79,6 +81,7 @@ class _WatchedBackend(CpuBackend):
         super().__init__(nthread, comm)
         self._found = found
         self.reduce, self.growing = _WatchedReductions(self), _WatchedGrowing(self)
+        self.quantize = _WatchedQuantize(self)
 
     def note(self, source: str) -> None:
         """Any launch within a round may be in lanes, as it is when folds grow side by side."""
@@ -108,6 +111,14 @@ class _WatchedGrowing(CpuGrowing):
     ) -> None:
         self._backend.note(growing.choose_source(split, arguments))
         super().choose(growth, ranking, split, *arguments)
+
+
+class _WatchedQuantize(CpuQuantize):
+    _backend: _WatchedBackend
+
+    def write_and_count(self, state: Array, gradients: Gradients, writer: Writer) -> None:
+        self._backend.note(writing_source(writer.program, writer.arguments))
+        super().write_and_count(state, gradients, writer)
 
 
 def _add_hand_written(found: _Sources) -> None:

@@ -10,7 +10,7 @@ from gpuboost.backends.cpu.runtime.launch import Task, loop, share_of
 from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.primitives import larger, load, part_of, smaller, store, to_int
 from gpuboost.backends.stages import quantize
-from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER, Gradients
+from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER, Gradients, Writer
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import atomic_add, float_bits
 
@@ -104,7 +104,7 @@ def _round(task: Task, state: Array, gradients: Gradients) -> None:
 
 class CpuQuantize:
     def __init__(self, backend: CpuBackend) -> None:
-        self._threads, self._queue = backend.threads, backend.queue
+        self._backend, self._threads, self._queue = backend, backend.threads, backend.queue
         self._scratch = np.zeros((self._threads.count, 2 * EXPONENTS), np.int64)
 
     def count_exponents(self, state: Array, gradients: Gradients) -> None:
@@ -112,6 +112,11 @@ class CpuQuantize:
         n_tasks = max(min(n_threads, n_rows // ROWS_TO_COUNT), 1)
         launch = _count.bind(n_tasks, state, gradients, self._scratch, n_threads, cost=n_rows)
         self._queue.submit(launch)
+
+    def write_and_count(self, state: Array, gradients: Gradients, writer: Writer) -> None:
+        program, arguments, cost = writer
+        self._backend.for_each(program, gradients.n_rows, *arguments, cost=cost)
+        self.count_exponents(state, gradients)
 
     def round_gradients(self, state: Array, gradients: Gradients) -> None:
         n_tasks = self._threads.tasks_for(gradients.n_rows, 1)

@@ -6,10 +6,10 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from gpuboost.backends.cuda.examples import GRADIENTS, STATES, declare
-from gpuboost.backends.cuda.source import Source
+from gpuboost.backends.cuda.source import Arguments, Source
 from gpuboost.backends.stages import quantize
 from gpuboost.backends.stages.growing import STATE
-from gpuboost.backends.stages.quantize import Gradients
+from gpuboost.backends.stages.quantize import Gradients, Writer
 from gpuboost.layout import Array
 
 if TYPE_CHECKING:
@@ -32,22 +32,48 @@ def quantize_source() -> str:
         (quantize.whole_row, STATES, GRADIENTS, 0),
     ]
     declare(source.record("State", STATE), [GRADIENTS], calls)
-    return source.file("block.cuh").file("quantize.cu").text
+    return source.file("block.cuh").file("quantize.cuh").file("quantize.cu").text
+
+
+def writing_source(program: Any, arguments: tuple[Any, ...]) -> str:
+    if (key := ("count", Arguments(arguments).kinds)) not in program.derived:
+        program.derived[key] = _print_writing(program, arguments)
+    return program.derived[key]
+
+
+def _print_writing(program: Any, arguments: tuple[Any, ...]) -> str:
+    source = Source().constants(THREADS=THREADS, EXPONENTS=quantize.EXPONENTS)
+    declare(source.record("State", STATE), [GRADIENTS], [(quantize.exponent_of, 0.0)])
+    name, spread = source.function(program, 0, *arguments), Arguments(arguments)
+    source.file("block.cuh").file("quantize.cuh")
+    source.append(
+        'extern "C" __global__ void __launch_bounds__(THREADS, 1)\n'
+        f"write_and_count(const State* state, Gradients gradients, {spread.parameters}) {{\n"
+        f"    count_rows(state, gradients, [&](long long row) {{ {name}(row, {spread.call}); }});\n"
+        "}\n"
+    )
+    return source.text
 
 
 class CudaQuantize:
     def __init__(self, backend: CudaBackend) -> None:
-        self._most_blocks = 8 * backend.runtime.multiprocessors
+        self._runtime, self._most_blocks = backend.runtime, 8 * backend.runtime.multiprocessors
         self._count, self._set_scales, self._round = (
             backend.runtime.kernel(quantize_source(), name)
             for name in ("count_exponents", "set_scales", "round_gradients")
         )
 
-    def _grid(self, n_rows: int) -> int:
-        return min(-(-n_rows // (8 * THREADS)), self._most_blocks)
+    def _grid(self, n_rows: int, rows_per_thread: int = 8) -> int:
+        return min(-(-n_rows // (rows_per_thread * THREADS)), self._most_blocks)
 
     def count_exponents(self, state: Array, gradients: Gradients) -> None:
         self._count(self._grid(gradients.n_rows), THREADS, state, gradients)
+
+    def write_and_count(self, state: Array, gradients: Gradients, writer: Writer) -> None:
+        program, arguments, _ = writer
+        kernel = self._runtime.kernel(writing_source(program, arguments), "write_and_count")
+        grid = self._grid(gradients.n_rows, 2)  # A loss takes long enough to spread few rows wide.
+        kernel(grid, THREADS, state, gradients, *Arguments(arguments).values)
 
     def round_gradients(self, state: Array, gradients: Gradients) -> None:
         self._set_scales(1, THREADS, state, gradients)

@@ -6,7 +6,8 @@ into one int32. A larger row is marked as an OUTLIER and is added in 64 bits: no
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 from gpuboost.layout import Array
 from gpuboost.portable import portable
@@ -32,9 +33,20 @@ class Gradients(NamedTuple):
     sums: Array  # int64 (3,): of the rounded g, h and g squared
 
 
+class Writer(NamedTuple):
+    """A portable `program(row, *arguments)` that writes the row's derivatives."""
+
+    program: Callable[..., None]
+    arguments: tuple[Any, ...]
+    cost: int  # As for `for_each`.
+
+
 class Quantize(Protocol):
     def count_exponents(self, state: Array, gradients: Gradients) -> None:
         """Add to `gradients.exponents`."""
+
+    def write_and_count(self, state: Array, gradients: Gradients, writer: Writer) -> None:
+        """The same, once `writer` has run for each row. A GPU does both in one pass."""
 
     def round_gradients(self, state: Array, gradients: Gradients) -> None:
         """Choose the scales from the exponents, and clear those. Fill `packed` and `sums`."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpuboost.backends.stages.growing import Growth
-from gpuboost.backends.stages.quantize import EXPONENTS, Gradients
+from gpuboost.backends.stages.quantize import EXPONENTS, Gradients, Writer
 from gpuboost.backends.stages.split import scale_parameters, score_at, weight_of
 from gpuboost.layout import Array
 from gpuboost.portable import portable
@@ -62,14 +64,17 @@ class Newton:
     """A `Criterion` on weighted derivatives, (n_held, n_rows), which the caller refills.
 
     Output k has row k % n_held. If that is fewer than the outputs, so few trees grow together that
-    the caller can write their derivatives just before.
+    the caller can write their derivatives just before. With `writers`, one for each output, the
+    caller refills nothing: each tree writes its own as it starts, and so must take every row.
     """
 
     weigh_root, weigh_children = staticmethod(_weigh_root), staticmethod(_weigh_children)
     n_values = 0
 
-    def __init__(self, batch: Batch, gradients: Array, hessians: Array) -> None:
-        self._batch, self._g, self._h = batch, gradients, hessians
+    def __init__(
+        self, batch: Batch, gradients: Array, hessians: Array, writers: Sequence[Writer] = ()
+    ) -> None:
+        self._batch, self._g, self._h, self._writers = batch, gradients, hessians, writers
         self._rows = RowSampler(batch)
         self.bytes_per_tree = batch.n_rows * (20 if self._rows.samples else 4)
         holds_all = all(spec.output < len(gradients) for spec in batch.specs)
@@ -110,8 +115,12 @@ class Newton:
         if self._rows.samples:
             draw = self.draw(tree.spec)
             self._rows.calibrate(tree.spec, draw)
-            backend.for_each(_draw_row, draw.n_rows, draw, state, gradients.g, gradients.h, cost=4)
-        backend.quantize.count_exponents(state, gradients)
+            writer = Writer(_draw_row, (draw, state, gradients.g, gradients.h), cost=4)
+            backend.quantize.write_and_count(state, gradients, writer)
+        elif self._writers:
+            backend.quantize.write_and_count(state, gradients, self._writers[tree.spec.output])
+        else:
+            backend.quantize.count_exponents(state, gradients)
         backend.comm.allreduce(gradients.exponents)
         backend.quantize.round_gradients(state, gradients)
         backend.comm.allreduce(gradients.sums)
