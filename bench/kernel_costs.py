@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import gpuboost as gb
 from bench.data import Shape, synthetic
 from bench.report import Report
+from bench.routing_costs import ROUTING, loads_in_flight, outlier_atomics
 from emulator import emulated_cuda
 from emulator.toolchain import ARCHITECTURES, compile_cuda
 
@@ -115,8 +116,15 @@ def targets(n_rows: int = ROWS) -> list[Target]:
     built = [plain.compiled(architecture) for architecture in ARCHITECTURES]
     kernels = [kernel for each in built for kernel in each.values()]
     return [
-        Target("Bytes of global memory per row", bytes_per_row(n_rows, "block_sectors"), 500),
-        Target("Kernels per round", plain.launches, 60),
+        Target("Bytes of global memory per row", bytes_per_row(n_rows, "block_sectors"), 360),
+        Target("Kernels per round", plain.launches, 48),
+        Target(
+            "Routing: bin loads in flight in a thread, worst architecture",
+            min(loads_in_flight(each[ROUTING].sass) for each in built),
+            4,
+            is_floor=True,
+        ),
+        Target("Routing: global atomics for the outliers of a block's tile", outlier_atomics(), 1),
         Target("Host syncs per round", plain.host_syncs, 0),
         Target("Host syncs per round with early stopping", watched.host_syncs, 1),
         Target("Bytes between host and device per round with it", watched.bytes_moved, 4096),

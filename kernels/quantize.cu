@@ -1,11 +1,5 @@
 // Rounding the gradients. The formulas are in backends/stages/quantize.py.
 
-// For gradients that are already written. The launcher prints the kernels that also write them.
-extern "C" __global__ void __launch_bounds__(THREADS) count_exponents(
-    const State* state, Gradients gradients) {
-    count_rows(state, gradients, [](long long) {});
-}
-
 // One block, whose threads each own a run of exponents. A scan gives each run its ranks.
 extern "C" __global__ void __launch_bounds__(THREADS) set_scales(
     State* state, Gradients gradients) {

@@ -1,4 +1,5 @@
 // Counting the gradients' exponents. `write(row)` runs first, and may make the row's gradients.
+// The launcher supplies, after this file, a kernel that calls `count_rows` with its program.
 //
 // Threads stride over the rows. A block counts in shared memory, and adds what is not zero to
 // `exponents`. Most rows share a few exponents, so lanes with the same one add together.

@@ -23,7 +23,7 @@ from gpuboost.backends.cuda.examples import FEATURES, FLOATS, GROWTH, INTS, LONG
 from gpuboost.backends.cuda.launches import for_lanes
 from gpuboost.backends.cuda.pairs import pairs_source
 from gpuboost.backends.cuda.presorted import presorted_source
-from gpuboost.backends.cuda.quantize import quantize_source, writing_source
+from gpuboost.backends.cuda.quantize import WRITTEN, counting_source, quantize_source
 from gpuboost.backends.cuda.source import Pointer
 from gpuboost.backends.cuda.sparse import sparse_source
 from gpuboost.backends.cuda.walks import CudaWalks
@@ -117,7 +117,7 @@ class _WatchedQuantize(CpuQuantize):
     _backend: _WatchedBackend
 
     def write_and_count(self, state: Array, gradients: Gradients, writer: Writer) -> None:
-        self._backend.note(writing_source(writer.program, writer.arguments))
+        self._backend.note(counting_source(writer))
         super().write_and_count(state, gradients, writer)
 
 
@@ -126,6 +126,7 @@ def _add_hand_written(found: _Sources) -> None:
         found.add(histogram.histogram_source(module), in_lanes=module != "rows")
     for source in (quantize_source, presorted_source, sparse_source, channels.channels_source):
         found.add(source(), in_lanes=True)
+    found.add(counting_source(WRITTEN), in_lanes=True)
     for source in (reduce.scan_source, reduce.sort_source, pairs_source):
         found.add(source(), in_lanes=True)
     for text in (shap.shap_source(), *map(binning.binning_source, DTYPES)):

@@ -6,8 +6,9 @@ import pytest
 import gpuboost as gb
 from gpuboost.backends import select_backend
 from gpuboost.backends.stages.growing import STATE
-from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER, Gradients
+from gpuboost.backends.stages.quantize import EXPONENTS, LARGEST, OUTLIER, Gradients, Writer
 from gpuboost.params import parse_params
+from gpuboost.portable import portable
 from gpuboost.tree.batch import Batch, TreeSpec
 from gpuboost.tree.criteria.newton import Newton
 from gpuboost.tree.grower import Grower
@@ -39,6 +40,23 @@ def rounded(backend, g, h=None, min_child_weight=0):
     assert list(backend.download(sums)[:2]) == [sum(map(int, whole_g)), sum(map(int, whole_h))]
     assert not backend.download(counts).any()
     return tree["g_scale"], outliers
+
+
+@portable
+def _double(row, given, g, h):
+    g[row], h[row] = 2.0 * given[row], 0.25
+
+
+@pytest.mark.parametrize("n_rows", [1, N_ROWS])
+def test_gradients_are_counted_as_they_are_written(backend, n_rows):
+    g, h = backend.empty(n_rows, np.float64), backend.empty(n_rows, np.float64)
+    counts, unused = backend.zeros(2 * EXPONENTS, np.int64), backend.empty(0, np.int32)
+    gradients = Gradients(g, h, n_rows, unused, counts, counts[:0])
+    writer = Writer(_double, (backend.upload(NORMAL), g, h), 1)
+    backend.quantize.write_and_count(backend.zeros(1, STATE), gradients, writer)
+    assert (backend.download(g) == 2 * NORMAL[:n_rows]).all()
+    exponents = np.r_[np.frexp(2 * NORMAL[:n_rows])[1], np.full(n_rows, EXPONENTS - 1)] + 1022
+    assert (backend.download(counts) == np.bincount(exponents, minlength=2 * EXPONENTS)).all()
 
 
 @pytest.mark.parametrize("size", [1e-100, 1.0, 1e100])

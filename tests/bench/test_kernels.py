@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpuboost as gb
-from bench import kernel_costs
+from bench import kernel_costs, routing_costs
 from bench.workloads import N_ROWS, WORKLOADS
 from emulator import emulated_cuda
 from emulator.toolchain import ARCHITECTURES, compile_cuda
@@ -92,6 +92,23 @@ def test_the_pattern_finds_a_compare_and_swap_loop():
         assert compile_cuda(source, architecture)["add"].sass.matching(
             kernel_costs.COMPARE_AND_SWAP
         )
+
+
+def test_loads_that_wait_for_each_other_are_not_in_flight_together():
+    source = """extern "C" __global__ void chained(const unsigned char* bins, int* out) {
+        out[0] = __ldg(bins + __ldg(bins + __ldg(bins + threadIdx.x)));
+    }
+    extern "C" __global__ void apart(const unsigned char* bins, int* out) {
+        bins += threadIdx.x;
+        out[0] = __ldg(bins) + __ldg(bins + 100) + __ldg(bins + 200);
+    }"""
+    kernels = compile_cuda(source, "sm_90")
+    counts = {name: routing_costs.loads_in_flight(kernel.sass) for name, kernel in kernels.items()}
+    assert counts == {"chained": 1, "apart": 3}
+
+
+def test_the_outliers_that_are_counted_reach_the_cursor():
+    assert routing_costs.outlier_atomics() > 0
 
 
 def test_no_kernel_is_a_serial_loop():

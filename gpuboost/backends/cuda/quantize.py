@@ -1,4 +1,4 @@
-"""Rounding the gradients on a GPU. The kernels are in quantize.cu."""
+"""Rounding the gradients on a GPU. The kernels are in quantize.cuh and quantize.cu."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from gpuboost.backends.stages import quantize
 from gpuboost.backends.stages.growing import STATE
 from gpuboost.backends.stages.quantize import Gradients, Writer
 from gpuboost.layout import Array
+from gpuboost.portable import portable
 
 if TYPE_CHECKING:
     from gpuboost.backends.cuda.backend import CudaBackend
@@ -18,11 +19,18 @@ if TYPE_CHECKING:
 THREADS = 256
 
 
+@portable
+def _write_nothing(row: int, unused: int) -> None:
+    """For derivatives that are already there."""
+
+
+WRITTEN = Writer(_write_nothing, (0,), 0)
+
+
 @functools.cache
 def quantize_source() -> str:
     source = Source().constants(THREADS=THREADS, EXPONENTS=quantize.EXPONENTS)
     calls: list[tuple[Any, ...]] = [
-        (quantize.exponent_of, 0.0),
         (quantize.least_exponent, STATES, 0),
         (quantize.ranks_wanted, 0, 0),
         (quantize.set_scale, STATES, True, 0, 0, 0, 0),
@@ -32,23 +40,25 @@ def quantize_source() -> str:
         (quantize.whole_row, STATES, GRADIENTS, 0),
     ]
     declare(source.record("State", STATE), [GRADIENTS], calls)
-    return source.file("block.cuh").file("quantize.cuh").file("quantize.cu").text
+    return source.file("block.cuh").file("quantize.cu").text
 
 
-def writing_source(program: Any, arguments: tuple[Any, ...]) -> str:
+def counting_source(writer: Writer) -> str:
+    program: Any = writer.program
+    arguments = writer.arguments
     if (key := ("count", Arguments(arguments).kinds)) not in program.derived:
-        program.derived[key] = _print_writing(program, arguments)
+        program.derived[key] = _print_counting(program, arguments)
     return program.derived[key]
 
 
-def _print_writing(program: Any, arguments: tuple[Any, ...]) -> str:
+def _print_counting(program: Any, arguments: tuple[Any, ...]) -> str:
     source = Source().constants(THREADS=THREADS, EXPONENTS=quantize.EXPONENTS)
     declare(source.record("State", STATE), [GRADIENTS], [(quantize.exponent_of, 0.0)])
     name, spread = source.function(program, 0, *arguments), Arguments(arguments)
     source.file("block.cuh").file("quantize.cuh")
     source.append(
         'extern "C" __global__ void __launch_bounds__(THREADS, 1)\n'
-        f"write_and_count(const State* state, Gradients gradients, {spread.parameters}) {{\n"
+        f"count_exponents(const State* state, Gradients gradients, {spread.parameters}) {{\n"
         f"    count_rows(state, gradients, [&](long long row) {{ {name}(row, {spread.call}); }});\n"
         "}\n"
     )
@@ -58,22 +68,24 @@ def _print_writing(program: Any, arguments: tuple[Any, ...]) -> str:
 class CudaQuantize:
     def __init__(self, backend: CudaBackend) -> None:
         self._runtime, self._most_blocks = backend.runtime, 8 * backend.runtime.multiprocessors
-        self._count, self._set_scales, self._round = (
+        self._set_scales, self._round = (
             backend.runtime.kernel(quantize_source(), name)
-            for name in ("count_exponents", "set_scales", "round_gradients")
+            for name in ("set_scales", "round_gradients")
         )
 
     def _grid(self, n_rows: int, rows_per_thread: int = 8) -> int:
         return min(-(-n_rows // (rows_per_thread * THREADS)), self._most_blocks)
 
     def count_exponents(self, state: Array, gradients: Gradients) -> None:
-        self._count(self._grid(gradients.n_rows), THREADS, state, gradients)
+        self._count(self._grid(gradients.n_rows), state, gradients, WRITTEN)
 
     def write_and_count(self, state: Array, gradients: Gradients, writer: Writer) -> None:
-        program, arguments, _ = writer
-        kernel = self._runtime.kernel(writing_source(program, arguments), "write_and_count")
-        grid = self._grid(gradients.n_rows, 2)  # A loss takes long enough to spread few rows wide.
-        kernel(grid, THREADS, state, gradients, *Arguments(arguments).values)
+        """A loss takes long enough that few rows are worth spreading over more blocks."""
+        self._count(self._grid(gradients.n_rows, 2), state, gradients, writer)
+
+    def _count(self, grid: int, state: Array, gradients: Gradients, writer: Writer) -> None:
+        kernel = self._runtime.kernel(counting_source(writer), "count_exponents")
+        kernel(grid, THREADS, state, gradients, *Arguments(writer.arguments).values)
 
     def round_gradients(self, state: Array, gradients: Gradients) -> None:
         self._set_scales(1, THREADS, state, gradients)

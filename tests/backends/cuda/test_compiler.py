@@ -147,7 +147,7 @@ def test_a_whole_round_is_compiled_together(monkeypatch):
     monkeypatch.setattr(launches, "load", watched)
     with new_process():
         gb.train({"device": "cuda"}, gb.DMatrix(X, label=X[:, 0]), 1)
-    assert any({"write_and_count", "histogram", "reach_leaves"} <= each for each in pieces)
+    assert any({"count_exponents", "histogram", "reach_leaves"} <= each for each in pieces)
 
 
 @pytest.mark.parametrize("kernel", ["assign_bins", "histogram", "reach_leaves"])
