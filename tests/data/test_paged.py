@@ -13,6 +13,7 @@ from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.data.paging import batches as batches_module
 from gpuboost.data.paging.page_files import PageFiles
+from gpuboost.tree.finders import histogram as finder_module
 from tests.reference_cuts import assert_same_cuts, awkward_columns, bin_matrix
 
 PARAMS = {"max_depth": 4, "subsample": 0.7, "seed": 3, "max_bin": 32}
@@ -68,6 +69,27 @@ def test_pages_give_the_model_of_the_whole_table(device, tmp_path, n_pages, read
     assert paged.cache_info().n_pages == n_pages
     assert len(files_in(tmp_path / "two")) == n_pages // 2
     np.testing.assert_array_equal(booster.predict(paged), expected.predict(whole["data"]))
+
+
+@pytest.mark.parametrize("most_replays", [7, 1000])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "multi:softprob", "num_class": 3},
+        {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 12},
+        {"grow_policy": "symmetric", "colsample_bytree": 0.5},
+    ],
+)
+def test_replayed_visits_find_each_page_in_any_buffer(tmp_path, monkeypatch, params, most_replays):
+    """Some columns compress and some do not, and the last page is short."""
+    monkeypatch.setattr(finder_module, "MOST_PAGE_REPLAYS", most_replays)
+    X = np.random.default_rng(3).normal(size=(2000, 20))
+    X[:, [2, 3, 9, 19]] = X[:, [2, 3, 9, 19]] > 1.5
+    y = np.digitize(X[:, 0] * X[:, 18] + 2 * X[:, 9], [-0.3, 0.5])
+    paged = gb.PagedDMatrix(pairs(X, y), tmp_path, page_rows=450, memory_budget=3 * 20 * 450)
+    models = [fit(data, "cpu", 5, **params).save_raw() for data in (paged, gb.DMatrix(X, y))]
+    assert models[0] == models[1]
+    assert 0.8 < paged.cache_info().stored_bytes / paged.cache_info().page_bytes < 0.95
 
 
 def test_early_stopping_and_resuming_match_the_whole_table(tmp_path):

@@ -15,6 +15,7 @@ from gpuboost.backends.cpu.runtime.primitives import (
     primitive,
     store,
 )
+from gpuboost.backends.cpu.runtime.vectors import counted_loop, vector_at
 from gpuboost.backends.stages.binning import page_places
 from gpuboost.backends.stages.histogram import Features
 from gpuboost.layout import Array, Cuts, Page
@@ -72,29 +73,45 @@ def regroup(task: Task, groups: Groups, features: Features) -> None:
         groups.starts[group] = min(n_narrow + group - groups.n_by_row, count)
 
 
-@primitive(lambda columns, places, a, b, rows, c: (None, columns, places, int, int, rows, int))
+@primitive(lambda columns, places, *rest: (None, columns, places, int, int, int, rest[-1]))
 def _transpose(context: Any, builder: Any, signature: Any, *values: Any) -> None:
-    """Copy WIDTH rows, from `row`, of the columns at `places`, to `rows[destination:]`."""
-    _columns, places, n_rows, row, _rows, destination = values
-    vector, number = ir.VectorType(ir.IntType(8), WIDTH).as_pointer(), row.type
+    """Copy rows `start` to `stop`, a positive multiple of WIDTH, of the columns at `places`.
 
-    def place(argument: int, index: Any) -> Any:
-        return address(context, builder, signature.args[argument], values[argument], index)
-
-    square, width = [], parts_of(context, builder, signature.args[1], places).nitems
+    A vector holds WIDTH rows of one column in each half. Three rounds of zips within the halves
+    leave it with two rows of eight columns in each.
+    """
+    _columns, places, n_rows, start, stop, rows = values
+    kinds, number, half = signature.args, start.type, WIDTH // 2
+    width, firsts = parts_of(context, builder, kinds[1], places).nitems, []
     for lane in map(number, range(WIDTH)):
         used = builder.select(builder.icmp_signed("<", lane, width), lane, number(0))
-        column = builder.mul(builder.sext(builder.load(place(1, used)), number), n_rows)
-        bins = builder.bitcast(place(0, builder.add(column, row)), vector)
-        square.append(builder.load(bins, align=1))
-    half, mask = WIDTH // 2, ir.VectorType(ir.IntType(32), WIDTH)
-    zips = [mask([at + i // 2 + i % 2 * WIDTH for i in range(WIDTH)]) for at in (0, half)]
-    for _ in range(half.bit_length()):
-        pairs = zip(square[:half], square[half:], strict=True)
-        square = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
-    for index, bins in enumerate(square):
-        at = builder.add(destination, number(index * WIDTH))
-        builder.store(bins, builder.bitcast(place(4, at), vector), align=1)
+        place = builder.load(address(context, builder, kinds[1], places, used))
+        firsts.append(builder.mul(builder.sext(place, number), n_rows))
+    order, both = ir.VectorType(ir.IntType(32), 2 * WIDTH), range(2 * WIDTH)
+    zips = [
+        order([at + i // WIDTH * WIDTH + i % WIDTH // 2 + i % 2 * 2 * WIDTH for i in both])
+        for at in (0, half)
+    ]
+    by_row = order([half * quarter + i for quarter in (0, 2, 1, 3) for i in range(half)])
+
+    def copy_square(row: Any) -> tuple[()]:
+        ats = (builder.add(first, row) for first in firsts)
+        columns = [
+            builder.load(vector_at(context, builder, kinds[0], values[0], at, WIDTH), align=1)
+            for at in ats
+        ]
+        pairs = zip(columns[:half], columns[half:], strict=True)
+        vectors = [builder.shuffle_vector(*pair, order(list(both))) for pair in pairs]
+        for _ in range(3):
+            pairs = zip(vectors[: half // 2], vectors[half // 2 :], strict=True)
+            vectors = [builder.shuffle_vector(*pair, zipped) for pair in pairs for zipped in zips]
+        for index, bins in enumerate(vectors):
+            at = builder.mul(builder.add(row, number(2 * index)), number(WIDTH))
+            place = vector_at(context, builder, kinds[5], rows, at, 2 * WIDTH)
+            builder.store(builder.shuffle_vector(bins, bins, by_row), place, align=1)
+        return ()
+
+    counted_loop(builder, (start, stop, number(WIDTH)), copy_square)
 
 
 @loop
@@ -103,8 +120,8 @@ def _copy_rows(task: Task, groups: Groups, page: Page) -> None:
     tail = stop - (stop - start) % WIDTH
     for group in range(groups.n_by_row):
         places = groups.places[groups.starts[group] : groups.starts[group + 1]]
-        for row in range(start, tail if len(places) else start, WIDTH):
-            _transpose(page.narrow, places, n_rows, row, rows, (group * n_rows + row) * WIDTH)
+        if start < tail and len(places):
+            _transpose(page.narrow, places, n_rows, start, tail, rows[group * n_rows * WIDTH :])
         for row in range(tail, stop):
             for lane in range(len(places)):
                 bin = load(page.narrow, load(places, lane) * n_rows + row)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from gpuboost.backends.cpu.growing import MOST_SPARE_BYTES
 from gpuboost.backends.cpu.partition import AHEAD, Lists, PartitionScratch
 from gpuboost.backends.cpu.runtime.launch import Launch
 from gpuboost.backends.cpu.runtime.threads import WORTH_A_THREAD
-from gpuboost.backends.cpu.streaming import MOVE, route_streamed
 from gpuboost.backends.cpu.summing import STRIDE
 from gpuboost.backends.stages.growing import SPLIT
 from gpuboost.backends.stages.histogram import (
@@ -35,6 +34,7 @@ N_LOCKS = 64
 MOST_DRAWN = 0.9  # The share of the features up to which a tree repays a copy of its own.
 
 _NO_PAGE = Page(0, 0, np.empty(0, np.uint8), np.empty(0, np.int32))
+_NO_LISTS = Lists(np.empty(0, np.int64), np.empty(0, np.int64), 0, np.empty(0, np.int32))
 
 
 class CpuHistogram:
@@ -99,25 +99,27 @@ class _Shared:
         return _Tree(self, work)
 
 
+class _PageRows(NamedTuple):
+    """A page's lists, which stay in memory when its bins do not, and the launches on them alone."""
+
+    lists: Lists
+    list_root: Launch
+    plan: Launch
+    mark_leaves: Launch
+
+
 class _Tree:
-    """Every step has the same launches, so they are bound once unless pages are streamed."""
+    """Every step has the same launches, so only those that read a streamed page are bound anew."""
 
     def __init__(self, shared: _Shared, work: TreeWork) -> None:
         self._shared, self._work, self._submit = shared, work, shared.backend.queue.submit
         growth, packed, resident = work.growth, work.gradients.packed, shared.work.resident
-        n_shards, cost = shared.n_shards, shared.cost
         self._groups = groups = shared.groups or make_groups(
             shared.work.cuts, shared.work.page_rows, shared.work.n_drawn
         )
         step_width, n_groups = growth.pairs.size, len(groups.starts) - 1
         # Once the rows are listed, their entries hold the packed gradients.
-        self.leaves = np.empty_like(packed) if resident is None else packed
-        self._lists = lists = Lists(
-            np.zeros(shared.work.page_rows + AHEAD + 8 * n_shards, np.int64),
-            np.empty(growth.nodes.size * n_shards * 2, np.int64),
-            n_shards,
-            self.leaves,
-        )
+        self.leaves = packed
         self.summed = np.zeros((shared.work.n_summed, 2 * shared.n_bins), np.int64)
         self.slots = np.empty(work.cache.n_slots * 2 * shared.n_bins, np.int64)
         self._sums = sums = search.Sums(
@@ -131,9 +133,8 @@ class _Tree:
             candidates=np.zeros(2 * step_width * n_groups, SPLIT),
             listed=np.empty(2 * step_width * n_groups * growth.list_size, np.int32),
         )
-        self._plan = search.plan.bind(
-            1, growth, work.cache, lists, sums, groups, shared.threads_per_tree
-        )
+        self._pages = [] if resident is None else [self._rows_of(resident)]
+        lists = self._pages[0].lists if self._pages else _NO_LISTS
         self._search = search.search.bind(
             sums.n_tasks[1:],
             work,
@@ -142,29 +143,42 @@ class _Tree:
             groups,
             sums,
             shared.scratch,
-            cost=cost,
+            cost=shared.cost,
         )
         self._pick = search.pick.bind(1, growth, work.features, sums, n_groups)
-        if resident is None:
-            self._moves = np.empty((n_shards, growth.nodes.size + 2), MOVE)
-            return
-        places, scratch = work.features.places, shared.partition_scratch
-        self._sum_ahead = self._sum_ahead_on(resident)
-        self._list_root = partition.list_root.bind(n_shards, lists, resident, packed, cost=cost)
-        self._partition = partition.partition.bind(
-            n_shards, lists, resident, growth, places, scratch, cost=cost
+        self._partition = resident and self._partition_on(resident, lists)
+        self._sum_ahead = resident and self._sum_ahead_on(resident, lists)
+
+    def _rows_of(self, page: Page) -> _PageRows:
+        shared, work, growth = self._shared, self._work, self._work.growth
+        n_shards, cost = shared.n_shards, shared.cost
+        packed = self.leaves[page.first_row : page.first_row + page.n_rows]
+        entries = np.zeros(page.n_rows + AHEAD, np.int64)
+        lists = Lists(
+            entries, np.empty(growth.nodes.size * n_shards * 2, np.int64), n_shards, packed
         )
-        self._mark_leaves = partition.mark_leaves.bind(
-            n_shards, lists, resident, growth, work.features, cost=cost
+        list_root = partition.list_root if shared.work.resident else partition.list_every_row
+        return _PageRows(
+            lists,
+            list_root.bind(n_shards, lists, page, packed, cost=cost),
+            search.plan.bind(
+                1, growth, work.cache, lists, self._sums, self._groups, shared.threads_per_tree
+            ),
+            partition.mark_leaves.bind(n_shards, lists, page, growth, work.features, cost=cost),
         )
 
-    def _sum_ahead_on(self, page: Page) -> Launch:
+    def _partition_on(self, page: Page, lists: Lists) -> Launch:
+        shared, work = self._shared, self._work
+        arguments = lists, page, work.growth, work.features.places, shared.partition_scratch
+        return partition.partition.bind(lists.n_shards, *arguments, cost=shared.cost)
+
+    def _sum_ahead_on(self, page: Page, lists: Lists) -> Launch:
         shared, sums = self._shared, self._sums
         return search.sum_ahead.bind(
             sums.n_tasks[:1],
             self._work,
             page,
-            self._lists,
+            lists,
             self._groups,
             sums,
             shared.scratch,
@@ -172,35 +186,28 @@ class _Tree:
         )
 
     def route(self, number: int, page: Page, is_root: bool, listing: bool) -> None:
-        if self._shared.work.resident is not None:
-            if is_root and self._shared.groups is None:
-                self._submit(regroup.bind(1, self._groups, self._work.features))
-                copy_by_row(self._shared.backend, self._groups, page)
-            self._submit(self._list_root if is_root else self._partition)
+        if number == len(self._pages):
+            self._pages.append(
+                self._rows_of(page._replace(narrow=_NO_PAGE.narrow, wide=_NO_PAGE.wide))
+            )
+        rows = self._pages[number]
+        if not is_root:
+            self._submit(self._partition or self._partition_on(page, rows.lists))
             return
-        work, lists = self._work, self._lists
-        launch = route_streamed.bind(
-            lists.n_shards,
-            lists,
-            page,
-            work.growth,
-            work.features,
-            work.gradients.packed,
-            listing,
-            self._moves,
-            cost=self._shared.cost,
-        )
-        self._submit(launch)
+        if self._shared.groups is None:
+            self._submit(regroup.bind(1, self._groups, self._work.features))
+            copy_by_row(self._shared.backend, self._groups, page)
+        self._submit(rows.list_root)
 
     def accumulate(self, number: int, page: Page) -> None:
-        is_resident = self._shared.work.resident is not None
-        self._submit(self._plan)
-        self._submit(self._sum_ahead if is_resident else self._sum_ahead_on(page))
+        rows = self._pages[number]
+        self._submit(rows.plan)
+        self._submit(self._sum_ahead or self._sum_ahead_on(page, rows.lists))
 
     def search(self, most_pairs: int) -> None:
         self._submit(self._search)
         self._submit(self._pick)
 
     def finish(self) -> None:
-        if self._shared.work.resident is not None:
-            self._submit(self._mark_leaves)
+        for rows in self._pages:
+            self._submit(rows.mark_leaves)

@@ -3,7 +3,7 @@
 The rows are cut into shards, and each shard keeps its own lists, so that threads never meet. An
 entry is a row number above that row's packed gradient. A split leaves the left child's entries
 before the right child's, each in order.
-Rows whose gradient is zero are in no list, and walk the finished tree.
+Rows whose gradient is zero are in no list, and walk the finished tree, unless pages are streamed.
 """
 
 from __future__ import annotations
@@ -74,6 +74,15 @@ def list_root(task: Task, lists: Lists, page: Page, packed: Array) -> None:
         store(lists.entries, front if is_listed else back, entry)
         front, back = front + is_listed, back - (not is_listed)
     set_range(lists, 0, shard, start, stop - n_unlisted)
+
+
+@loop
+def list_every_row(task: Task, lists: Lists, page: Page, packed: Array) -> None:
+    """For a streamed page, whose bins are gone by the time that rows could walk the tree."""
+    start, stop = shard_rows(lists, page, task.number)
+    for row in range(start, stop):
+        store(lists.entries, row, entry_of(row, load(packed, row)))
+    set_range(lists, 0, task.number, start, stop)
 
 
 @loop

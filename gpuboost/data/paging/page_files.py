@@ -1,8 +1,8 @@
 """Pages on disk: a file for each, in private folders that go when the pages do.
 
-A file is its page's columns, one block after another. A block is compressed with LZ4 if that saves
-enough to repay unpacking it, and is otherwise read straight into place. Sizes and checksums stay in
-memory, so nothing in a file is trusted.
+A file is its page's columns, in blocks. A column is a block of its own, compressed with LZ4, if
+that saves enough to repay unpacking it. Each run of other columns is one block, and is read
+straight into place. Sizes and checksums stay in memory, so nothing in a file is trusted.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import lz4.block
 import numpy as np
@@ -24,13 +25,20 @@ from gpuboost.layout import Cuts
 WORTH_COMPRESSING = 0.75
 
 
+class _Block(NamedTuple):
+    start: int  # In the page
+    stop: int
+    size: int  # In the file
+    checksum: int
+
+
 class PageFiles:
     """A `Store` whose lanes are folders."""
 
     def __init__(self, folders: Sequence[Path], cuts: Cuts, pages: Iterable[Bytes]) -> None:
         self.n_lanes, self._cuts = len(folders), cuts
         self._folders: list[Path] = []
-        self._blocks: list[list[tuple[int, int]]] = []  # The size and checksum of each.
+        self._blocks: list[list[_Block]] = []
         self._bytes_read = [0] * len(folders)
         self.page_bytes = self.stored_bytes = 0
         self.remove = weakref.finalize(self, _remove, self._folders, os.getpid())
@@ -54,18 +62,19 @@ class PageFiles:
         path, blocks = self._path(index), self._blocks[index]
         try:
             with path.open("rb") as file:
-                for column, (size, checksum) in zip(self._columns(buffer), blocks, strict=True):
-                    block = column if size == len(column) else np.empty(size, np.uint8)
+                for start, stop, size, checksum in blocks:
+                    place = buffer[start:stop]
+                    block = place if size == len(place) else np.empty(size, np.uint8)
                     if file.readinto(block.data) != size or xxh3_64_intdigest(block) != checksum:  # type: ignore[arg-type]
                         raise OSError("its checksum does not match")
-                    if block is not column:
-                        column.data[:] = lz4.block.decompress(block, len(column))
+                    if block is not place:
+                        place.data[:] = lz4.block.decompress(block, len(place))
         except OSError as error:
             raise OSError(
                 f"the cached page {path} is damaged or gone: {error.strerror or error}. Check the "
                 "disk and that nothing else writes there, then make the PagedDMatrix again"
             ) from error
-        self._bytes_read[index % self.n_lanes] += sum(size for size, _ in blocks)
+        self._bytes_read[index % self.n_lanes] += sum(block.size for block in blocks)
 
     def _make_folder(self, folder: Path) -> None:
         try:
@@ -78,16 +87,15 @@ class PageFiles:
         path, blocks = self._path(len(self)), []
         try:
             with path.open("xb") as file:
-                for column in self._columns(page):
-                    packed = lz4.block.compress(column, store_size=False)
-                    block = packed if len(packed) < WORTH_COMPRESSING * len(column) else column
-                    file.write(block)  # type: ignore[arg-type]
-                    blocks.append((len(block), xxh3_64_intdigest(block)))  # type: ignore[arg-type]
+                for start, stop, packed in self._runs(page):
+                    block = packed or page[start:stop].data
+                    file.write(block)
+                    blocks.append(_Block(start, stop, len(block), xxh3_64_intdigest(block)))
         except OSError as error:
             raise self._unwritable(path.parent.parent, error) from error
         self._blocks.append(blocks)
         self.page_bytes += len(page)
-        self.stored_bytes += sum(size for size, _ in blocks)
+        self.stored_bytes += sum(block.size for block in blocks)
 
     def _unwritable(self, folder: Path, error: OSError) -> OSError:
         return OSError(
@@ -99,9 +107,20 @@ class PageFiles:
     def _path(self, index: int) -> Path:
         return self._folders[index % self.n_lanes] / f"{index}.page"
 
-    def _columns(self, buffer: Bytes) -> list[Bytes]:
+    def _runs(self, buffer: Bytes) -> Iterator[tuple[int, int, bytes | None]]:
+        """Where each block starts and stops in the page, and its bytes if it is compressed."""
         page = page_in(buffer, self._cuts, 0, len(buffer) // row_bytes(self._cuts))
-        return [*page.wide.view(np.uint8), *page.narrow]
+        start = stop = 0
+        for column in (*page.wide.view(np.uint8), *page.narrow):
+            packed = lz4.block.compress(column, store_size=False)
+            if len(packed) < WORTH_COMPRESSING * len(column):
+                if start < stop:
+                    yield start, stop, None
+                start = stop + len(column)
+                yield stop, start, packed
+            stop += len(column)
+        if start < stop:
+            yield start, stop, None
 
 
 def _remove(folders: list[Path], owner: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpuboost.backends.queue import Replay
 from gpuboost.backends.stages.growing import MOST_PAIRS
 from gpuboost.backends.stages.histogram import Cache, LateLeaves, SharedWork, TreeWork, assign_slots
 from gpuboost.data.binning.bins import Bins
@@ -22,6 +23,7 @@ from gpuboost.tree.state import GrowingTree
 # The CPU has the least, and a GPU a share of its free memory, between the least and the most.
 LEAST_HISTOGRAM_BYTES, HISTOGRAM_BYTES = 2**29, 2**33
 SHARE_OF_FREE_MEMORY = 8
+MOST_PAGE_REPLAYS = 2**10  # Counting one for each tree, at about 10 kB.
 ROW_BYTES = 16  # Of a tree: its lists of rows, and their leaves.
 
 
@@ -89,6 +91,7 @@ class HistogramFinder:
 
     def _use(self, bins: Bins, trees: Sequence[GrowingTree]) -> None:
         self._bins, self._histograms, self._levels = bins, [], []
+        self._replays: dict[tuple[int, ...], Replay] = {}
         resident = next(bins.pages()) if bins.resident else None
         work = SharedWork(
             bins.cuts, resident, bins.page_rows, self._n_summed, len(trees), self._sampler.n_drawn
@@ -114,13 +117,35 @@ class HistogramFinder:
     def visit(self, trees: Sequence[GrowingTree], visit: Visit) -> None:
         together = self._backend.queue.together
         for number, page in enumerate(self._bins.pages()):
-            if visit.search and not self._bins.resident:
-                self._shared.load(page)
-            together(functools.partial(self._visit_page, number, page, visit), trees)
+            work = functools.partial(self._visit_together, number, page, visit, trees)
+            if replay := self._replay_for(number, page, visit, trees):
+                replay.run(work)
+            else:
+                work()
         if visit.search:
             if self._backend.comm.size > 1:
                 self._add_up_workers(trees)
             together(functools.partial(self._search, visit), trees)
+
+    def _replay_for(
+        self, number: int, page: Page, visit: Visit, trees: Sequence[GrowingTree]
+    ) -> Replay | None:
+        """A streamed page comes in one of a few buffers, so on the host its launches recur."""
+        if self._bins.resident or not self._backend.shares_host_memory:
+            return None
+        lanes = [tree.lane for tree in trees]
+        key = number, id(page.narrow.base), visit.is_root, visit.search, *lanes
+        if key not in self._replays and len(self._replays) * len(lanes) < MOST_PAGE_REPLAYS:
+            self._replays[key] = Replay(self._backend.queue)
+        return self._replays.get(key)
+
+    def _visit_together(
+        self, number: int, page: Page, visit: Visit, trees: Sequence[GrowingTree]
+    ) -> None:
+        if visit.search and not self._bins.resident:
+            self._shared.load(page)
+        visit_page = functools.partial(self._visit_page, number, page, visit)
+        self._backend.queue.together(visit_page, trees)
 
     def _visit_page(self, number: int, page: Page, visit: Visit, tree: GrowingTree) -> None:
         histograms = self._histograms[tree.lane]
