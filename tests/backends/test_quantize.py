@@ -81,6 +81,22 @@ def test_gradients_just_under_a_power_of_two_are_packed(backend):
     assert not rounded(backend, g)[1].any()
 
 
+def test_halves_round_to_even_and_large_hessians_are_outliers(backend):
+    g = np.r_[np.arange(-9, 9) / 2, 32767.5, -32767.5, np.full(20_000, 20_000.0)]
+    assert rounded(backend, g)[0] == 1
+    h = np.where(np.arange(len(g)) % 9000 == 300, 1e3, 0.25)
+    state, counts = backend.zeros(1, STATE), backend.zeros(2 * EXPONENTS, np.int64)
+    packed, sums = backend.empty(len(g), np.int32), backend.empty(3, np.int64)
+    gradients = Gradients(backend.upload(g), backend.upload(h), len(g), packed, counts, sums)
+    backend.quantize.count_exponents(state, gradients)
+    exponents = np.r_[g.view(np.int64) >> 52 & 2047, EXPONENTS + (h.view(np.int64) >> 52)]
+    assert (backend.download(counts) == np.bincount(exponents, minlength=2 * EXPONENTS))[1:].all()
+    backend.quantize.round_gradients(state, gradients)
+    assert ((backend.download(packed) == OUTLIER) == (h > 1)).all()
+    squares = (np.rint(g).clip(-LARGEST, LARGEST) ** 2).sum()
+    assert list(backend.download(sums)[1:]) == [h.sum() * 2**16, squares]
+
+
 def test_rows_too_light_for_a_leaf_do_not_make_outliers_of_the_others(backend):
     """As late in an easy classification, where most rows are far from the boundary."""
     sizes = np.exp(-1 - 15 * np.abs(NORMAL))

@@ -16,6 +16,7 @@ from gpuboost.layout import Array
 
 BLOCK = 16  # Entries whose sides are found together. So many past a list's end may be read.
 
+_PERMUTING = "x86_64"  # Other families of processors move one entry at a time.
 _HALF = ir.IntType(32)
 _FOUR = ir.VectorType(_HALF, 8)  # Four entries, as halves: AVX2 can permute those by a vector.
 
@@ -60,7 +61,7 @@ def _orders(module: ir.Module) -> Any:
 def _move_block(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
     """Move a block's entries to the ends of both sides, and give the new `n_right`."""
     _entries, at, _rights, n_right, sides = values
-    permutes = builder.module.triple.startswith("x86_64")  # Elsewhere, one entry at a time.
+    permutes = builder.module.triple.startswith(_PERMUTING)
     step, kind = (4, _FOUR) if permutes else (1, WORD)
 
     def place(argument: int, index: Any) -> Any:
@@ -71,6 +72,7 @@ def _move_block(context: Any, builder: Any, signature: Any, *values: Any) -> Any
         if not permutes:
             return entries
         order = builder.load(builder.gep(_orders(builder.module), [WORD(0), bits]))
+        # The mask changes nothing, but keeps LLVM from loading the order a lane at a time.
         order, result = builder.and_(order, _FOUR([7] * 8)), _FOUR(None)
         for lane in map(_HALF, range(8)):
             half = builder.extract_element(entries, builder.extract_element(order, lane))
