@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpuboost as gb
-from bench.data import Shape, synthetic
+from bench.data import ONE_HOT_LEVELS, Shape, synthetic
 from bench.report import Report
 from bench.routing_costs import ROUTING, loads_in_flight, outlier_atomics
 from emulator import emulated_cuda
@@ -21,6 +21,7 @@ from emulator.toolchain import ARCHITECTURES, compile_cuda
 
 SECTOR_BYTES = 32
 ROWS = 100_000
+ONE_HOT_ROWS = 50_000  # Half as many still repay histograms at depth 10.
 HISTOGRAM = "histogram"
 ATOMICS_PER_CELL = 2  # One for the gradient, one for the hessian.
 COMPARE_AND_SWAP = r"ATOM\w*\..*CAS"
@@ -48,9 +49,11 @@ class Round:
 
 
 @functools.cache
-def count_round(n_rows: int, n_features: int, depth: int, watched: bool = False) -> Round:
-    """`watched` adds an evaluation set and early stopping."""
-    data, rounds = synthetic(Shape(n_rows, n_features)), []
+def count_round(
+    n_rows: int, n_features: int, depth: int, watched: bool = False, one_hot: tuple[int, ...] = ()
+) -> Round:
+    """`watched` adds an evaluation set and early stopping. `one_hot` has categories' sizes."""
+    data, rounds = synthetic(Shape(n_rows, n_features, sparse=bool(one_hot), levels=one_hot)), []
 
     class Count(gb.callback.TrainingCallback):
         def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
@@ -77,6 +80,15 @@ def bytes_per_row(n_rows: int, counter: str) -> float:
     """What one more row costs in a depth-8 tree of 28 features. Work per node cancels out."""
     few, many = (count_round(n, 28, 8).traffic(counter) for n in (n_rows // 2, n_rows))
     return (many - few) / (n_rows - n_rows // 2)
+
+
+def one_hot_bytes(counter: str) -> float:
+    """What one more entry of one-hot data costs on each level of a depth-10 tree."""
+    few, many = (
+        count_round(n, sum(ONE_HOT_LEVELS), 10, one_hot=ONE_HOT_LEVELS).traffic(counter)
+        for n in (ONE_HOT_ROWS // 2, ONE_HOT_ROWS)
+    )
+    return (many - few) / (ONE_HOT_ROWS // 2 * len(ONE_HOT_LEVELS) * 10)
 
 
 def inner_loop(kernel: Any) -> Any:
@@ -125,6 +137,7 @@ def targets(n_rows: int = ROWS) -> list[Target]:
             is_floor=True,
         ),
         Target("Routing: global atomics for the outliers of a block's tile", outlier_atomics(), 1),
+        Target("One-hot, depth 10: bytes per entry and level", one_hot_bytes("block_sectors"), 10),
         Target("Host syncs per round", plain.host_syncs, 0),
         Target("Host syncs per round with early stopping", watched.host_syncs, 1),
         Target("Bytes between host and device per round with it", watched.bytes_moved, 4096),

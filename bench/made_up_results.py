@@ -83,6 +83,10 @@ def _spread_evenly(n_entries: int, lengths: DeviceArray) -> None:
     _view(lengths)[:] = np.diff(np.arange(lengths.size + 1) * n_entries // lengths.size)
 
 
+def _all_but_ones(_: int, values: Any, weights: DeviceArray, lengths: DeviceArray) -> None:
+    _spread_evenly(int(np.count_nonzero(_view(values.data) != 1)), lengths)
+
+
 def _all_present(n_features: int, listing: Any, lengths: DeviceArray) -> None:
     _view(lengths)[:] = np.diff(_view(listing.starts))
 
@@ -93,7 +97,7 @@ RESULTS: dict[Any, Callable[..., None]] = {
     round_sum: _unequal_sums,
     begin_tree: _first_state,
     log.enter_tree: _full_tree,
-    cuts._count_row: lambda _, values, weights, lengths: _spread_evenly(values.data.size, lengths),
+    cuts._count_row: _all_but_ones,
     sorted_values._count_sparse: lambda n_entries, indices, lengths: _spread_evenly(
         n_entries, lengths
     ),

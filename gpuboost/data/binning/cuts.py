@@ -16,9 +16,11 @@ from gpuboost.data import transfer
 from gpuboost.layout import Array, Cuts, SparseValues
 from gpuboost.portable import portable
 from gpuboost.portable.intrinsics import atomic_add, atomic_max, float_bits, rint
+from gpuboost.portable.keys import ordered_key
 
 WEIGHT_BITS = 30  # The weights of 2**32 rows add up within int64.
 RUN = 32
+ONE_KEY = ordered_key(1.0)
 
 
 @portable
@@ -56,7 +58,10 @@ def whole_weights(backend: Backend, weights: Array | None) -> Array | None:
 
 
 class _Columns(NamedTuple):
-    """Sparse values by feature. Each feature's last entry stands for all its absent ones."""
+    """Sparse values by feature. Its last two entries stand for all its ones and absent values.
+
+    So one-hot columns, and most of a table of counts, need no sorting.
+    """
 
     starts: Array
     keys: Array
@@ -67,7 +72,8 @@ class _Columns(NamedTuple):
 def _count_row(row: int, values: SparseValues, weights: Array, lengths: Array) -> None:
     if weights[row] > 0:
         for entry in range(values.indptr[row], values.indptr[row + 1]):
-            atomic_add(lengths, values.indices[entry], 1)
+            if key_at(values.data, entry, values.missing) != ONE_KEY:
+                atomic_add(lengths, values.indices[entry], 1)
 
 
 @portable
@@ -76,18 +82,21 @@ def _spread_row(
 ) -> None:
     if weights[row] > 0:
         for entry in range(values.indptr[row], values.indptr[row + 1]):
-            feature = values.indices[entry]
-            place = atomic_add(cursors, feature, 1)
-            columns.keys[place] = key_at(values.data, entry, values.missing)
-            columns.weights[place] = weights[row]
-            atomic_add(columns.weights, columns.starts[feature + 1] - 1, weights[row])
+            feature, key = values.indices[entry], key_at(values.data, entry, values.missing)
+            tally = columns.starts[feature + 1] - 2
+            if key != ONE_KEY:
+                place, tally = atomic_add(cursors, feature, 1), tally + 1
+                columns.keys[place], columns.weights[place] = key, weights[row]
+            atomic_add(columns.weights, tally, weights[row])
 
 
 @portable
-def _write_zeros(feature: int, columns: _Columns, total: Array, missing: float) -> None:
+def _write_tallies(feature: int, columns: _Columns, total: Array, missing: float) -> None:
     """The cap keeps sums small. It moves no cut: what weighs as much as the rest is heavy."""
     place = columns.starts[feature + 1] - 1
-    stored = columns.weights[place]
+    ones = columns.weights[place - 1]
+    columns.keys[place - 1] = ONE_KEY if ones > 0 else MISSING_KEY
+    stored = ones + columns.weights[place]
     columns.weights[place] = min(total[0] - stored, max(stored, 1))
     columns.keys[place] = MISSING_KEY if stored == total[0] or missing == 0.0 else 0
 
@@ -108,13 +117,13 @@ def sparse_cuts(
     stored, cost = transfer.upload(backend, values), 1 + 10 * values.data.size // max(n_rows, 1)
     counts = backend.zeros(n_features, np.int64)
     backend.for_each(_count_row, n_rows, stored, whole, counts, cost=cost)
-    lengths = backend.download(counts) + 1
+    lengths = backend.download(counts) + 2
     starts = offsets_of(lengths)
     arrays = backend.empty(starts[-1], np.int64), backend.zeros(starts[-1], np.int64)
     columns = _Columns(backend.upload(starts), *arrays)
     cursors = backend.upload(starts.copy())
     backend.for_each(_spread_row, n_rows, stored, whole, cursors, columns, cost=cost)
-    backend.for_each(_write_zeros, n_features, columns, total, values.missing)
+    backend.for_each(_write_tallies, n_features, columns, total, values.missing)
     keys, whole = backend.binning.sort_columns(*columns)
     cumulative, no_kinds = backend.reduce.cumsum(whole), backend.empty(0, np.uint8)
     ordered = SortedColumns(columns.starts, keys, cumulative, True, no_kinds, False)
