@@ -2,7 +2,8 @@
 
 Each takes its program's count and arguments. They describe the costliest ordinary fit: every
 dense feature fills its bins, and every tree fills its arrays, lists of categories included. A
-best-first tree is as deep as a late round's. Any other result reads as it was uploaded, or as zero.
+best-first tree is as deep as a late round's. Any other result reads as it was uploaded, or as zero,
+which makes sparse data one-hot.
 """
 
 from __future__ import annotations
@@ -17,7 +18,6 @@ from gpuboost.backends.cuda.arrays import DeviceArray
 from gpuboost.backends.stages.binning import keys_of
 from gpuboost.backends.stages.quantiles import choose_bins, choose_the_rest
 from gpuboost.backends.stages.reduce import round_sum
-from gpuboost.data.binning import cuts
 from gpuboost.layout import LEAF
 from gpuboost.tree import log
 from gpuboost.tree.finders import sorted_values
@@ -83,10 +83,6 @@ def _spread_evenly(n_entries: int, lengths: DeviceArray) -> None:
     _view(lengths)[:] = np.diff(np.arange(lengths.size + 1) * n_entries // lengths.size)
 
 
-def _all_but_ones(_: int, values: Any, weights: DeviceArray, lengths: DeviceArray) -> None:
-    _spread_evenly(int(np.count_nonzero(_view(values.data) != 1)), lengths)
-
-
 def _all_present(n_features: int, listing: Any, lengths: DeviceArray) -> None:
     _view(lengths)[:] = np.diff(_view(listing.starts))
 
@@ -97,7 +93,6 @@ RESULTS: dict[Any, Callable[..., None]] = {
     round_sum: _unequal_sums,
     begin_tree: _first_state,
     log.enter_tree: _full_tree,
-    cuts._count_row: _all_but_ones,
     sorted_values._count_sparse: lambda n_entries, indices, lengths: _spread_evenly(
         n_entries, lengths
     ),

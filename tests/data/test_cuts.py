@@ -60,12 +60,15 @@ def awkward_weights(n_rows):
     return weights
 
 
-@pytest.mark.parametrize("missing", [np.nan, 0.0, 7.0])
+@pytest.mark.parametrize("missing", [np.nan, 0.0, 1.0, 7.0])
 @pytest.mark.parametrize(("density", "weighted"), [(0.03, True), (0.4, False), (1.0, True)])
 def test_sparse_data_gets_the_cuts_of_its_dense_form(backend, density, weighted, missing):
     X = awkward_columns(1000, np.float32)
     X[np.random.default_rng(0).random(X.shape) > density] = 0
     X[:, 5] = 0
+    X = np.c_[
+        X, X[:, 0] != 0, np.where(np.arange(len(X)) % 9, X[:, 0], 1), np.ones(len(X), X.dtype)
+    ]
     matrix, weights = scipy.sparse.csr_matrix(X), awkward_weights(len(X)) if weighted else None
     matrix.data[::50] = 0
     values = SparseValues(matrix.data, matrix.indices, matrix.indptr.astype(int), *X.shape, missing)

@@ -119,14 +119,20 @@ def partition(
         set_range(lists, branch.left + 1, shard, middle, span[1])
 
 
-@loop
-def mark_leaves(task: Task, lists: Lists, page: Page, growth: Growth, features: Features) -> None:
-    shard = task.number
+@inline
+def mark_listed(lists: Lists, growth: Growth, shard: int) -> None:
+    """Write the leaf of each row that is in a list."""
     for node in range(growth.state[0].n_nodes):
         if growth.nodes[node].feature == LEAF:
             start, stop = range_of(lists, node, shard)
             for at in range(start, stop):
                 store(lists.leaves, load(lists.entries, at) >> 32, node)
+
+
+@loop
+def mark_leaves(task: Task, lists: Lists, page: Page, growth: Growth, features: Features) -> None:
+    shard = task.number
+    mark_listed(lists, growth, shard)
     for at in range(range_of(lists, 0, shard)[1], shard_rows(lists, page, shard)[1]):
         row, node = load(lists.entries, at) >> 32, 0
         while growth.nodes[node].feature != LEAF:

@@ -1,7 +1,7 @@
 """Histograms of sparse data on the CPU.
 
-route     a task for each shard: splits its lists, and adds the smaller children to `summed`
-search    a task for each tile of features: subtracts and scans, for every pair
+A step has two loops. In `_route` a task takes a shard: it splits the shard's lists, and adds the
+smaller children's rows to `summed`. In `_search` it takes a tile of features through every pair.
 """
 
 from __future__ import annotations
@@ -68,10 +68,13 @@ class Scratch(NamedTuple):
 
 
 @kernel
-def _add_packed(bins: SparseBins, entries: Array, start: int, stop: int, packed: Array) -> int:
-    """For at most RUN rows. Gives the number of outliers, which it leaves out."""
+def _add_packed(bins: SparseBins, entries: Array, packed: Array) -> int:
+    """For at most RUN rows. Gives the number of outliers, which it leaves out.
+
+    `entries` is part of the lists' array, which is long enough to prefetch from.
+    """
     n_outliers = 0
-    for at in range(start, stop):
+    for at in range(len(entries)):
         fetch_row(bins, entries, at)
         entry = load(entries, at)
         if entry & 0xFFFF == OUTLIER:
@@ -97,7 +100,7 @@ def _add_list(
     """Add a run of rows to a pair's histogram. A few would not repay a pass over `packed`."""
     histogram, n_rows = sums.summed[2 * number * bins.n_cells :], len(entries)
     is_short = 2 * n_rows * len(bins.cells) < bins.n_cells * bins.n_rows
-    n_left = n_rows if is_short else _add_packed(bins, entries, 0, n_rows, packed)
+    n_left = n_rows if is_short else _add_packed(bins, entries, packed)
     lock(sums.locks, number)
     for cell in range(0 if is_short else bins.n_cells):
         both = load(packed, cell)
@@ -216,7 +219,7 @@ class _Tree:
         n_shards, n_summed, cost = shared.n_shards, shared.work.n_summed, shared.cost
         columns = shared.columns._replace(marks=np.zeros(shared.work.bins.n_rows, np.uint8))
         self._n_tiles, n_cells = len(shared.tiles) - 1, columns.bins.n_cells
-        self.leaves = packed = work.gradients.packed  # The last route has no more use for them.
+        self.leaves = packed = work.gradients.packed  # Written once all the sums are done.
         lists = Lists(
             np.zeros(columns.page.n_rows + AHEAD, np.int64),
             np.empty(work.growth.nodes.size * n_shards * 2, np.int64),

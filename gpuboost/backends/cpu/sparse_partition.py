@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu import sides
-from gpuboost.backends.cpu.partition import AHEAD, Lists, range_of, set_range, shard_rows
+from gpuboost.backends.cpu.partition import (
+    AHEAD,
+    Lists,
+    mark_listed,
+    range_of,
+    set_range,
+    shard_rows,
+)
 from gpuboost.backends.cpu.runtime.launch import Task, kernel, loop, share_of
 from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.primitives import load, part_of, prefetch, store, to_int
@@ -143,11 +150,7 @@ def split_list(
 @loop
 def mark_leaves(task: Task, growth: Growth, columns: Columns, lists: Lists) -> None:
     shard, bins = task.number, columns.bins
-    for node in range(growth.state[0].n_nodes):
-        if growth.nodes[node].feature == LEAF:
-            start, stop = range_of(lists, node, shard)
-            for at in range(start, stop):
-                store(lists.leaves, load(lists.entries, at) >> 32, node)
+    mark_listed(lists, growth, shard)
     for at in range(range_of(lists, 0, shard)[1], shard_rows(lists, columns.page, shard)[1]):
         row, node = load(lists.entries, at) >> 32, 0
         while growth.nodes[node].feature != LEAF:

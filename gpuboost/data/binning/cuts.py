@@ -15,6 +15,7 @@ from gpuboost.backends.stages.quantiles import MISSING_KEY, SortedColumns
 from gpuboost.data import transfer
 from gpuboost.layout import Array, Cuts, SparseValues
 from gpuboost.portable import portable
+from gpuboost.portable.arrays import fill
 from gpuboost.portable.intrinsics import atomic_add, atomic_max, float_bits, rint
 from gpuboost.portable.keys import ordered_key
 
@@ -112,7 +113,9 @@ def sparse_cuts(
     if backend.comm.size > 1:
         raise ValueError("sparse data cannot be spread over workers; make it dense, or use one")
     n_rows, n_features, whole = values.n_rows, values.n_features, whole_weights(backend, weights)
-    whole = backend.upload(np.ones(n_rows, np.int64)) if whole is None else whole
+    if whole is None:
+        whole = backend.empty(n_rows, np.int64)
+        backend.for_each(fill, n_rows, whole, 1)
     total = backend.reduce.cumsum(whole)[-1:] if n_rows else backend.zeros(1, np.int64)
     stored, cost = transfer.upload(backend, values), 1 + 10 * values.data.size // max(n_rows, 1)
     counts = backend.zeros(n_features, np.int64)

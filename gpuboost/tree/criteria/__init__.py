@@ -2,7 +2,7 @@
 
 | Criterion | A node sums | A leaf holds | Finders |
 | --- | --- | --- | --- |
-| `newton` | g and h | A Newton step | `histogram`, `presorted` |
+| `newton` | g and h | A Newton step | `histogram`, `sparse`, `presorted` |
 | `gini` | A weight for each class | The heaviest class | `channels` |
 | `vector` | g and h for each output, or a sketch of them | A step for each output | `channels` |
 | `monotone` | g and h for each output | A bounded step for each output | `channels` |

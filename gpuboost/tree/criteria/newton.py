@@ -15,7 +15,7 @@ from gpuboost.tree.batch import Batch, TreeSpec
 from gpuboost.tree.feature_sampling import FeatureSampler
 from gpuboost.tree.finders import Finder
 from gpuboost.tree.finders.histogram import HistogramFinder
-from gpuboost.tree.finders.presorted import wants_presorted
+from gpuboost.tree.finders.presorted import is_exact_or_sparse
 from gpuboost.tree.finders.sparse import sparse_or_presorted
 from gpuboost.tree.row_sampling import Draw, RowSampler, factor_of
 from gpuboost.tree.state import GrowingTree
@@ -81,7 +81,7 @@ class Newton:
         self.most_trees = len(batch.specs) if holds_all else len(gradients)
 
     def make_finder(self, features: FeatureSampler) -> Finder:
-        if wants_presorted(self._batch):
+        if is_exact_or_sparse(self._batch):
             return sparse_or_presorted(self._batch, features)
         return HistogramFinder(self._batch, features)
 

@@ -1,4 +1,4 @@
-"""Finding splits in sorted columns: for tree_method exact, and for sparse data."""
+"""Finding splits in sorted columns: for tree_method exact, and sparse data with many values."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ CELLS_PER_ENTRY = 8  # Sparse data with no more than this is binned as if it wer
 MOST_ALLOWED = 2**23  # Pairs times features, in a step whose nodes have features of their own.
 
 
-def wants_presorted(batch: Batch) -> bool:
-    """Whether to search sorted columns and not histograms. Raises if neither would do."""
+def is_exact_or_sparse(batch: Batch) -> bool:
+    """Whether dense bins are ruled out. Raises if the settings or the data also need them."""
     backend, dataset, schema = batch.backend, batch.dataset, batch.schema
     if batch.params.tree_method == "exact":
         if backend.comm.size > 1 or not isinstance(dataset, DMatrix):

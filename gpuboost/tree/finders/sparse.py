@@ -21,13 +21,16 @@ from gpuboost.tree.finders.histogram import ROW_BYTES
 from gpuboost.tree.finders.presorted import PresortedFinder
 from gpuboost.tree.state import GrowingTree
 
-# In all of a tree's histograms. They then take no more memory than sorting the entries does.
+# In all of a tree's histograms. With more, sorted columns are as quick, and take less memory.
 HISTOGRAM_CELLS_PER_ENTRY = 2
 
 
 def sparse_or_presorted(batch: Batch, sampler: FeatureSampler) -> Finder:
-    """Sorted columns cost each level a pass over all the entries. Histograms cost it only the
-    smaller children's entries, but cost each node all the cells."""
+    """The quicker finder for sparse data or tree_method exact.
+
+    Sorted columns cost each level a pass over all the entries. Histograms cost it only the smaller
+    children's entries, but cost each node all the cells and features.
+    """
     backend, params = batch.backend, batch.params
     values = batch.dataset.features_for_fit(backend, batch.schema)
     if params.tree_method != "hist":
@@ -36,10 +39,11 @@ def sparse_or_presorted(batch: Batch, sampler: FeatureSampler) -> Finder:
     weights = batch.dataset.targets(backend).weights
     cuts = sparse_cuts(backend, values, batch.schema.n_categories, weights, params.max_bin)
     n_histograms = batch.most_kept() + _most_searched(batch)
-    room = min(HISTOGRAM_CELLS_PER_ENTRY * values.data.size // n_histograms, MOST_CELLS)
-    if cuts.offsets[-1] - 2 * cuts.n_features <= room:  # The cells, if no value is missing.
-        columns = lay_out(backend, values, cuts)
-        if 0 < columns["stop"][-1] <= room:
+    room = HISTOGRAM_CELLS_PER_ENTRY * values.data.size // n_histograms
+    least_cells, most_cells = cuts.offsets[-1] - 2 * cuts.n_features, min(room, MOST_CELLS)
+    if cuts.n_features <= room and least_cells <= most_cells:
+        columns = lay_out(backend, values, cuts)  # Missing values may add cells.
+        if 0 < columns["stop"][-1] <= most_cells:
             return SparseFinder(batch, sampler, values, cuts, columns)
     return PresortedFinder(batch, sampler, values, cuts)
 
