@@ -37,13 +37,6 @@ def _full_bins(n_columns: int, columns: Any, n_bins: int, choice: Any) -> None:
     _view(choice.lows)[:] = keys_of(np.arange(choice.lows.size, dtype=np.float64))
 
 
-def _one_hot_bins(n_columns: int, columns: Any, n_bins: int, choice: Any) -> None:
-    """For sparse data. Its number of bins decides how its splits are found."""
-    slots = _view(choice.slots)
-    _view(choice.counts)[:] = counts = np.minimum(np.diff(slots), 2)
-    _view(choice.lows)[slots[:-1][counts == 2] + 1] = keys_of(np.array([0.5]))
-
-
 def _unequal_sums(count: int, sums: DeviceArray, rounded: DeviceArray) -> None:
     """None is zero, and a mean that divides the first by a later one lies between 0 and 1."""
     _view(rounded)[:count] = np.arange(1, count + 1)
@@ -88,7 +81,7 @@ def _all_present(n_features: int, listing: Any, lengths: DeviceArray) -> None:
 
 
 RESULTS: dict[Any, Callable[..., None]] = {
-    choose_bins: _one_hot_bins,
+    choose_bins: _full_bins,
     choose_the_rest: _full_bins,
     round_sum: _unequal_sums,
     begin_tree: _first_state,
