@@ -32,6 +32,8 @@ class Paths(NamedTuple):
     nodes: Array  # The forest's, on the back end.
     edges: Array  # EDGE for each node, on the back end
     features: NDArray[np.int32]  # For each column.
+    ranks: Array  # These two are on the back end, as in a `Pass`.
+    by_rank: Array
     players: NDArray[np.int32]  # For each column: the feature that takes its credit.
     means: NDArray[np.float64]  # For each output: the trees' sum, averaged by cover.
     scale: float  # The power of two that turns a credit into an integer.
@@ -65,7 +67,8 @@ def describe(
     nodes, headers = forest.nodes, forest.trees[trees.start : trees.stop]
     roots = np.append(forest.trees["root"], len(nodes))[trees.start : trees.stop + 1]
     read = nodes["feature"][roots[0] : roots[-1]]
-    features = np.unique(read[read != LEAF])
+    features, uses = np.unique(read[read != LEAF], return_counts=True)
+    by_rank = np.argsort(-uses, kind="stable").astype(np.int32)
     players = players_of(features)
     columns = by_player = backend.upload(np.searchsorted(features, nodes["feature"]))
     if not np.array_equal(players, features):
@@ -87,6 +90,8 @@ def describe(
         nodes=tracing.nodes,
         edges=tracing.edges,
         features=features,
+        ranks=backend.upload(np.argsort(by_rank).astype(np.int32)),
+        by_rank=backend.upload(by_rank),
         players=players,
         means=sums,
         scale=2.0 ** min(SUM_BITS - exponent, 1000),

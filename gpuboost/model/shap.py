@@ -115,15 +115,18 @@ def _explain_trees(
     players = backend.upload(distinct) if model.schema.calendar else features
     is_vector = host.trees["output"] == EVERY_OUTPUT
     vector_trees = _VectorTrees(backend, host, is_vector) if is_vector.any() else None
+    headers = host.trees[~is_vector]
     forest = Pass(
         nodes=paths.nodes,
         categories=backend.upload(host.categories),
-        trees=backend.upload(host.trees[~is_vector]),
+        trees=backend.upload(headers[np.argsort(headers["output"], kind="stable")]),
         edges=paths.edges,
         table=backend.empty((n_nodes, EDGE_CELLS), np.float64),
         weights=weights[0],
         n_columns=n_columns,
         depth=int(host.trees["depth"].max()),
+        ranks=paths.ranks,
+        by_rank=paths.by_rank,
     )
     n_cells = n_columns * n_columns if result.pairs else n_columns
     step = max(SCRATCH_BYTES // (8 * (n_columns + result.n_outputs * n_cells)), 1)

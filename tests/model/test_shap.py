@@ -81,6 +81,19 @@ def test_the_same_bytes_from_any_back_end_threads_and_batches(cuda, monkeypatch)
     assert values.tobytes() == expected[0]
 
 
+@pytest.mark.parametrize("n_features", [5, 50])
+def test_credits_gather_over_a_stretch_of_trees_and_outputs(cuda, monkeypatch, n_features):
+    """Of 50 columns, only the most used are held in shared memory."""
+    monkeypatch.setattr("gpuboost.backends.cuda.shap.BLOCKS_PER_MULTIPROCESSOR", 1)
+    rng = np.random.default_rng(6)
+    trees = [
+        random_tree(rng, n_features, size) for size in (30, 0, 9, 1, 25, 20, 0, 30, 0, 4, 9, 0)
+    ]
+    model, rows = model_of(trees, n_features, 3), random_rows(rng, 70, n_features)
+    expected = [part.tobytes() for part in explain(select_backend("cpu", 1), model, rows)]
+    assert [part.tobytes() for part in explain(cuda, model, rows)] == expected
+
+
 def test_models_without_splits_have_only_a_bias(backend):
     leaf = random_tree(np.random.default_rng(4), 2, 0)
     for trees, bias in [([], 0.25), ([leaf], 0.25 + leaf.nodes["value"][0])]:

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 THREADS = 64
 BLOCKS_PER_MULTIPROCESSOR = 48  # Several waves, since trees differ in size.
-SHARED_BYTES = 48 * 1024
+CELL_BYTES = 8 * THREADS
+SHARED_CELLS = 64  # For each thread, so that two blocks fit the smallest multiprocessor,
+MOST_SHARED_CELLS = 96  # or else all that a block may take.
+LEAST_HELD, MOST_HELD = 16, 32  # Columns. Rarer ones would not repay the blocks that they displace.
 DEEP_STACK_BYTES = 2**27
 
 
@@ -27,14 +30,17 @@ class CudaShap:
 
     def add_credits(self, forest: stage.Pass, values: Array, sums: Array, pairs: bool) -> None:
         runtime, n_rows, n_trees = self._runtime, sums.shape[2], len(forest.trees)
-        n_items = -(-n_rows // THREADS) * n_trees
-        blocks = min(n_items, BLOCKS_PER_MULTIPROCESSOR * runtime.multiprocessors)
-        stack_bytes = (forest.depth - 1) * (2 * stage.POINTS + 1) * THREADS * 8
-        shared, deep_stacks = stack_bytes, None
-        if stack_bytes > SHARED_BYTES:
-            blocks = min(blocks, max(DEEP_STACK_BYTES // stack_bytes, 1))
-            shared, deep_stacks = 0, runtime.empty((blocks, stack_bytes // 8), np.float64)
-        arguments = (*forest, n_trees, values, sums, n_rows, pairs, deep_stacks)
+        n_tiles = -(-n_rows // THREADS)
+        wanted = BLOCKS_PER_MULTIPROCESSOR * runtime.multiprocessors
+        n_stretches = min(-(-wanted // n_tiles), n_trees)
+        blocks, deep_stacks = n_tiles * n_stretches, None
+        stack_cells = (forest.depth - 1) * (stage.POINTS + 1)
+        if stack_cells + LEAST_HELD > MOST_SHARED_CELLS:
+            blocks = min(blocks, max(DEEP_STACK_BYTES // (stack_cells * CELL_BYTES), 1))
+            stack_cells, deep_stacks = 0, runtime.empty((blocks, stack_cells * THREADS), np.float64)
+        n_held = min(max(SHARED_CELLS - stack_cells, LEAST_HELD), MOST_HELD, forest.n_columns)
+        arguments = *forest, n_held, n_trees, n_stretches, values, sums, n_rows, pairs, deep_stacks
+        shared = (stack_cells + n_held) * CELL_BYTES
         runtime.kernel(shap_source(), "shap")(blocks, THREADS, *arguments, shared=shared)
 
 

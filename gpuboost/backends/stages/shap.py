@@ -50,12 +50,14 @@ class Pass(NamedTuple):
 
     nodes: Array  # layout.NODE, joined
     categories: Array
-    trees: Array  # predict.TREE_HEADER
+    trees: Array  # predict.TREE_HEADER, best with each output's together
     edges: Array  # EDGE
     table: Array  # float64 (n_nodes, EDGE_CELLS)
     weights: Array  # float64 (POINTS,): the quadrature's, times the scale of the integers
     n_columns: int
     depth: int  # Of the deepest tree.
+    ranks: Array  # int32 (n_columns,): each column's, by falling count of splits
+    by_rank: Array  # int32 (n_columns,): the columns in that order
 
 
 class Shap(Protocol):
