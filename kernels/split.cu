@@ -192,7 +192,7 @@ extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 10) search_numbers(
 // A block owns a child: it finds the best of its candidates, and sorts that one's categories.
 // Thresholds are scored here, where a warp's float64 serves 32 features at once.
 // It also empties the child's list of rows, and resets its flags in `is_short`.
-extern "C" __global__ void __launch_bounds__(THREADS) pick_splits(
+extern "C" __global__ void __launch_bounds__(THREADS, 2) pick_splits(
     Growth growth, Features features, Sums sums, const int* list_of, Lists lists) {
     __shared__ int winning_feature;
     const int child = blockIdx.x, node = (int)growth.state->first_child + child;
