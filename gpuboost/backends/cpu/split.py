@@ -1,4 +1,8 @@
-"""The best split of one feature's histogram, on the CPU."""
+"""The best split of one feature's histogram, on the CPU.
+
+Most numeric features cannot beat the best split so far, which a quick loop shows. The others'
+thresholds are all scored.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from gpuboost.backends.stages.histogram import Features
 from gpuboost.backends.stages.split import NO_SPLIT
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import bits_float, float_bits
+from gpuboost.portable.keys import key_value, ordered_key
 
 SMALL = 2**51
 _NO_SPLIT_BITS = float_bits(NO_SPLIT)
@@ -20,11 +25,50 @@ _TWO_TO_52_BITS = float_bits(2.0**52)
 
 
 class _Node(NamedTuple):
-    """A copy of what `category_key` reads. No store can change it, so the mean is found once."""
+    """Stands for both the state and the totals in a loop.
+
+    No store can change this copy, so the loop reads it only once.
+    """
 
     g: int
     h: int
+    lower: float
+    upper: float
+    least_h: int
+    scaled_lambda: float
+    scaled_alpha: float
     scaled_smooth: float
+    bounded: int
+
+
+@inline
+def _node_of(state: Any, total: Any) -> _Node:
+    return _Node(
+        total.g,
+        total.h,
+        total.lower,
+        total.upper,
+        state.least_h,
+        state.scaled_lambda,
+        state.scaled_alpha,
+        state.scaled_smooth,
+        state.bounded,
+    )
+
+
+class _Thresholds(NamedTuple):
+    """A feature's running sums, and the missing values' sums if those go right."""
+
+    g: Array
+    h: Array
+    less_g: int
+    less_h: int
+    first: int  # The bin before the first threshold.
+
+
+@inline
+def _left_of(sums: _Thresholds, bin: int) -> tuple[int, int]:
+    return load(sums.g, bin) - sums.less_g, load(sums.h, bin) - sums.less_h
 
 
 @inline
@@ -34,19 +78,45 @@ def _small_float(shifted: int) -> float:
 
 
 @inline
-def _score_free(
-    state: Any, total: Any, g: Array, h: Array, less: tuple[int, int], first: int, merits: Array
-) -> tuple[float, bool]:
+def _may_reach(node: _Node, sums: _Thresholds, merit: float) -> bool:
+    """False only if every threshold scores less than a positive `merit`.
+
+    Let a and b be the children's H + lambda, and c = a + b. Their score is then
+
+        G^2 / c + (left G - a G / c)^2 c / (a b)
+
+    which alpha, clipping and a larger lambda can only lower. With lambda rounded down, a, b and c
+    are exact, and the rounding in the rest moves the score by less than 2^-25 of itself.
+    """
+    whole_lambda = to_int(smaller(node.scaled_lambda, SMALL / 4))
+    c, least_a = float(node.h + 2 * whole_lambda), float(node.least_h + whole_lambda)
+    mean, least_product = float(node.g) / c, least_a * (c - least_a)
+    needed = (merit * (1.0 - 2.0**-20) - mean * float(node.g)) / c
+    found, seen = 0, (node.g + SMALL) | (node.h + SMALL)
+    for bin in range(sums.first, len(sums.g) - 1):
+        left_g, left_h = _left_of(sums, bin)
+        shifted_g, shifted_a = left_g + SMALL, left_h + whole_lambda + SMALL
+        seen |= shifted_g | shifted_a
+        a = _small_float(shifted_a)
+        gap, product = _small_float(shifted_g) - mean * a, a * (c - a)
+        # The sign bit: it reaches the merit, and both children are heavy enough.
+        found |= float_bits(needed * product - gap * gap) & ~float_bits(product - least_product)
+    return found < 0 or not 0 <= seen < 2 * SMALL
+
+
+@inline
+def _score_free(node: _Node, sums: _Thresholds, merits: Array) -> tuple[float, bool]:
     """Fill `merits` as `free_score` would, in a loop that vectorises. Gives the highest.
 
     Also says whether the results hold. They do if every sum is within SMALL of 0, since float64
     then holds it and its difference from the total exactly.
     """
-    all_g, all_h, least_h = float(total.g), float(total.h), float(state.least_h)
-    scaled_lambda, scaled_alpha = state.scaled_lambda, state.scaled_alpha
-    highest, seen = _NO_SPLIT_BITS, (total.g + SMALL) | (total.h + SMALL)
-    for bin in range(first, len(g) - 1):
-        shifted_g, shifted_h = load(g, bin) + (SMALL - less[0]), load(h, bin) + (SMALL - less[1])
+    all_g, all_h, least_h = float(node.g), float(node.h), float(node.least_h)
+    scaled_lambda, scaled_alpha = node.scaled_lambda, node.scaled_alpha
+    highest, seen = _NO_SPLIT_BITS, (node.g + SMALL) | (node.h + SMALL)
+    for bin in range(sums.first, len(sums.g) - 1):
+        whole_g, whole_h = _left_of(sums, bin)
+        shifted_g, shifted_h = whole_g + SMALL, whole_h + SMALL
         seen |= shifted_g | shifted_h
         left_g, left_h = _small_float(shifted_g), _small_float(shifted_h)
         right_g, right_h = all_g - left_g, all_h - left_h
@@ -57,30 +127,42 @@ def _score_free(
     return bits_float(highest), 0 <= seen < 2 * SMALL
 
 
+@inline
+def _score_any(node: _Node, sign: int, sums: _Thresholds, merits: Array) -> float:
+    """`_score_free` for clipped weights and sums of any size."""
+    highest = ordered_key(NO_SPLIT)
+    for bin in range(sums.first, len(sums.g) - 1):
+        left_g, left_h = _left_of(sums, bin)
+        merit = split.split_score(node, node, sign, left_g, left_h)
+        store(merits, bin, merit)
+        highest = larger(highest, ordered_key(larger(NO_SPLIT, merit)))  # That passes over NaN.
+    return key_value(highest)
+
+
 @kernel
 def scan_numbers(
     state: Any, total: Any, feature: int, sign: int, g: Array, h: Array, merits: Array, best: Any
 ) -> None:
     """`g` and `h` are running sums over the bins, the missing one first."""
+    node = _node_of(state, total)
     for default_left in range(2 if g[0] != 0 or h[0] != 0 else 1):
-        less_g, less_h = (0, 0) if default_left else (g[0], h[0])
-        first, highest, is_scored = 1 - default_left, NO_SPLIT, False
-        if not state.bounded:
-            highest, is_scored = _score_free(state, total, g, h, (less_g, less_h), first, merits)
+        right = 1 - default_left
+        sums = _Thresholds(g, h, g[0] * right, h[0] * right, right)
+        if best.merit > 0.0 and not _may_reach(node, sums, best.merit):
+            continue
+        highest, is_scored = (NO_SPLIT, False) if node.bounded else _score_free(node, sums, merits)
         if not is_scored:
-            highest = NO_SPLIT
-            for bin in range(first, len(g) - 1):
-                left_g, left_h = load(g, bin) - less_g, load(h, bin) - less_h
-                merit = split.split_score(state, total, sign, left_g, left_h)
-                store(merits, bin, merit)
-                highest = larger(highest, merit)
+            highest = _score_any(node, sign, sums, merits)
         if highest > NO_SPLIT and highest >= best.merit:
-            bin = first
+            bin = sums.first
             while load(merits, bin) != highest:
                 bin += 1
-            order = split.order_of(feature, bin, default_left)
+            order, (left_g, left_h) = (
+                split.order_of(feature, bin, default_left),
+                _left_of(sums, bin),
+            )
             if split.beats(highest, order, best):
-                split.record_split(best, highest, 0.0, order, g[bin] - less_g, h[bin] - less_h, 0)
+                split.record_split(best, highest, 0.0, order, left_g, left_h, 0)
 
 
 @kernel
@@ -167,7 +249,7 @@ def scan_categories(
             if _try_set(state, total, feature, to_int(code), 1, 0.0, chosen, missing, other, best):
                 listed[0], listed[1] = code, other_code
         return
-    node = _Node(total.g, total.h, state.scaled_smooth)
+    node = _node_of(state, total)
     for index in range(n_present):
         bin = load(codes, index) + 1
         store(keys, index, split.category_key(node, node, load(g, bin), load(h, bin)))

@@ -48,3 +48,21 @@ def test_sums_of_any_size_get_the_exact_score(n_bins, large, where):
                 split.record_split(expected, score, 0.0, order, *left, 0)
     _scan_numbers(state, totals, g, h, np.empty(n_bins), best)
     assert plain(best) == expected
+
+
+@pytest.mark.parametrize("bounded", [0, 1])
+@pytest.mark.parametrize("scaled_lambda", [0.0, 0.9, 4096.0, 1e30])
+def test_a_feature_that_only_ties_with_the_best_is_not_passed_over(bounded, scaled_lambda):
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        sizes = 2 ** random.integers(0, random.integers(1, 54), 12)
+        h = random.integers(1, sizes + 1)
+        g = (h * random.choice([0.0, 0.3, -3.0])).astype(int) + random.integers(-99, 99, 12)
+        g, h, least_h = g.cumsum(), h.cumsum(), h[1 : random.integers(2, 5)].sum()
+        state = record(STATE, scaled_lambda=scaled_lambda, least_h=least_h, bounded=bounded)
+        totals = record(TOTALS, g=g[-1], h=h[-1], lower=-2.0, upper=2.0)
+        alone = record(SPLIT, merit=split.NO_SPLIT)
+        _scan_numbers(state, totals, g, h, np.empty(12), alone)
+        best = record(SPLIT, merit=alone["merit"], feature=1)
+        _scan_numbers(state, totals, g, h, np.empty(12), best)
+        assert plain(best) == plain(alone) or alone["merit"] == split.NO_SPLIT
