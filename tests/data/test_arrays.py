@@ -217,3 +217,16 @@ def test_arrays_and_lists_load_no_table_library():
         "print(*{'pandas', 'narwhals', 'scipy.sparse', 'sklearn', 'cupy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_an_array_with_categories_reads_the_same_in_either_order(dtype):
+    values = np.random.default_rng(0).integers(0, 9, (600, 4)).astype(dtype) * 3
+    values[:, 2] = 6  # All missing
+    by_row, by_column = (
+        cells(DMatrix(np.asarray(values, order=order), missing=6, feature_types=[*"qcqc"]))
+        for order in "CF"
+    )
+    assert_array_equal(by_row, by_column, strict=True)
+    assert_array_equal(by_row[:, 0], np.where(values[:, 0] == 6, np.nan, values[:, 0]))
+    assert np.nanmax(by_row[:, 1]) == 7

@@ -37,7 +37,8 @@ class ArrayTable(Table):
     def values(self, backend: Backend, request: Request) -> DenseValues:
         array = self._array
         if request.is_computed or not request.in_order:
-            return assemble(self.column, len(array), request)
+            is_by_row = request.in_order and array.flags.c_contiguous
+            return assemble(self.column, len(array), request, array if is_by_row else None)
         missing = stored_missing(request.missing, array.dtype)
         array = as_floats(array)
         if not (array.flags.forc and array.flags.aligned):

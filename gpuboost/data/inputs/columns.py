@@ -22,6 +22,7 @@ from gpuboost.layout import DenseValues
 from gpuboost.lazy import cached_property
 
 FLOAT32_INTEGERS = 2**24
+TRANSPOSED_ROWS = 256  # At a time, so that a cache line stays until all its cells have been read.
 
 
 class Coded(NamedTuple):
@@ -175,8 +176,16 @@ def is_empty(column: Column, missing: float, counted: Any = slice(None)) -> bool
     return True
 
 
-def assemble(read: Callable[[int], Readout], n_rows: int, request: Request) -> DenseValues:
-    """One column-major matrix with NaN for missing: float32 if that changes no value."""
+def assemble(
+    read: Callable[[int], Readout],
+    n_rows: int,
+    request: Request,
+    by_row: NDArray[Any] | None = None,
+) -> DenseValues:
+    """One column-major matrix with NaN for missing: float32 if that changes no value.
+
+    `by_row` is a row-major array of the request's columns, which would be slow to read one by one.
+    """
     columns: dict[int, Column] = {}
     for feature, place in enumerate(request.columns):
         if feature not in request.skipped:
@@ -189,6 +198,11 @@ def assemble(read: Callable[[int], Readout], n_rows: int, request: Request) -> D
         f in schema.categorical or _fits_float32(column) for f, column in columns.items()
     )
     matrix = np.empty((n_features, n_rows), np.float32 if narrow else np.float64)
+    if by_row is not None and by_row.dtype == matrix.dtype:
+        for start in range(0, n_rows, TRANSPOSED_ROWS):
+            rows = slice(start, start + TRANSPOSED_ROWS)
+            matrix[: by_row.shape[1], rows] = by_row[rows].T
+        columns = {feature: matrix[feature] for feature in columns}
     matrix[list(request.skipped)] = np.nan
     for feature, column in columns.items():
         out = matrix[feature]

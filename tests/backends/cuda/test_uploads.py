@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import gpuboost as gb
 from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda import binning, columns, staging, transfers
@@ -113,3 +114,15 @@ def test_bins_chosen_side_by_side_are_the_cpus_at_the_edge_of_heavy(cuda, weight
     weights = random.integers(0, 4, n_rows) if weighted else None
     expected = binned(select_backend("cpu"), X.T, weights, 8).cuts
     assert_same_cuts(binned(cuda, X.T, weights, 8).cuts, expected)
+
+
+def test_labels_are_checked_on_the_card_only_if_their_range_leaves_a_doubt(gpu):
+    values, params = np.arange(4.0).reshape(4, 1), {"device": "cuda", "objective": "reg:logistic"}
+    dtrain = gb.DMatrix(values, [0, 1, 0.5, 1])
+    dtrain.set_weight([1, 1, 1, 2])
+    gb.train(params, dtrain, 0)
+    assert "each_flag_label" not in gpu.kernels
+    dtrain.set_label([0, 1, 2, 1])
+    with pytest.raises(ValueError, match=r"label is 2\.0 in row 2"):
+        gb.train(params, dtrain, 0)
+    assert "each_flag_label" in gpu.kernels
