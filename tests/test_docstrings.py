@@ -13,7 +13,7 @@ MODULES = ("", ".callback", ".dask", ".interpret", ".math", ".objective", ".skle
 
 # What the engine asks of a data set, which is not for users.
 INTERNAL = {"batches", "bins", "calendar_extremes", "census", "features", "grouped_by_query"}
-INTERNAL |= {"needing", "schema", "targets"}
+INTERNAL |= {"expect_fit", "features_for_fit", "needing", "schema", "targets"}
 
 
 def is_ours(member):
