@@ -41,22 +41,34 @@ __device__ __forceinline__ Bid no_bid() {
     return {__longlong_as_double((long long)0xfff0000000000000ull), -1};
 }
 
+// An integer that compares as the value does, unless that is NaN. Most cards compare it far faster.
+__device__ __forceinline__ long long as_ordered(double value) {
+    const long long bits = __double_as_longlong(value);
+    return bits < 0 ? -(bits & 0x7fffffffffffffffll) : bits;
+}
+
+// AS_INTEGERS spares float64 but takes more registers. No merit that came through `beats` is NaN.
+template <bool AS_INTEGERS = false>
 __device__ __forceinline__ Bid warp_winner(Bid bid) {
 #pragma unroll
     for (int flip = 16; flip > 0; flip /= 2) {
         const Bid rival = {__shfl_xor_sync(WHOLE_WARP, bid.merit, flip),
                            __shfl_xor_sync(WHOLE_WARP, bid.order, flip)};
-        if (rival.beats(bid)) bid = rival;
+        const long long theirs = as_ordered(rival.merit), ours = as_ordered(bid.merit);
+        const bool wins = theirs > ours || (theirs == ours && rival.order < bid.order);
+        if (AS_INTEGERS ? wins : rival.beats(bid)) bid = rival;
     }
     return bid;
 }
 
+template <bool AS_INTEGERS = false>
 __device__ __forceinline__ Bid block_winner(Bid bid) {
     __shared__ Bid warp_bids[32];
-    bid = warp_winner(bid);
+    bid = warp_winner<AS_INTEGERS>(bid);
     if (lane_id() == 0) warp_bids[threadIdx.x >> 5] = bid;
     __syncthreads();
-    bid = warp_winner(lane_id() < (int)(blockDim.x >> 5) ? warp_bids[lane_id()] : no_bid());
+    bid = lane_id() < (int)(blockDim.x >> 5) ? warp_bids[lane_id()] : no_bid();
+    bid = warp_winner<AS_INTEGERS>(bid);
     __syncthreads();
     return bid;
 }

@@ -146,7 +146,7 @@ __device__ __forceinline__ void search_run(
                 split_score(growth.state, growth.totals + node, screen.sign, sum.x, sum.y);
             if (score > bid.merit) bid = {score, lane_id()}, choice = next;
         }
-        winners = 1u << max((int)warp_winner(bid).order, 0);
+        winners = 1u << max((int)warp_winner<true>(bid).order, 0);
         __syncwarp();  // Lane 0 has read the record.
     }
     if (lane_id() != max(__ffs(winners) - 1, 0)) return;
@@ -215,7 +215,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) pick_splits(
         }
         if (bid.beats(best)) best = bid, best_feature = feature;
     }
-    const Bid winner = block_winner(best);
+    const Bid winner = block_winner<true>(best);
     if (winner.order < 0) return;  // The whole block.
     if (winner.order == best.order) {
         Split& split = writable(candidates[best_feature]);

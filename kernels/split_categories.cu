@@ -83,19 +83,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
             if (sum.y <= 0 || has_lighter_twin(sum.y, present_h, n_present - 1, 1)) continue;
             best.consider(state, total, feature, code, sum, missing, other, follows, 0.0);
         }
-        const Bid winner = block_winner(best.bid);
+        const Bid winner = block_winner<true>(best.bid);
         best.write(winner, threadIdx.x == 0, split, 1 + (int)(winner.order >> 1 & 1));
         const int code = (int)(winner.order >> 2 & 0x3fffffff);
         if (threadIdx.x == 0) listed[0] = code, listed[1] = other_code;
         return;
     }
 
+    const Totals node_sums = *total;  // A copy, so that the keys share its one division.
     Shortlist list = {keys, (int*)(keys + capacity), most_listed};
 #pragma unroll 1
     for (int base = 0;; base += THREADS) {
         const int code = base + threadIdx.x;
         const longlong2 sum = code < n_categories ? read(code + 1) : make_longlong2(0, 0);
-        const long long key = sum.y > 0 ? as_ordered(category_key(state, total, sum.x, sum.y)) : 0;
+        const long long key =
+            sum.y > 0 ? as_ordered(category_key(state, &node_sums, sum.x, sum.y)) : 0;
         const bool is_admitted = sum.y > 0 && list.admits(key);
         long long counts;  // Of those present, above those admitted.
         const int place = (int)block_sum_before((long long)(sum.y > 0) << 32 | is_admitted, counts);
@@ -129,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) search_categories(
         const int rank = 2 * (place + 1) + end;
         best.consider(state, total, feature, rank, chosen, missing, other, follows, penalty);
     }
-    const Bid winner = block_winner(best.bid);
+    const Bid winner = block_winner<true>(best.bid);
     const int bin = (int)(max(winner.order, 0ll) >> 1 & 0x7fffffff), n_listed = bin >> 2;
     best.write(winner, threadIdx.x == 0, split, n_listed + (bin & 1));
 #pragma unroll 1

@@ -1,11 +1,5 @@
 // One sort that serves both ends of a feature's categories. See split_categories.cu.
 
-// Integers compare faster than float64, and these compare alike.
-__device__ __forceinline__ long long as_ordered(double key) {
-    const long long bits = __double_as_longlong(key);
-    return bits < 0 ? -(bits & 0x7fffffffffffffffll) : bits;
-}
-
 // The categories that may yet be among the `most` lowest keys or the `most` highest. At either end
 // a tie goes to the lower code. They are in shared memory, and the whole block makes each call but
 // `code_at`.
