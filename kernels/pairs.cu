@@ -51,7 +51,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) sum_top_pairs(
 #pragma unroll 1
         for (int upper = warp; upper < n_upper; upper += blockDim.x >> 5) {
             const double gain = gains[top + upper];
-            const bool pairs = low + lane > top + upper && low + lane < length && gain != lower_gain;
+            const bool is_below = low + lane > top + upper && low + lane < length;
+            const bool pairs = is_below && gain != lower_gain;
             const unsigned paired = __ballot_sync(WHOLE_WARP, pairs);
             const unsigned worse = __ballot_sync(WHOLE_WARP, gain > lower_gain);
             int first = 0;
