@@ -4,8 +4,8 @@ A walk takes one step of one row at a time. Here each split is put to all of a b
 once, which leaves each row with a code, and a table gives the leaf for each code. A tree is coded
 in one of two ways, or else walked:
 
-BY_TESTS   It has few different tests, as a symmetric or a small tree does. Each gives one bit of
-           the code. The table ignores the bits that a leaf's path does not ask for.
+BY_TESTS   Its splits make few different tests, as a symmetric or a small tree's do. Each test gives
+           one bit of the code. The table ignores the bits that a leaf's path does not ask for.
 BY_SPLITS  It has up to 255 numeric splits. All rows start with code 0, and split k gives the code
            k + 1 to those of its rows that go right. Its rows are those that have its node's code:
 

@@ -50,8 +50,9 @@ class Scratch(NamedTuple):
 
 def make_scratch(n_columns: int, n_strips: int) -> Scratch:
     """Each array starts a cache line, since a vector that lies across two takes two loads."""
-    room = np.zeros((14 + n_strips + 4 * n_columns) * BLOCK_ROWS + LINE, np.uint8)
-    room = room[-room.ctypes.data % LINE :][: len(room) - LINE].reshape(-1, BLOCK_ROWS)
+    n_bytes = (14 + n_strips + 4 * n_columns) * BLOCK_ROWS
+    whole = np.zeros(n_bytes + LINE, np.uint8)
+    room = whole[-whole.ctypes.data % LINE :][:n_bytes].reshape(-1, BLOCK_ROWS)
     return Scratch(
         numbers=room[:8].ravel().view(np.float64),
         ends=room[8:12].ravel().view(np.uint32),
