@@ -17,7 +17,7 @@ from gpuboost.portable.intrinsics import atomic_add, float_bits
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.backend import CpuBackend
 
-ROWS_TO_COUNT = 16_384  # That repay a task's pass over its own counts.
+ROWS_TO_COUNT = 4096  # That repay a task's pass over its own counts.
 BLOCK = 256  # Rows that are looked through again, if one of them is large.
 
 _ROUNDER = 1.5 * 2.0**52

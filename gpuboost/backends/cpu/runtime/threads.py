@@ -20,7 +20,7 @@ import numpy as np
 from gpuboost.interrupts import free_import_lock
 
 WORTH_A_THREAD = 100_000  # Nanoseconds of work that repay waking one.
-WORTH_A_TASK = 10_000  # And that repay handing them to a thread which is awake.
+WORTH_A_TASK = 4_000  # And that repay handing them to a thread which is awake.
 LONGEST_TASK = 50_000_000  # Python sees to Ctrl-C only between tasks.
 AWAY = 0  # In a worker's mailbox: it is not standing by.
 
