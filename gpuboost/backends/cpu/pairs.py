@@ -45,6 +45,8 @@ def _sum_query(ranked: Ranked, pairing: Pairing, query: int, partners: Array, su
             for lower in range(upper + 1, stop):  # A branch on the gain would be mispredicted.
                 store(partners, end, lower)
                 end += load(gains, lower) != gain
+            if end == start:  # The rest all have this gain.
+                return
         up, down = load(sums, UP * n_rows + upper), load(sums, DOWN * n_rows + upper)
         hessian = load(sums, HESSIAN * n_rows + upper)
         for index in range(start, end):
@@ -76,7 +78,12 @@ def _sum_top(task: Task, ranked: Ranked, pairing: Pairing, partners: Array, sums
         for place in range(ranked.starts[first], ranked.starts[last + 1]):
             store(sums, kind * ranked.n_rows + place, 0.0)
     for query in range(first, last + 1):
-        if ranked.starts[query + 1] - ranked.starts[query] > 1:
+        if ranked.starts[query + 1] - ranked.starts[query] < 2:
+            continue
+        if pairing.metric == pairs.NDCG and pairing.n_positions == 0:  # Constants fold the rest.
+            usual = Pairing(pairs.NDCG, pairing.n_pairs, pairing.divides_by_gap, 0, pairing.biases)
+            _sum_query(ranked, usual, query, partners, sums)
+        else:
             _sum_query(ranked, pairing, query, partners, sums)
 
 
