@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.cpu.selecting import select_lowest
 
 KEYS = {
@@ -14,6 +15,12 @@ KEYS = {
 }
 
 
+@kernel
+def _select(keys, codes, count, top):
+    """A wheel has no code for calling it straight from Python."""
+    select_lowest(keys, codes, count, top)
+
+
 @pytest.mark.parametrize("kind", KEYS)
 @pytest.mark.parametrize("most", [1, 2, 8, 64])
 def test_the_lowest_keys_come_in_order(kind, most):
@@ -22,7 +29,7 @@ def test_the_lowest_keys_come_in_order(kind, most):
         keys, codes = np.full(3 * count + 1, -9e9), np.full(2 * count + 1, -9, np.int32)
         keys[:count], codes[:count] = KEYS[kind](np.arange(count), random), 2 * np.arange(count)
         given, top = keys[:count].copy(), np.empty(min(most, count), np.int32)
-        select_lowest(keys[:-1], codes[:-1], count, top)
+        _select(keys[:-1], codes[:-1], count, top)
         assert top.tolist() == (2 * np.argsort(given, kind="stable")[:most]).tolist()
         assert (keys[:count] == given).all()
         assert (keys[-1], codes[-1]) == (-9e9, -9)
