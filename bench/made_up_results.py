@@ -23,8 +23,8 @@ from gpuboost.tree import log
 from gpuboost.tree.finders import sorted_values
 from gpuboost.tree.state import begin_tree
 
-# For 255 leaves on synthetic data, `bench.best_first_costs` counts 16 early on, and this later.
-BEST_FIRST_STEPS = 28
+# For 255 leaves on synthetic data, `bench.best_first_costs` counts 16 in round 1, and this in 150.
+BEST_FIRST_STEPS = 24
 
 
 def _view(array: DeviceArray) -> np.ndarray:

@@ -121,6 +121,7 @@ def test_workers_agree_on_calendar_parts(client):
     "params",
     [
         {"grow_policy": "lossguide", "max_leaves": 6, "colsample_bynode": 0.5, "max_bin": 16},
+        {"grow_policy": "lossguide", "max_leaves": 20, "max_depth": 0, "max_bin": 16},
         {"tree_method": "approx", "sampling_method": "gradient_based", "max_bin": 16},
         {"objective": "reg:absoluteerror", "rate_drop": 0.3},
         {"objective": "multi:softprob", "num_class": 3, "eval_metric": ["auc", "merror"]},
@@ -129,7 +130,10 @@ def test_workers_agree_on_calendar_parts(client):
         VECTOR,
         VECTOR | {"sketch_size": 2, "num_parallel_tree": 2, "sampling_method": "gradient_based"},
     ],
-    ids=["lossguide", "approx", "refit", "classes", "linear", "adaboost", "vector", "sketch"],
+    ids=[
+        *("lossguide", "guessed leaves", "approx", "refit", "classes"),
+        *("linear", "adaboost", "vector", "sketch"),
+    ],
 )
 def test_other_learners(client, params):
     labels = np.digitize(SIGNAL, [-1, 1]) if "num_class" in params else Y

@@ -11,6 +11,7 @@ from emulator import emulated_cuda
 from gpuboost.backends.cpu.growing import CpuGrowing
 from gpuboost.data.binning.pages import StreamedBins
 from gpuboost.layout import LEAF
+from gpuboost.objective import TreeObjective
 from gpuboost.tree import grower
 from gpuboost.tree.batch import Batch
 from gpuboost.tree.finders import histogram
@@ -70,6 +71,12 @@ def test_ties_go_to_the_oldest_leaf_on_cuda(cuda):
     assert assert_best_first({"device": "cuda"}, 1, 17)
 
 
+def test_a_ranking_may_be_longer_than_a_block(cuda):
+    features, target = regression(900)
+    params = BEST_FIRST | {"max_leaves": 400, "max_bin": 16}
+    assert_same_on_cuda(params, (features[:, :3], target), 1)
+
+
 def matrix_for(option):
     features, target = mixed(300)
     labels = np.digitize(target, [0, 2]) if "num_class" in option else target
@@ -88,17 +95,18 @@ def compare(monkeypatch):
         wrong.append(tree.growth.state["n_nodes"][0] // 2 - tree.ranking.length[0])
         prune(backend, tree)
 
-    def result(params, dtrain):
+    def result(params, dtrain, obj):
         log, evals = {}, [(dtrain, "train"), (dtrain.slice(range(50)), "held")]
-        return fit(BEST_FIRST | params, dtrain, 3, evals=evals, evals_result=log).save_raw(), log
+        booster = fit(BEST_FIRST | params, dtrain, 3, obj=obj, evals=evals, evals_result=log)
+        return booster.save_raw(), log
 
-    def compare(params, dtrain, *patches):
-        expected = result(params, dtrain)
+    def compare(params, dtrain, *patches, obj=None):
+        expected = result(params, dtrain, obj)
         monkeypatch.setattr(CpuGrowing, "routes_every_row", True)
         monkeypatch.setattr(grower, "prune_wrong_guesses", count_and_prune)
         for patch in patches:
             monkeypatch.setattr(*patch)
-        assert result(params, dtrain) == expected
+        assert result(params, dtrain, obj) == expected
         return sum(wrong)
 
     return compare
@@ -129,9 +137,23 @@ def test_wrong_guesses_leave_no_trace(compare, option):
     assert compare(option, matrix_for(option)) > 0
 
 
-def test_wrong_guesses_leave_no_trace_on_sparse_data(compare):
+def test_wrong_guesses_leave_no_trace_with_reduced_gradients(compare):
+    target = mixed(300)[1]
+
+    class SplitOnMeans(TreeObjective):
+        def __call__(self, iteration, y_pred, dtrain):
+            return y_pred - np.outer(target, [1, 2, -1]), np.ones_like(y_pred)
+
+        def split_grad(self, iteration, grad, hess):
+            return grad.mean(axis=1), hess.mean(axis=1)
+
+    assert compare(VECTORS, matrix_for(VECTORS), obj=SplitOnMeans()) > 0
+
+
+@pytest.mark.parametrize("n_values", [1, 1000])
+def test_wrong_guesses_leave_no_trace_on_sparse_data(compare, n_values):
     random = np.random.default_rng(0)
-    features = random.integers(1, 4, (400, 60)) * (random.random((400, 60)) < 0.08)
+    features = random.integers(1, 1 + n_values, (400, 60)) * (random.random((400, 60)) < 0.08)
     assert compare({}, gb.DMatrix(csr_matrix(features), features @ random.normal(size=60))) > 0
 
 
