@@ -11,12 +11,11 @@ from typing import Any
 from llvmlite import ir
 
 from gpuboost.backends.cpu.runtime.marks import inline
-from gpuboost.backends.cpu.runtime.primitives import WORD, address, load, primitive, store
+from gpuboost.backends.cpu.runtime.primitives import PERMUTES, WORD, address, load, primitive, store
 from gpuboost.layout import Array
 
 BLOCK = 16  # Entries whose sides are found together. So many past a list's end may be read.
 
-_PERMUTING = "x86_64"  # Other families of processors move one entry at a time.
 _HALF = ir.IntType(32)
 _FOUR = ir.VectorType(_HALF, 8)  # Four entries, as halves: AVX2 can permute those by a vector.
 
@@ -46,6 +45,14 @@ def _find_sides(context: Any, builder: Any, signature: Any, *values: Any) -> Any
     return builder.zext(bits if sys.byteorder == "little" else builder.bitreverse(bits), WORD)
 
 
+@primitive(lambda: (bool,))
+def _permutes(context: Any, builder: Any, signature: Any) -> Any:
+    """A constant, once the processor is known. One that cannot would permute through memory."""
+    module, byte = builder.module, ir.IntType(8)
+    flag = module.globals.get(PERMUTES) or ir.GlobalVariable(module, byte, PERMUTES)
+    return builder.icmp_unsigned("!=", builder.load(flag), byte(0))
+
+
 def _orders(module: ir.Module) -> Any:
     """For each four bits, the order of halves that puts the entries with a set bit first."""
     if "orders" not in module.globals:
@@ -61,16 +68,12 @@ def _orders(module: ir.Module) -> Any:
 def _move_block(context: Any, builder: Any, signature: Any, *values: Any) -> Any:
     """Move a block's entries to the ends of both sides, and give the new `n_right`."""
     _entries, at, _rights, n_right, sides = values
-    permutes = builder.module.triple.startswith(_PERMUTING)
-    step, kind = (4, _FOUR) if permutes else (1, WORD)
 
     def place(argument: int, index: Any) -> Any:
         word = address(context, builder, signature.args[argument], values[argument], index)
-        return builder.bitcast(word, kind.as_pointer())
+        return builder.bitcast(word, _FOUR.as_pointer())
 
     def chosen(entries: Any, bits: Any) -> Any:
-        if not permutes:
-            return entries
         order = builder.load(builder.gep(_orders(builder.module), [WORD(0), bits]))
         # The mask changes nothing, but keeps LLVM from loading the order a lane at a time.
         order, result = builder.and_(order, _FOUR([7] * 8)), _FOUR(None)
@@ -79,14 +82,25 @@ def _move_block(context: Any, builder: Any, signature: Any, *values: Any) -> Any
             result = builder.insert_element(result, half, lane)
         return result
 
-    for first in map(WORD, range(0, BLOCK, step)):
-        source, every = builder.add(at, first), WORD(2**step - 1)
+    for first in map(WORD, range(0, BLOCK, 4)):
+        source, every = builder.add(at, first), WORD(15)
         entries = builder.load(place(0, source), align=8)
         bits = builder.and_(builder.lshr(sides, first), every)
         left, right = chosen(entries, builder.xor(bits, every)), chosen(entries, bits)
         builder.store(left, place(0, builder.sub(source, n_right)), align=8)
         builder.store(right, place(2, n_right), align=8)
         n_right = builder.add(n_right, builder.ctpop(bits))
+    return n_right
+
+
+@inline
+def _move_each(entries: Array, at: int, rights: Array, n_right: int, sides: int, count: int) -> int:
+    """As `_move_block`, for `count` entries."""
+    for source in range(at, at + count):
+        entry = load(entries, source)
+        store(entries, source - n_right, entry)
+        store(rights, n_right, entry)
+        n_right, sides = n_right + (sides & 1), sides >> 1
     return n_right
 
 
@@ -110,13 +124,12 @@ def split_list(
     while at + BLOCK <= stop:
         # Found a block early, so that no store waits to learn its place.
         coming = _find_sides(entries, at + BLOCK, column, table, shift, last)
-        n_right = _move_block(entries, at, rights, n_right, sides)
+        if _permutes():
+            n_right = _move_block(entries, at, rights, n_right, sides)
+        else:
+            n_right = _move_each(entries, at, rights, n_right, sides, BLOCK)
         at, sides = at + BLOCK, coming
-    for rest in range(at, stop):
-        entry = load(entries, rest)
-        store(entries, rest - n_right, entry)
-        store(rights, n_right, entry)
-        n_right, sides = n_right + (sides & 1), sides >> 1
+    n_right = _move_each(entries, at, rights, n_right, sides, stop - at)
     for index in range(n_right):
         store(entries, stop - n_right + index, load(rights, index))
     return stop - n_right

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuboost.backends.cpu import sides
+from gpuboost.backends.cpu.runtime import built, loading, machine_code
 from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.cpu.sides import BLOCK, split_list
 
@@ -46,14 +46,16 @@ def test_rows_go_by_their_bins(dtype, n_bins):
         check(by_table, table[column], column, table)
 
 
-def test_processors_that_cannot_permute(monkeypatch):
-    from gpuboost.backends.cpu.runtime import compiler, loading, machine_code
+def test_each_built_level_knows_whether_it_can_permute():
+    for level in built.levels():
+        assert machine_code.can_permute(level.target) == ("avx2" in level.needs.split())
 
+
+def test_processors_that_cannot_permute(monkeypatch):
     def afresh(request):
         return machine_code.compile_ir(request._ir, machine_code.this_processor())
 
-    monkeypatch.setattr(sides, "_PERMUTING", "none")
+    monkeypatch.setattr(machine_code, "can_permute", lambda target: False)
     monkeypatch.setattr(loading, "code_source", afresh)
-    monkeypatch.setattr(compiler, "_compile", compiler._compile.__wrapped__)
     column = np.random.default_rng(0).integers(0, 256, N_ROWS).astype(np.uint8)
     check(kernel(by_bin.function), column > 99, column, 0, 99)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
 
+from gpuboost.backends.cpu.runtime.primitives import PERMUTES
+
 ENTRY = "entry"  # The one public symbol of an object file.
 _UNAVAILABLE = ("numba", "NRT", "Py", "_Py")  # How the names of Numba's and Python's helpers start.
 
@@ -31,6 +33,11 @@ def this_processor() -> Target:
         return Target(llvm.get_host_cpu_name())
 
 
+def can_permute(target: Target) -> bool:
+    """Whether one instruction puts the lanes of a 32-byte vector in the order of another."""
+    return "+avx2" in target.features or target.processor in ("x86-64-v3", "x86-64-v4", "znver3")
+
+
 def platform() -> str:
     return llvm.get_process_triple()
 
@@ -46,6 +53,9 @@ def simplify(module: llvm.ModuleRef) -> None:
 def compile_ir(module: llvm.ModuleRef, target: Target) -> bytes:
     """The object file. Arithmetic stays as written, so results are the same for every target."""
     module, machine = module.clone(), _shared_machine(target)
+    if any(value.name == PERMUTES for value in module.global_variables):
+        module.link_in(llvm.parse_assembly(f"@{PERMUTES} = constant i8 {can_permute(target):d}"))
+        module.get_global_variable(PERMUTES).linkage = "internal"
     passes = _passes(machine, vectorise=True)
     passes.getModulePassManager().run(module, passes)
     for value in (*module.functions, *module.global_variables):

@@ -10,6 +10,7 @@ from llvmlite import ir
 
 WORD = ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
+PERMUTES = "permutes"  # The name of a flag that code may read: `machine_code.can_permute`.
 _I32 = ir.IntType(32)
 
 
