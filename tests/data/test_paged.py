@@ -12,6 +12,7 @@ import gpuboost as gb
 from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.data.paging import batches as batches_module
+from gpuboost.data.paging import paged as paged_module
 from gpuboost.data.paging.page_files import PageFiles
 from gpuboost.tree.finders import histogram as finder_module
 from tests.reference_cuts import assert_same_cuts, awkward_columns, bin_matrix
@@ -154,6 +155,15 @@ def test_each_folder_has_its_reader_and_buffers_stay_within_the_budget(tmp_path,
     assert info.page_bytes == 8000
     assert info.stored_bytes == sum(path.stat().st_size for path in files_in(tmp_path)) < 7000
     assert info.bytes_read > 4 * info.stored_bytes
+
+
+def test_ample_pages_are_cut_smaller_and_some_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(paged_module, "AMPLE_PAGE_ROWS", 64)
+    paged = gb.PagedDMatrix(pairs(*numbers()), tmp_path, memory_budget=2400, read_ahead=False)
+    fit(paged, rounds=1)
+    info = paged.cache_info()
+    assert info.n_pages == 20  # The budget holds six: two take turns, and four are read only once.
+    assert info.bytes_read / info.stored_bytes == pytest.approx((16 * 5 + 4) / 20, rel=0.05)
 
 
 def test_pages_that_fit_the_budget_are_read_once(tmp_path):

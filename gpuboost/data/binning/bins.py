@@ -149,7 +149,7 @@ def _stream_from_host(backend: Backend, values: DenseValues, cuts: Cuts) -> Bins
         -(-n_rows // page_rows),
     )
     store = HostStore(fill_pages(backend, [values], cuts, n_rows, page_rows))
-    return StreamedBins(backend, cuts, n_rows, page_rows, store, ring_size(store.n_lanes))
+    return StreamedBins(backend, cuts, n_rows, page_rows, store, ring_size(backend, store.n_lanes))
 
 
 def _column_groups(backend: Backend, values: DenseValues) -> Iterator[tuple[slice, Any]]:

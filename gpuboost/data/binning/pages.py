@@ -102,9 +102,12 @@ def fill_pages(
                 first_row, filled = first_row + filled, 0
 
 
-def ring_size(n_lanes: int) -> int:
-    """Buffers for the page in use, and for each lane to have one page ready and one under way."""
-    return 2 * n_lanes + 1
+def ring_size(backend: Backend, n_lanes: int) -> int:
+    """Buffers for the page in use and for each lane's next. A GPU's lanes each have one to spare.
+
+    On the CPU those would push the page in use out of the cache.
+    """
+    return 1 + n_lanes * (1 if backend.shares_host_memory else 2)
 
 
 class _Ring:
@@ -167,7 +170,7 @@ class StreamedBins(Bins):
         self._sizes = [min(page_rows, n_rows - first) * width for first in firsts]
         self._link = backend.page_link(page_rows * width)
         n_pages = len(firsts)
-        n_ring = 0 if n_pages <= n_buffers else min(ring_size(store.n_lanes), n_buffers)
+        n_ring = 0 if n_pages <= n_buffers else min(ring_size(backend, store.n_lanes), n_buffers)
         n_kept = min(n_buffers - n_ring, n_pages)
         self._kept: dict[int, Bytes | None] = {k * n_pages // n_kept: None for k in range(n_kept)}
         streamed = {k: size for k, size in enumerate(self._sizes) if k not in self._kept}

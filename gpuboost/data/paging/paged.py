@@ -31,6 +31,7 @@ from gpuboost.notices import warn
 
 Folder = str | os.PathLike[str]
 LEAST_PAGE_ROWS = 64
+AMPLE_PAGE_ROWS = 2**16  # Enough to repay the work on each histogram that every page brings.
 ENTRY_BYTES = 12  # A sparse entry's value and column.
 WASTEFUL = 64  # The cells for each stored entry at which paging sparse batches gets a warning.
 
@@ -240,7 +241,7 @@ class PagedDMatrix(Matrix):
             ),
             max_bin,
         )
-        page_rows = self._choose_page_rows(row_bytes(cuts))
+        page_rows = self._choose_page_rows(backend, row_bytes(cuts))
         batches = (values for _, values in self._batches.scan_densely(schema))
         pages = fill_pages(backend, batches, cuts, self.num_row(), page_rows)
         return _Cache((schema, max_bin), cuts, page_rows, PageFiles(self._folders, cuts, pages))
@@ -254,9 +255,11 @@ class PagedDMatrix(Matrix):
                 "memory."
             )
 
-    def _choose_page_rows(self, width: int) -> int:
+    def _choose_page_rows(self, backend: Backend, width: int) -> int:
         n_rows, n_folders = self.num_row(), len(self._folders)
-        fitting = min(self._budget // ring_size(n_folders), PAGE_BYTES) // width
+        fitting = min(self._budget // ring_size(backend, n_folders), PAGE_BYTES) // width
+        if backend.shares_host_memory:  # Smaller pages suit the cache, and leave room to keep some.
+            fitting = min(fitting, max(fitting // 3, AMPLE_PAGE_ROWS))
         n_pages = -(-n_rows // (max(fitting, LEAST_PAGE_ROWS) * n_folders)) * n_folders
         page_rows = min(self._page_rows or -(-n_rows // n_pages), n_rows)
         if page_rows * width > self._budget:
