@@ -20,7 +20,6 @@ from gpuboost.auto.fit import AutoFit
 from gpuboost.backends import select_backend
 from gpuboost.backends.cpu import packing
 from gpuboost.backends.cpu.predict import FEWEST_CODED_ROWS
-from gpuboost.backends.cpu.runtime import team
 from gpuboost.booster import Booster
 from gpuboost.boosting.linear_columns import make_blocks
 from gpuboost.cross_validation import cv
@@ -275,7 +274,6 @@ def pages_and_workers() -> None:
         if not data.is_sparse:
             train_together(backend, BASE, data, 1)
         numbered(backend, data.targets(backend), [0], [N_ROWS])
-    team.run_table(team.make_table([]), n_threads=2)
     class_weights.count_classes(CLASSES, None, 3)
     class_weights.weigh_rows(CLASSES, WEIGHTS, np.ones((1, 3)))
 

@@ -1,15 +1,13 @@
 """Threads that run a table of launches do every task once, and each lane's launches in order."""
 
 import threading
-import time
 
 import numpy as np
 import pytest
 
 from gpuboost.backends import select_backend
-from gpuboost.backends.cpu.runtime import schedule, threads
+from gpuboost.backends.cpu.runtime import schedule
 from gpuboost.backends.cpu.runtime.launch import loop, share_of
-from gpuboost.backends.cpu.runtime.signals import idle, look
 from gpuboost.backends.queue import Replay
 from gpuboost.portable.intrinsics import atomic_add
 from tests.queues import append, digits_in
@@ -132,40 +130,3 @@ def test_work_is_one_compiled_call_unless_ctrl_c_would_wait_long(monkeypatch, co
     monkeypatch.setattr(schedule, "run_table", lambda *given: calls.append(run_table(*given)))
     queue.prepare([_count.bind(3, counts, cost=cost)] * 6)()
     assert (counts[0], len(calls)) == (18, n_calls)
-
-
-@loop
-def _meet(task, arrived, met):
-    """Each task waits for all the others, for a minute or so."""
-    atomic_add(arrived, 0, 1)
-    looks = 0
-    while look(arrived, 0) < task.n_tasks and looks < 10**8:
-        looks = idle(looks)
-    met[task.thread] = look(arrived, 0)
-
-
-@pytest.mark.parametrize("between", ["nothing", "sleep", "python"])
-def test_workers_take_part_again_whatever_came_between(between):
-    backend, before = select_backend("cpu", 3), threading.active_count()
-    arrived, met = np.zeros(1, np.int64), np.zeros(3, np.int64)
-    run = backend.queue.prepare([_meet.bind(3, arrived, met, cost=LONG)])
-    all_three = threading.Barrier(3, timeout=60)
-    for _ in range(5):
-        arrived[:] = met[:] = 0
-        run()
-        assert met.tolist() == [3, 3, 3]
-        if between == "python":
-            backend.threads.run(lambda _: all_three.wait(), 3)
-        while between == "sleep" and any(own.mailbox[0] != threads.AWAY for own in threads._idle):
-            time.sleep(0.001)
-    assert threading.active_count() <= before + 2
-
-
-def test_a_worker_that_does_not_come_holds_nobody_up():
-    queue, counts, free = select_backend("cpu", 2).queue, np.zeros(1, np.int64), threading.Event()
-    with threads.hired(1) as [worker]:
-        worker.dismiss()
-        worker.send(lambda: free.wait(60) or counts.fill(-1))
-    queue.prepare([_count.bind(8, counts, cost=LONG)])()
-    free.set()
-    assert counts[0] == 8

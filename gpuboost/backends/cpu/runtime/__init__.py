@@ -6,7 +6,7 @@
     fingerprint           the names that it is found by
     compiler              Python to LLVM's IR, by Numba, with `lowering` and `intrinsics`
     machine_code          IR to machine code, and that into memory
-    threads, standby, team, schedule, signals    run launches on many threads
+    threads, team, schedule, signals    run launches on many threads
 
 Only `compiler` imports Numba, and only when something must be compiled.
 """

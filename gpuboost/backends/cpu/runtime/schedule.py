@@ -66,7 +66,7 @@ def _as_one_call(threads: Threads, parts: list[Stage]) -> Callable[[], None]:
     stages: list[Stage] = []
     for is_one_lane, alike in _runs(parts, lambda part: len(part) == 1):
         stages += [[[launch for [lane] in alike for launch in lane]]] if is_one_lane else alike
-    return functools.partial(run_table, make_table(stages), n_threads)
+    return functools.partial(run_table, make_table(stages), threads, n_threads)
 
 
 def _threads_for(threads: Threads, cost: int) -> int:

@@ -12,7 +12,7 @@ from gpuboost.backends.cpu.runtime.primitives import address, call_llvm, primiti
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import atomic_max
 
-PATIENCE = 1000  # Looks before each further one yields the core.
+_PATIENCE = 1000  # Looks before each further one yields the core.
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
@@ -32,16 +32,8 @@ def publish(context: Any, builder: Any, signature: Any, array: Any, index: Any, 
 
 @primitive(lambda place: (int, int))
 def word_at(context: Any, builder: Any, signature: Any, place: Any) -> Any:
-    """`look` at the int64 at an address."""
-    pointer = builder.inttoptr(place, place.type.as_pointer())
-    return builder.load_atomic(pointer, "acquire", 8, typ=place.type)
-
-
-@primitive(lambda place, old, new: (bool, int, int, int))
-def swap_if(context: Any, builder: Any, signature: Any, place: Any, old: Any, new: Any) -> Any:
-    """Make the int64 at an address `new` if it is `old`, in one step. Says whether it was."""
-    pointer = builder.inttoptr(place, place.type.as_pointer())
-    return builder.extract_value(builder.cmpxchg(pointer, old, new, "seq_cst"), 1)
+    """The int64 at an address."""
+    return builder.load(builder.inttoptr(place, place.type.as_pointer()))
 
 
 @primitive(lambda looks: (int, int))
@@ -49,7 +41,7 @@ def idle(context: Any, builder: Any, signature: Any, looks: Any) -> Any:
     """Count one more fruitless look."""
     if builder.module.triple.startswith("x86_64"):  # Lets the core's other thread have it.
         call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
-    with builder.if_then(builder.icmp_signed(">", looks, looks.type(PATIENCE))):
+    with builder.if_then(builder.icmp_signed(">", looks, looks.type(_PATIENCE))):
         call_llvm(builder, _YIELD, ir.IntType(32))
     return builder.add(looks, looks.type(1))
 

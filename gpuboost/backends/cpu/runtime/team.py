@@ -22,10 +22,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.launch import FAILURE, Launch, Task, fails, loop
+from gpuboost.backends.cpu.runtime.launch import FAILURE, Launch, Task, fails, kernel
 from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.signals import idle, look, publish, word_at
-from gpuboost.backends.cpu.runtime.standby import run_helped
+from gpuboost.backends.cpu.runtime.threads import Threads
 from gpuboost.layout import Array
 from gpuboost.portable.intrinsics import atomic_add, atomic_or, leading_zeros
 
@@ -46,7 +46,6 @@ class TaskTable(NamedTuple):
     rows: Array
     words: Array
     stages: list[Stage]
-    serve: Launch  # Works through a copy of the rows.
 
 
 def make_table(stages: list[Stage]) -> TaskTable:
@@ -73,23 +72,26 @@ def make_table(stages: list[Stage]) -> TaskTable:
             rows.append((launch.entry.address, distinct[launch.words], *counts))  # type: ignore[arg-type]
     table = np.zeros((len(rows), WIDTH), np.int64)
     table[:, :4] = rows
-    return TaskTable(table.reshape(-1), words, stages, _serve.bind(1, np.empty_like(table).ravel()))
+    return TaskTable(table.reshape(-1), words, stages)
 
 
-def run_table(table: TaskTable, n_threads: int) -> None:
-    rows = table.serve.arguments[0]
-    rows[:] = table.rows
+def run_table(table: TaskTable, threads: Threads, n_threads: int) -> None:
+    rows = table.rows.copy()
+
+    def serve(thread: int, table: TaskTable = table) -> None:
+        """Each thread holds the table, so that its arrays outlive a caller who is interrupted."""
+        _serve(rows, thread, n_threads)
+
     if n_threads == 1:
-        table.serve.run(0, 1, 0)
+        serve(0)
     else:
-        run_helped(table.serve, n_threads)
+        threads.run(serve, n_threads)
     if rows[FAILED]:
         raise RuntimeError(FAILURE)
 
 
-@loop
-def _serve(task: Task, rows: Array) -> None:
-    thread, n_threads = task.thread, task.n_tasks
+@kernel
+def _serve(rows: Array, thread: int, n_threads: int) -> None:
     stage, own, looks, preferred = -1, 0, 0, 0
     for number in range(thread, N_OWNED, n_threads):
         preferred |= 1 << number

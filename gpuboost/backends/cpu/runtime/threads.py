@@ -5,24 +5,19 @@ Numba's own parallel layers are either unsafe after a fork or unsafe from severa
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
-
-import numpy as np
 
 from gpuboost.interrupts import free_import_lock
 
 WORTH_A_THREAD = 100_000  # Nanoseconds of work that repay waking one.
 WORTH_A_TASK = 4_000  # And that repay handing them to a thread which is awake.
 LONGEST_TASK = 50_000_000  # Python sees to Ctrl-C only between tasks.
-AWAY = 0  # In a worker's mailbox: it is not standing by.
 
 
 @functools.cache
@@ -42,72 +37,52 @@ def usable_cores() -> int:
     return math.ceil(min(cores or 1, quota()))
 
 
-class Worker:
-    """A thread that sleeps until it is sent work. `standby.py` explains its mailbox."""
+class _Job:
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.work: Callable[[], None] | None = work
+        self.error: BaseException | None = None
+        self.running = threading.Lock()
+        self.running.acquire()
+
+
+class _Worker:
+    """A thread that sleeps on a lock, which is the quickest hand-over that Python has."""
 
     def __init__(self) -> None:
-        self.mailbox = np.full(16, AWAY, np.int64)  # So long that no two share a cache line.
-        self.mailbox_address = self.mailbox.ctypes.data
-        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self.send = self._inbox.put
+        self._asleep = threading.Lock()
+        self._asleep.acquire()
+        self._job: Any = None
         threading.Thread(target=self._serve, name="gpuboost", daemon=True).start()
 
-    def dismiss(self) -> None:
-        self.mailbox[0] = AWAY
+    def start(self, work: Callable[[], None]) -> _Job:
+        self._job = job = _Job(work)
+        self._asleep.release()
+        return job
 
     def _serve(self) -> None:
-        while True:
-            self._inbox.get()()
+        while self._asleep.acquire():
+            job, self._job = self._job, None
+            try:
+                job.work()
+            except BaseException as error:
+                job.error = error
+            job.work = None  # Lets go of the arrays.
+            _idle.append(self)
+            job.running.release()
 
 
-_idle: list[Worker] = []
+_idle: list[_Worker] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _hire() -> Worker:
+def _start(work: Callable[[], None]) -> _Job:
     free_import_lock()
     try:
-        return _idle.pop()
+        worker = _idle.pop()
     except IndexError:
-        return Worker()
-
-
-@contextlib.contextmanager
-def hired(count: int) -> Iterator[list[Worker]]:
-    """Workers that nobody else uses meanwhile. The next caller gets them in the same order."""
-    workers = [_hire() for _ in range(count)]
-    try:
-        yield workers
-    except BaseException:  # Ctrl-C may have come between marking a mailbox and waking its worker.
-        for worker in workers:
-            worker.dismiss()
-        raise
-    finally:
-        _idle.extend(reversed(workers))
-
-
-class _Job:
-    """Some work in Python, which starts at once on a worker."""
-
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work: Callable[[], None] | None = work
-        self.error: BaseException | None = None
-        self.running = threading.Lock()
-        self.running.acquire()
-        self._worker = _hire()
-        self._worker.dismiss()
-        self._worker.send(self._run)
-
-    def _run(self) -> None:
-        try:
-            assert self._work is not None
-            self._work()
-        except BaseException as error:
-            self.error = error
-        self._work = None  # Lets go of the arrays.
-        _idle.append(self._worker)
-        self.running.release()
+        worker = _Worker()
+    return worker.start(work)
 
 
 class Threads:
@@ -129,7 +104,7 @@ class Threads:
         jobs = []
         try:
             for _ in range(min(self.count, n_tasks) - 1):
-                jobs.append(_Job(work))
+                jobs.append(_start(work))
             work()
         finally:
             for _ in waiting:  # After an error, the others stop at their current task.
