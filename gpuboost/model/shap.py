@@ -114,7 +114,7 @@ def _explain_trees(
     n_players = len(distinct)
     players = backend.upload(distinct) if model.schema.calendar else features
     is_vector = host.trees["output"] == EVERY_OUTPUT
-    vector_trees = _VectorTrees(backend, host, is_vector) if is_vector.any() else None
+    vector_trees = _VectorTrees(backend, host, is_vector, paths.edges) if is_vector.any() else None
     headers = host.trees[~is_vector]
     forest = Pass(
         nodes=paths.nodes,
@@ -189,7 +189,9 @@ def _add_cell(
 class _VectorTrees:
     """A forest's vector trees, whose edges take the leaves' values for one output after another."""
 
-    def __init__(self, backend: Backend, host: JoinedForest, is_vector: NDArray[np.bool_]) -> None:
+    def __init__(
+        self, backend: Backend, host: JoinedForest, is_vector: NDArray[np.bool_], edges: Array
+    ) -> None:
         headers = host.trees[is_vector]
         if (host.nodes["cover"][headers["root"][headers["depth"] > 0]] == 0).any():
             warn(
@@ -201,11 +203,13 @@ class _VectorTrees:
         self._backend, self._headers = backend, backend.upload(headers)
         self._starts = backend.upload(host.vector_starts)
         self._vectors = backend.upload(host.vectors)
+        self._edges = backend.empty(edges.shape, edges.dtype)  # Other threads read the kept ones.
+        backend.copy_into(self._edges, edges)
 
     def add_credits(self, forest: Pass, values: Array, sums: Array, pairs: bool) -> None:
         """As `Shap.add_credits`, for these trees in place of the pass's own."""
-        backend, forest = self._backend, forest._replace(trees=self._headers)
-        edges = forest.edges
+        backend, edges = self._backend, self._edges
+        forest = forest._replace(trees=self._headers, edges=edges)
         for output in range(len(sums)):
             backend.for_each(_take_output, len(edges), self._starts, self._vectors, output, edges)
             backend.shap.add_credits(forest, values, sums[output : output + 1], pairs)

@@ -14,6 +14,7 @@ from emulator import emulated_cuda
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.process import on_card_of
 from gpuboost.backends.cuda.runtime import Runtime
+from gpuboost.backends.cuda.shap import CudaShap
 from gpuboost.backends.queue import Replay
 from tests.problems import assert_same_on_cuda, fit, regression
 
@@ -209,3 +210,23 @@ def test_work_that_finds_kept_arrays_is_not_replayed(gpu):
     for _ in range(3):
         replay.run(lambda: calls.append(keep(runtime, owner, 8)))
     assert len(calls) == 3
+
+
+def test_threads_explain_vector_leaves_at_once(gpu, monkeypatch):
+    """Each gives the edges one output's values after another, so they cannot share those."""
+    params = CUDA | {"multi_strategy": "multi_output_tree", "device": "cpu"}
+    model = gb.train(params, gb.DMatrix(X, np.c_[Y, -Y]), 1)
+    model.set_param({"device": "cuda"})
+
+    def explain():
+        return model.predict(gb.DMatrix(X[:3]), pred_contribs=True).tobytes()
+
+    def add_after_another_thread(*arguments):
+        monkeypatch.undo()
+        select_backend("cuda").runtime.synchronize()
+        assert in_a_thread(explain) == expected
+        CudaShap.add_credits(*arguments)
+
+    expected = explain()
+    monkeypatch.setattr(CudaShap, "add_credits", add_after_another_thread)
+    assert explain() == expected
