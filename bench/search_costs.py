@@ -105,7 +105,7 @@ def float64_targets(
     name: str, params: dict[str, Any], data: gb.DMatrix, round: int
 ) -> list[Target]:
     shares = zip(("lane", "warp"), float64_shares(params, data, round), strict=True)
-    what = f"Share in float64, {name}, after {round} rounds, by"
+    what = f"Share of thresholds in float64, {name}, after {round} rounds, by"
     return [Target(f"{what} {unit}", share, MOST_FLOAT64) for unit, share in shares]
 
 
@@ -117,10 +117,10 @@ def targets(n_rows: int, depth: int, n_trees: int) -> list[Target]:
         *float64_targets("28 features", plain, data, 0),
         *float64_targets("with constraints and alpha", bounded, data, n_trees),
         Target("Sorts of a feature with 500 levels", category_sorts(500), 1),
-        Target("Sorts of its shortlist of 512, with 5,000 levels", category_sorts(5000), 3),
+        Target("Sorts, with 5,000 levels in random order", category_sorts(5000), 3),
         Target("Times that a ranking pair is computed", times_a_pair_is_computed(), 1),
         Target(
-            "SHAP: global atomics per row and tree",
+            "SHAP: global atomics per row and tree, 28 features",
             shap_atomics(n_rows, n_trees),
             MOST_SHAP_ATOMICS,
         ),
