@@ -7,7 +7,6 @@ reads the earlier ones, and the host waits only if it has filled them all.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -46,8 +45,10 @@ class Staging:
                 place = buffer[: chunk.nbytes].view(chunk.dtype).reshape(chunk.shape)
                 finish: Callable[[], object] = functools.partial(np.copyto, place, chunk)
                 if n_threads > 1:
-                    with contextlib.suppress(RuntimeError):  # No thread can start.
+                    try:
                         finish = pool.submit(finish).result
+                    except RuntimeError:  # No more threads can start.
+                        pool.shutdown()  # It has queued the copy, which must not come late.
                 filling.append((buffer, chunk.nbytes, finish))
                 while len(filling) >= (n_threads if number < len(chunks) else 1):
                     buffer, n_bytes, finish = filling.popleft()

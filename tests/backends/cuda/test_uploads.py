@@ -1,5 +1,9 @@
 """Large uploads pass through a few pinned buffers, and columns are sorted as the next arrive."""
 
+import threading
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -126,3 +130,31 @@ def test_labels_are_checked_on_the_card_only_if_their_range_leaves_a_doubt(gpu):
     with pytest.raises(ValueError, match=r"label is 2\.0 in row 2"):
         gb.train(params, dtrain, 0)
     assert "each_flag_label" in gpu.kernels
+
+
+def test_no_chunk_is_written_after_it_was_sent_when_only_one_thread_can_start(gpu, monkeypatch):
+    """A pool queues the work before it finds that it cannot start a thread for it."""
+    start, copyto, started, sent, late = threading.Thread.start, np.copyto, [], set(), []
+
+    def start_one(thread):
+        if started:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    def lag(place, chunk):
+        if threading.current_thread() in started:
+            time.sleep(0.005)
+        late.extend(sent & {chunk[0]})
+        copyto(place, chunk)
+
+    def send(offset, chunk):
+        sent.add(chunk[0])
+        return SimpleNamespace(done=True)
+
+    monkeypatch.setattr(staging, "count_threads", lambda: 4)
+    monkeypatch.setattr(threading.Thread, "start", start_one)
+    monkeypatch.setattr(np, "copyto", lag)
+    host = np.arange(8, dtype=np.uint8).repeat(1024)
+    staging.Staging().upload(host, lambda n_bytes: np.empty(n_bytes, np.uint8), send)
+    assert sent == set(range(8)) and not late
