@@ -200,10 +200,11 @@ class InMemory(Matrix):
 
     def features_for_fit(self, backend: Backend, schema: Schema) -> Values:
         values = self.features(backend, schema)
-        if self.on_device:  # They may be the user's own.
+        if self.on_device or backend.shares_host_memory:  # They are read where they lie.
             return values
+        key = schema, transfer.fingerprint(values)  # The array may be the user's own.
         upload = functools.partial(transfer.upload, backend, values)
-        return backend.kept(self._derived, "features", schema, upload)
+        return backend.kept(self._derived, "features", key, upload)
 
     def bins(
         self, backend: Backend, schema: Schema, max_bin: int, weights: Array | None = None

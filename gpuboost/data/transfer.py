@@ -13,6 +13,7 @@ from gpuboost.layout import DenseValues, SparseValues, Values
 
 BATCH_BYTES = 2**26
 SHARE_OF_FREE_MEMORY = 4  # Raw features may take a quarter: bins and margins need the rest.
+SAMPLED_CELLS = 2**16
 
 
 def fits(backend: Backend, values: Values) -> bool:
@@ -36,6 +37,17 @@ def upload(backend: Backend, values: Values) -> Values:
         return values
     parts: list[Any] = [backend.upload(x) if isinstance(x, np.ndarray) else x for x in values]
     return type(values)(*parts)
+
+
+def fingerprint(values: Values) -> int:
+    """A hash of evenly spaced rows of host features, or of their entries if they are sparse.
+
+    It shows that a buffer was refilled or a column rewritten. To read every cell would take as long
+    as to upload it.
+    """
+    parts = [as_matrix(values)] if isinstance(values, DenseValues) else values
+    arrays = (part for part in parts if isinstance(part, np.ndarray))
+    return hash(tuple(array[:: array.size // SAMPLED_CELLS + 1].tobytes() for array in arrays))
 
 
 def upload_in_batches(backend: Backend, values: Values) -> Iterator[tuple[int, Values]]:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import gpuboost as gb
 from emulator import emulated_cuda
@@ -16,6 +17,7 @@ from gpuboost.backends.cuda.process import on_card_of
 from gpuboost.backends.cuda.runtime import Runtime
 from gpuboost.backends.cuda.shap import CudaShap
 from gpuboost.backends.queue import Replay
+from gpuboost.data import transfer
 from tests.problems import assert_same_on_cuda, fit, regression
 
 X, Y = regression(200)
@@ -230,3 +232,42 @@ def test_threads_explain_vector_leaves_at_once(gpu, monkeypatch):
     expected = explain()
     monkeypatch.setattr(CudaShap, "add_credits", add_after_another_thread)
     assert explain() == expected
+
+
+@pytest.mark.parametrize(
+    ("params", "layout"),
+    [
+        ({"max_depth": 2}, np.ascontiguousarray),
+        ({"max_depth": 2, "tree_method": "exact"}, np.asfortranarray),
+        ({"booster": "gblinear"}, sparse.csr_matrix),
+    ],
+)
+def test_a_fit_sees_a_column_that_was_rewritten_in_place_as_the_cpu_does(
+    gpu, monkeypatch, params, layout
+):
+    monkeypatch.setattr(transfer, "SAMPLED_CELLS", 100)
+    found = []
+    for device in ("cpu", "cuda"):
+        values = layout(X.copy())
+        dtrain, dvalid = gb.DMatrix(values, Y), gb.DMatrix(values, Y)
+        for _ in range(2):
+            scores, own = {}, params | {"device": device}
+            booster = fit(own, dtrain, 1, evals=[(dvalid, "")], evals_result=scores)
+            found.append((booster.predict(X).tobytes(), scores))
+            if sparse.issparse(values):
+                values.data[values.indices == 1] *= -2
+            else:
+                values[:, :2] *= -2
+    assert found[0] != found[1] and found[:2] == found[2:]
+
+
+def test_an_estimator_keeps_only_its_trees(gpu):
+    model = gb.GPUBoostRegressor(n_estimators=2, early_stopping_rounds=1, **CUDA)
+    model.fit(X, Y, eval_set=[(X[::-1], Y)], verbose=False)
+    assert gpu.live_bytes == 0
+    model.predict(X)
+    trees = gpu.live_bytes
+    model.predict(np.tile(X, (2, 1)))
+    assert 0 < gpu.live_bytes == trees < X.nbytes
+    model = None
+    assert gpu.live_bytes == 0
