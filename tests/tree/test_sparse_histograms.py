@@ -129,6 +129,7 @@ def test_histograms_are_chosen_while_they_are_small_beside_the_data(finders):
     data = one_hot(3000)
     for params in ({"max_depth": 12}, {"max_depth": 0}, {"tree_method": "approx"}):
         fit(params, data, 1)
+    fit({"max_depth": 6, "subsample": 0.2}, data, 1)
     mostly_empty = sparse.hstack([data[0], sparse.csr_matrix((3000, 5000))], "csr")
     fit({"max_depth": 6}, (mostly_empty, data[1]), 1)
     assert not finders

@@ -28,8 +28,8 @@ HISTOGRAM_CELLS_PER_ENTRY = 2
 def sparse_or_presorted(batch: Batch, sampler: FeatureSampler) -> Finder:
     """The quicker finder for sparse data or tree_method exact.
 
-    Sorted columns cost each level a pass over all the entries. Histograms cost it only the smaller
-    children's entries, but cost each node all the cells and features.
+    Sorted columns cost each level a pass over the sampled rows' entries. Histograms cost it only
+    the smaller children's, but cost each node all the cells and features.
     """
     backend, params = batch.backend, batch.params
     values = batch.dataset.features_for_fit(backend, batch.schema)
@@ -39,7 +39,8 @@ def sparse_or_presorted(batch: Batch, sampler: FeatureSampler) -> Finder:
     weights = batch.dataset.targets(backend).weights
     cuts = sparse_cuts(backend, values, batch.schema.n_categories, weights, params.max_bin)
     n_histograms = batch.most_kept() + _most_searched(batch)
-    room = HISTOGRAM_CELLS_PER_ENTRY * values.data.size // n_histograms
+    n_sampled = values.data.size * max(spec.params.subsample for spec in batch.specs)
+    room = HISTOGRAM_CELLS_PER_ENTRY * n_sampled // n_histograms
     least_cells, most_cells = cuts.offsets[-1] - 2 * cuts.n_features, min(room, MOST_CELLS)
     if cuts.n_features <= room and least_cells <= most_cells:
         columns = lay_out(backend, values, cuts)  # Missing values may add cells.
