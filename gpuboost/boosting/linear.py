@@ -34,6 +34,7 @@ from gpuboost.portable.exact import LIMBS, total
 from gpuboost.portable.random import mix
 
 _ORDER_STREAM = 0x6C696E65
+MOST_REPLAYED_UPDATES = 10_000  # Each adds five nodes to a CUDA graph, which takes device memory.
 
 
 class Rule(NamedTuple):
@@ -159,7 +160,7 @@ class LinearStep(Step):
         is_repeat = (
             state.params.feature_selector == "cyclic" and state.params.eta == self._replayed_eta
         )
-        if is_repeat:
+        if is_repeat and len(before) * len(self._blocks) <= MOST_REPLAYED_UPDATES:
             self._replay.run(lambda: self._sweep(round))
         else:
             self._sweep(round)

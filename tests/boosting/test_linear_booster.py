@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 
 import gpuboost as gb
-from gpuboost.boosting import linear_columns
+from gpuboost.backends.queue import WorkQueue
+from gpuboost.boosting import linear, linear_columns
 from gpuboost.boosting.fit import Fit
 from gpuboost.boosting.loop import add_round
 from gpuboost.params import parse_params
@@ -205,6 +206,20 @@ def test_a_column_that_varies_only_by_float32_rounding_gets_no_large_coefficient
     data = gb.DMatrix(totals[:, None].astype(dtype), labels)
     booster = gb.train({"booster": "gblinear", "device": device}, data, 10)
     assert abs(booster.predict(np.array([[0.999]]))[0]) < 0.5
+
+
+@pytest.mark.parametrize(("most", "is_recorded"), [(21, True), (20, False)])
+def test_a_long_sweep_is_not_recorded(monkeypatch, most, is_recorded):
+    recorded, record = [], WorkQueue.record
+
+    def watch(queue, work, *rest):
+        recorded.append(work.__module__)
+        return record(queue, work, *rest)
+
+    monkeypatch.setattr(WorkQueue, "record", watch)
+    monkeypatch.setattr(linear, "MOST_REPLAYED_UPDATES", most)
+    train(2, y=np.arange(120) % 3, objective="multi:softprob", num_class=3)
+    assert (linear.__name__ in recorded) == is_recorded
 
 
 def test_replayed_sweeps_follow_a_changing_eta(device):
