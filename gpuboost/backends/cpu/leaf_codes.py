@@ -29,7 +29,12 @@ from llvmlite import ir
 from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.backends.cpu.runtime.marks import inline
 from gpuboost.backends.cpu.runtime.primitives import address, load, primitive, store, to_int
-from gpuboost.backends.cpu.runtime.vectors import counted_loop, repeated, vector_at
+from gpuboost.backends.cpu.runtime.vectors import (
+    counted_loop,
+    has_wide_vectors,
+    repeated,
+    vector_at,
+)
 from gpuboost.backends.cpu.tiles import BLOCK_ROWS
 from gpuboost.backends.stages.predict import SET_FLAG, RankedForest, in_set
 from gpuboost.layout import Array
@@ -71,13 +76,22 @@ def make_coding(forest: RankedForest, n_nodes: int) -> Coding:
         strips=np.empty(n_nodes, np.int32),
     )
     numbers = np.zeros(2 * len(forest.features) * strips_per_slot, np.int32)
-    n_strips = _plan(forest, n_nodes, coding, numbers, np.empty(2 << MOST_TESTS, np.int64))
+    paths = np.empty(2 << MOST_TESTS, np.int64)
+    n_strips = _plan(forest, n_nodes, most_splits(), coding, numbers, paths)
     return coding._replace(strips=coding.strips[: 2 * n_strips])
 
 
 @kernel
-def _plan(forest: RankedForest, n_nodes: int, coding: Coding, numbers: Array, paths: Array) -> int:
-    """Gives the number of strips. `numbers` counts from 1 those that are in use."""
+def most_splits() -> int:
+    """Each split takes twice as long in vectors of 16 bytes, so a walk wins sooner."""
+    return MOST_SPLITS if has_wide_vectors() else MOST_SPLITS // 2
+
+
+@kernel
+def _plan(
+    forest: RankedForest, n_nodes: int, limit: int, coding: Coding, numbers: Array, paths: Array
+) -> int:
+    """Gives the number of strips, which `numbers` counts from 1. `limit` is on a tree's splits."""
     trees, n_steps, n_codes, n_strips = forest.trees, 0, 0, 0
     for tree in range(len(trees)):
         root, plan = to_int(trees[tree].root), coding.plans[tree]
@@ -91,7 +105,7 @@ def _plan(forest: RankedForest, n_nodes: int, coding: Coding, numbers: Array, pa
             plan.way, plan.n_steps, size = BY_TESTS, n_tests, 1 << n_tests
             _tabulate(forest.nodes, root, own, leaves[:size])
             n_steps += n_tests
-        elif len(own) // 2 <= MOST_SPLITS and not trees[tree].has_sets:
+        elif len(own) // 2 <= limit and not trees[tree].has_sets:
             plan.way, plan.n_steps, size = BY_SPLITS, len(own) // 2, len(own) // 2 + 1
             n_strips = _list_splits(forest, root, own, coding, plan, numbers, n_strips)
             n_steps += SPLIT_WORDS * plan.n_steps

@@ -11,7 +11,8 @@ from typing import Any
 from llvmlite import ir
 
 from gpuboost.backends.cpu.runtime.marks import inline
-from gpuboost.backends.cpu.runtime.primitives import PERMUTES, WORD, address, load, primitive, store
+from gpuboost.backends.cpu.runtime.primitives import WORD, address, load, primitive, store
+from gpuboost.backends.cpu.runtime.vectors import has_wide_vectors
 from gpuboost.layout import Array
 
 BLOCK = 16  # Entries whose sides are found together. So many past a list's end may be read.
@@ -43,14 +44,6 @@ def _find_sides(context: Any, builder: Any, signature: Any, *values: Any) -> Any
     goes_right = builder.icmp_unsigned(">", shifted, vector([builder.sub(last, shift)] * BLOCK))
     bits = builder.bitcast(goes_right, ir.IntType(BLOCK))
     return builder.zext(bits if sys.byteorder == "little" else builder.bitreverse(bits), WORD)
-
-
-@primitive(lambda: (bool,))
-def _permutes(context: Any, builder: Any, signature: Any) -> Any:
-    """A constant, once the processor is known. One that cannot would permute through memory."""
-    module, byte = builder.module, ir.IntType(8)
-    flag = module.globals.get(PERMUTES) or ir.GlobalVariable(module, byte, PERMUTES)
-    return builder.icmp_unsigned("!=", builder.load(flag), byte(0))
 
 
 def _orders(module: ir.Module) -> Any:
@@ -124,7 +117,7 @@ def split_list(
     while at + BLOCK <= stop:
         # Found a block early, so that no store waits to learn its place.
         coming = _find_sides(entries, at + BLOCK, column, table, shift, last)
-        if _permutes():
+        if has_wide_vectors():  # Other processors would permute through memory.
             n_right = _move_block(entries, at, rights, n_right, sides)
         else:
             n_right = _move_each(entries, at, rights, n_right, sides, BLOCK)

@@ -6,8 +6,11 @@ from scipy import sparse
 
 import gpuboost as gb
 from gpuboost.backends import select_backend
+from gpuboost.backends.cpu import leaf_codes
 from gpuboost.backends.cpu import predict as cpu_predict
-from gpuboost.backends.cpu.leaf_codes import BY_SPLITS, BY_TESTS, WALKED, make_coding
+from gpuboost.backends.cpu.leaf_codes import BY_SPLITS, BY_TESTS, WALKED, make_coding, most_splits
+from gpuboost.backends.cpu.runtime import loading, machine_code
+from gpuboost.backends.cpu.runtime.launch import kernel
 from gpuboost.layout import LEAF
 from gpuboost.model import predict
 from tests import reference_trees as reference
@@ -20,6 +23,7 @@ TEST_FIELDS = ["feature", "threshold", "default_left", "category_start", "catego
 @pytest.fixture(autouse=True)
 def code_any_batch(monkeypatch):
     monkeypatch.setattr(cpu_predict, "FEWEST_CODED_ROWS", 0)
+    monkeypatch.setattr(leaf_codes, "most_splits", lambda: leaf_codes.MOST_SPLITS)
     monkeypatch.setattr(type(select_backend("cpu", 1).walks), "break_even", lambda *_: 0)
 
 
@@ -77,6 +81,21 @@ def test_each_way_beside_the_others(layout, has_vectors):
     assert ways_of(model) == ways
     rows = random_rows(rng, 140, 7, CATEGORIES)
     assert_like_a_walk(model, rows, layout(rows))
+
+
+@pytest.mark.parametrize(("is_wide", "way"), [(True, BY_SPLITS), (False, WALKED)])
+def test_large_trees_are_walked_where_vectors_are_narrow(monkeypatch, is_wide, way):
+    def afresh(request):
+        return machine_code.compile_ir(request._ir, machine_code.this_processor())
+
+    with monkeypatch.context() as processor:
+        processor.setattr(machine_code, "can_permute", lambda target: is_wide)
+        processor.setattr(loading, "code_source", afresh)
+        limit = kernel(most_splits.function)()
+    monkeypatch.setattr(leaf_codes, "most_splits", lambda: limit)
+    rng = np.random.default_rng(4)
+    model = model_of([numeric_tree(rng, n_splits) for n_splits in (127, 128, 255)], 7)
+    assert ways_of(model) == [BY_SPLITS, way, way]
 
 
 def test_a_column_with_more_ranks_than_a_byte_holds():

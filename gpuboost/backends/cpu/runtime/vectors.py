@@ -7,7 +7,15 @@ from typing import Any
 
 from llvmlite import ir
 
-from gpuboost.backends.cpu.runtime.primitives import address
+from gpuboost.backends.cpu.runtime.primitives import PERMUTES, address, primitive
+
+
+@primitive(lambda: (bool,))
+def has_wide_vectors(context: Any, builder: Any, signature: Any) -> Any:
+    """Whether they hold 32 bytes and can be permuted. A constant, once the processor is known."""
+    module, byte = builder.module, ir.IntType(8)
+    flag = module.globals.get(PERMUTES) or ir.GlobalVariable(module, byte, PERMUTES)
+    return builder.icmp_unsigned("!=", builder.load(flag), byte(0))
 
 
 def repeated(builder: Any, value: Any, count: int) -> Any:
