@@ -25,6 +25,7 @@ import gpuboost as gb
 from emulator import emulated_cuda
 from emulator.standins.nccl import BROKEN
 from gpuboost import dask as gbd
+from gpuboost.backends.cpu import histogram
 from gpuboost.backends.cpu.packing import add_packed, most_words, pack
 from gpuboost.backends.cuda import nccl
 from gpuboost.dask.cards import Offer, assign
@@ -138,6 +139,18 @@ def test_workers_agree_on_calendar_parts(client):
 def test_other_learners(client, params):
     labels = np.digitize(SIGNAL, [-1, 1]) if "num_class" in params else Y
     assert_same_fit(client, PARAMS | params, matrices(client, data=X, label=labels))
+
+
+def test_workers_lay_out_features_alike_though_only_some_have_room_for_copies(client):
+    def set_spare_bytes(n_bytes):
+        histogram.MOST_SPARE_BYTES = n_bytes
+
+    params = PARAMS | {"colsample_bytree": 0.75, "num_parallel_tree": 2, "nthread": 2}
+    client.run(set_spare_bytes, N // 2)  # The copies take 2 bytes more for each of a worker's rows.
+    try:
+        assert_same_fit(client, params, matrices(client, data=X, label=Y))
+    finally:
+        client.run(set_spare_bytes, histogram.MOST_SPARE_BYTES)
 
 
 def test_symmetric_trees(client):

@@ -67,7 +67,9 @@ class _Shared:
         if work.resident is not None:  # Smaller shards need less scratch.
             n_shards *= max(min(n_rows // (n_shards * RUN), SHARDS_PER_THREAD), 1)
         self.n_shards = n_shards
-        self.groups = None if _trees_regroup(work) else make_groups(work.cuts, n_rows)
+        # Workers add up their sums in the order of the groups, so all must have the same.
+        trees_regroup = all(backend.comm.allgather(_trees_regroup(work)))
+        self.groups = None if trees_regroup else make_groups(work.cuts, n_rows)
 
         most_bins = int(np.diff(work.cuts.offsets).max(initial=NARROW_BINS))
         n_cells = max(WIDTH * STRIDE, most_bins)
