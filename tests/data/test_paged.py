@@ -11,6 +11,7 @@ import pytest
 import gpuboost as gb
 from emulator import emulated_cuda
 from gpuboost.backends import select_backend
+from gpuboost.backends.cpu import histogram as cpu_histogram
 from gpuboost.data.paging import batches as batches_module
 from gpuboost.data.paging import paged as paged_module
 from gpuboost.data.paging.page_files import PageFiles
@@ -91,6 +92,20 @@ def test_replayed_visits_find_each_page_in_any_buffer(tmp_path, monkeypatch, par
     models = [fit(data, "cpu", 5, **params).save_raw() for data in (paged, gb.DMatrix(X, y))]
     assert models[0] == models[1]
     assert 0.8 < paged.cache_info().stored_bytes / paged.cache_info().page_bytes < 0.95
+
+
+@pytest.mark.parametrize(("max_depth", "n_shards"), [(3, 4), (10, 2), (11, 1)])
+def test_a_deep_trees_ranges_do_not_outgrow_a_pages_rows(
+    tmp_path, monkeypatch, max_depth, n_shards
+):
+    made, make = [], cpu_histogram.Lists
+    monkeypatch.setattr(cpu_histogram, "WORTH_A_THREAD", 1)
+    monkeypatch.setattr(cpu_histogram, "Lists", lambda *parts: made.append(parts) or make(*parts))
+    X, y = numbers(12_000)
+    paged = gb.PagedDMatrix(pairs(X, y), tmp_path, page_rows=9000)
+    model = fit(paged, "cpu", 1, max_depth=max_depth, nthread=4).save_raw()
+    assert [make(*parts).n_shards for parts in made] == [n_shards] * 2
+    assert model == fit(gb.DMatrix(X, y), "cpu", 1, max_depth=max_depth).save_raw()
 
 
 def test_early_stopping_and_resuming_match_the_whole_table(tmp_path):

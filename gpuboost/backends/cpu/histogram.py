@@ -66,6 +66,8 @@ class _Shared:
         n_shards = max(min(self.threads_per_tree, n_rows // ROWS_PER_SHARD), 1)
         if work.resident is not None:  # Smaller shards need less scratch.
             n_shards *= max(min(n_rows // (n_shards * RUN), SHARDS_PER_THREAD), 1)
+        else:  # Every page keeps two words for each node and shard. They must not outgrow its rows.
+            n_shards = max(min(n_shards, n_rows // (2 * work.n_nodes)), 1)
         self.n_shards = n_shards
         # Workers add up their sums in the order of the groups, so all must have the same.
         trees_regroup = all(backend.comm.allgather(_trees_regroup(work)))

@@ -90,6 +90,7 @@ class SharedWork(NamedTuple):
     n_summed: int  # Histograms that a step sums from rows.
     n_trees: int
     n_drawn: int  # The most features that a tree draws.
+    n_nodes: int  # That a tree has room for.
 
 
 class TreeWork(NamedTuple):

@@ -94,7 +94,13 @@ class HistogramFinder:
         self._replays: dict[tuple[int, ...], Replay] = {}
         resident = next(bins.pages()) if bins.resident else None
         work = SharedWork(
-            bins.cuts, resident, bins.page_rows, self._n_summed, len(trees), self._sampler.n_drawn
+            bins.cuts,
+            resident,
+            bins.page_rows,
+            self._n_summed,
+            n_trees=len(trees),
+            n_drawn=self._sampler.n_drawn,
+            n_nodes=trees[0].growth.nodes.size,
         )
         self._shared = self._backend.histogram.share(work)
         if resident is not None:
