@@ -99,9 +99,10 @@ class Batch:
         return max(min(by_depth, limit, self._n_rows_everywhere), 1)
 
     def leaves_per_step(self, spec: TreeSpec) -> int:
-        """In a best-first tree. With an eighth of them it takes about as many steps as it is deep.
+        """How many leaves a step of a best-first tree may split.
 
-        All but one are guesses, whose children get their numbers only once the tree is finished.
+        With an eighth of its leaves, a tree takes about as many steps as it is deep. All but one
+        are guesses, whose children get their numbers only once the tree is finished.
         """
         n_leaves = self.most_leaves(spec)
         if not (spec.is_best_first and self._has_costly_steps) or spec.draws_by_node:

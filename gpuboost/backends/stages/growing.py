@@ -118,7 +118,10 @@ PAIR = np.dtype(
 
 
 class Growth(NamedTuple):
-    """The tree so far. Node n's categories start at n * list_size."""
+    """The tree so far. Node n's categories start at n * list_size, until pruning renumbers it.
+
+    The arrays of nodes have room for the state's `spare_pairs` too.
+    """
 
     state: Array  # STATE (1,)
     nodes: Array  # NODE (capacity,)
