@@ -16,7 +16,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.arrays import DeviceArray
 from gpuboost.backends.stages.binning import keys_of
-from gpuboost.backends.stages.quantiles import choose_bins, choose_the_rest
+from gpuboost.backends.stages.quantiles import choose_bins, choose_in_two_passes
 from gpuboost.backends.stages.reduce import round_sum
 from gpuboost.layout import LEAF
 from gpuboost.tree import log
@@ -32,7 +32,7 @@ def _view(array: DeviceArray) -> np.ndarray:
     return np.frombuffer((ctypes.c_char * array.nbytes).from_address(array.ptr), array.dtype)
 
 
-def _full_bins(n_columns: int, columns: Any, n_bins: int, choice: Any) -> None:
+def _full_bins(n_columns: int, columns: Any, n_bins: int, choice: Any, *_: Any) -> None:
     _view(choice.counts)[:] = np.diff(_view(choice.slots))
     _view(choice.lows)[:] = keys_of(np.arange(choice.lows.size, dtype=np.float64))
 
@@ -82,7 +82,7 @@ def _all_present(n_features: int, listing: Any, lengths: DeviceArray) -> None:
 
 RESULTS: dict[Any, Callable[..., None]] = {
     choose_bins: _full_bins,
-    choose_the_rest: _full_bins,
+    choose_in_two_passes: _full_bins,
     round_sum: _unequal_sums,
     begin_tree: _first_state,
     log.enter_tree: _full_tree,

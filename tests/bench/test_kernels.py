@@ -16,7 +16,7 @@ from emulator.toolchain import ARCHITECTURES, compile_cuda
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 # Where a feature has a heavy value or few others, one thread makes its max_bin binary searches.
-SEARCHING = "each_choose_bins", "each_choose_the_rest"
+SEARCHING = "each_choose_bins", "each_choose_in_two_passes"
 
 Recording = collections.namedtuple("Recording", "sources counts errors")
 
@@ -132,8 +132,7 @@ def test_choosing_bins_searches_the_rows_and_does_not_walk_them():
         values = np.random.default_rng(0).normal(size=(n_rows, 1)).clip(least)
         with emulated_cuda() as gpu:
             gb.train({"device": "cuda", "max_depth": 1}, gb.DMatrix(values, values[:, 0]), 1)
-            names = "each_try_even_rank", "each_choose_the_rest"
-            return sum(gpu.kernels[name].busiest_thread_accesses for name in names)
+            return gpu.kernels["each_choose_in_two_passes"].busiest_thread_accesses
 
     heavy = accesses(16 * N_ROWS, -1)
     assert heavy < 2 * accesses(N_ROWS, -1)

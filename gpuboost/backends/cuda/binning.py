@@ -33,9 +33,8 @@ from gpuboost.backends.stages.quantiles import (
     Choice,
     SortedColumns,
     choose_bins,
-    choose_the_rest,
+    choose_in_two_passes,
     first_above,
-    try_even_rank,
 )
 from gpuboost.layout import MISSING_BIN, Array, Cuts, DenseValues, Page
 from gpuboost.portable import portable
@@ -171,8 +170,7 @@ def example_calls(values: DenseValues) -> list[tuple[Any, ...]]:
         (_count_cell, cells, edges, LONGS),
         (_collect_cell, cells, edges, LONGS, 0, Catch(LONGS, LONGS, LONGS, LONGS)),
         (_take, LONGS, LONGS, LONGS),
-        (try_even_rank, columns, 0, choice),
-        (choose_the_rest, columns, 0, choice),
+        (choose_in_two_passes, columns, 0, choice, True),
         (choose_bins, columns, 0, choice),
     ]
 
@@ -310,8 +308,8 @@ class CudaBinning(Binning):
         starts, no_kinds = backend.upload(np.arange(width + 1) * n_rows), backend.empty(0, np.uint8)
         ordered = SortedColumns(starts, keys, cumulative, cells.weighted, no_kinds, False)
         choice, n_ranks = choices.add(np.full(width, n_rows)), max(min(n_rows, n_bins), 1)
-        backend.for_each(try_even_rank, width * n_ranks, ordered, n_ranks, choice)
-        backend.for_each(choose_the_rest, width, ordered, n_bins, choice)
+        backend.for_each(choose_in_two_passes, width * n_ranks, ordered, n_ranks, choice, True)
+        backend.for_each(choose_in_two_passes, width, ordered, n_bins, choice, False)
 
     def _take(self, items: Array, order: Array) -> Array:
         taken = self._backend.empty(order.size, np.int64)

@@ -202,12 +202,8 @@ def choose_bins(column: int, columns: SortedColumns, n_bins: int, choice: Choice
 
 
 @portable
-def try_even_rank(index: int, columns: SortedColumns, n_bins: int, choice: Choice) -> None:
-    """Start one bin of one column at its rank, or else set the column's count, which was 0, to -1.
-
-    If no value is heavy, no bin depends on another, and a GPU can give each a thread.
-    `choose_the_rest` follows. The columns have no gaps.
-    """
+def _try_even_rank(index: int, columns: SortedColumns, n_bins: int, choice: Choice) -> None:
+    """Start one bin of one column at its rank, or else set the column's count to -1."""
     column, step = index // n_bins, index % n_bins
     start = columns.starts[column]
     stop = first_above(columns.keys, start, columns.starts[column + 1], MISSING_KEY - 1)
@@ -231,9 +227,18 @@ def try_even_rank(index: int, columns: SortedColumns, n_bins: int, choice: Choic
 
 
 @portable
-def choose_the_rest(column: int, columns: SortedColumns, n_bins: int, choice: Choice) -> None:
-    """`choose_bins`, unless `try_even_rank` has settled the column."""
-    if choice.counts[column] < 0:
-        choose_bins(column, columns, n_bins, choice)
+def choose_in_two_passes(
+    index: int, columns: SortedColumns, n_bins: int, choice: Choice, is_first: bool
+) -> None:
+    """`choose_bins` for a GPU. The columns have no gaps, and their counts start at 0.
+
+    If no value is heavy, no bin depends on another, so the first pass has an index for each bin.
+    The second has one for each column, and chooses again where the first found a heavy value.
+    One program does both, so that a first fit compiles one module.
+    """
+    if is_first:
+        _try_even_rank(index, columns, n_bins, choice)
+    elif choice.counts[index] < 0:
+        choose_bins(index, columns, n_bins, choice)
     else:
-        choice.counts[column] = n_bins
+        choice.counts[index] = n_bins
