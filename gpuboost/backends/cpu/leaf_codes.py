@@ -49,7 +49,8 @@ FLIP = 127
 EVERY_BYTE = 0x01010101  # A processor copies a word across a vector sooner than a byte.
 
 # `steps` has a word for each test, which is a node that makes it. For each split it has four:
-# where its strip starts, its rank in the strip, its node's code and its right child's.
+# where its strip starts, its rank in the strip, its node's code and its right child's. The
+# two codes have their bits inverted, as `_code_by_splits` wants them.
 PLAN = np.dtype([(name, np.int64) for name in ("way", "first_step", "n_steps", "first_code")])
 SPLIT_WORDS = 4
 
@@ -191,9 +192,9 @@ def _list_splits(
         at = plan.first_step + SPLIT_WORDS * n_splits
         store(coding.steps, at, (load(numbers, strip) - 1) * BLOCK_ROWS)
         store(coding.steps, at + 1, (rank ^ FLIP) * EVERY_BYTE)
-        store(coding.steps, at + 2, code * EVERY_BYTE)
+        store(coding.steps, at + 2, (code ^ 0xFF) * EVERY_BYTE)
         n_splits += 1
-        store(coding.steps, at + 3, n_splits * EVERY_BYTE)
+        store(coding.steps, at + 3, (n_splits ^ 0xFF) * EVERY_BYTE)
         store(codes, split.left - root, code)
         store(codes, split.left + 1 - root, n_splits)
     return n_strips
@@ -228,7 +229,11 @@ def cut_strips(coding: Coding, tile: Array, strips: Array) -> None:
 
 @primitive(lambda steps, start, stop, strips, codes: (None, steps, int, int, strips, codes))
 def _code_by_splits(context: Any, builder: Any, signature: Any, *values: Any) -> None:
-    """The loop is spelled out, so that the codes stay in registers."""
+    """The loop is spelled out, so that the codes stay in registers.
+
+    Each split waits for the last one's codes, so the rank is tested first: a row that is not above
+    it looks for 0. No row has that, since codes are inverted here and only a last split gives 255.
+    """
     steps, start, stop, strips, out = values
     number, kinds = start.type, signature.args
 
@@ -243,12 +248,13 @@ def _code_by_splits(context: Any, builder: Any, signature: Any, *values: Any) ->
         first = builder.zext(first, number)
         strip = vector_at(context, builder, kinds[3], strips, first, BLOCK_ROWS)
         is_above = builder.icmp_signed("<", builder.load(strip, align=1), in_each_lane(rank))
-        moves = builder.and_(is_above, builder.icmp_signed("==", codes, in_each_lane(code)))
+        wanted = builder.and_(in_each_lane(code), builder.sext(is_above, _lanes(8)))
+        moves = builder.icmp_signed("==", codes, wanted)
         return (builder.select(moves, in_each_lane(new_code), codes),)
 
-    (codes,) = counted_loop(builder, (start, stop, number(SPLIT_WORDS)), split, _lanes(8)(0))
+    (codes,) = counted_loop(builder, (start, stop, number(SPLIT_WORDS)), split, _lanes(8)(-1))
     place = vector_at(context, builder, kinds[4], out, number(0), BLOCK_ROWS)
-    builder.store(builder.zext(codes, _lanes(16)), place, align=2)
+    builder.store(builder.zext(builder.not_(codes), _lanes(16)), place, align=2)
 
 
 @primitive(lambda tile, cell, rank, codes: (None, tile, int, tile.dtype, codes))
