@@ -17,6 +17,9 @@ BY_SPLITS  It has up to 255 numeric splits. All rows start with code 0, and spli
 
 Those codes are bytes, so ranks are cut to bytes too. A strip holds 256 consecutive ranks of one
 slot, for a block's rows. Lower and higher ranks become its first and its last.
+
+Waiting for the last split's codes takes longer than a split, so splits go in pairs that read the
+same codes. A split cannot go with its own child, and then gets a partner that moves no row.
 """
 
 from __future__ import annotations
@@ -71,7 +74,7 @@ def make_coding(forest: RankedForest, n_nodes: int) -> Coding:
     strips_per_slot = int(np.diff(forest.threshold_starts).max()) // STRIP_RANKS + 1
     coding = Coding(
         plans=np.zeros(len(forest.trees), PLAN),
-        steps=np.empty(SPLIT_WORDS * n_nodes // 2 + MOST_TESTS, np.uint32),
+        steps=np.empty(SPLIT_WORDS * n_nodes + MOST_TESTS, np.uint32),
         leaves=np.empty(CODES_PER_NODE * n_nodes, np.uint32),
         values=np.empty(CODES_PER_NODE * n_nodes, np.float64),
         strips=np.empty(n_nodes, np.int32),
@@ -107,7 +110,7 @@ def _plan(
             _tabulate(forest.nodes, root, own, leaves[:size])
             n_steps += n_tests
         elif len(own) // 2 <= limit and not trees[tree].has_sets:
-            plan.way, plan.n_steps, size = BY_SPLITS, len(own) // 2, len(own) // 2 + 1
+            plan.way, size = BY_SPLITS, len(own) // 2 + 1
             n_strips = _list_splits(forest, root, own, coding, plan, numbers, n_strips)
             n_steps += SPLIT_WORDS * plan.n_steps
         else:
@@ -166,6 +169,16 @@ def _tabulate(nodes: Array, root: int, paths: Array, leaves: Array) -> None:
 
 
 @inline
+def _complete_pair(coding: Coding, plan: Any) -> None:
+    """Give a lone last split a partner whose rank no row is above."""
+    if plan.n_steps % 2:
+        at = plan.first_step + SPLIT_WORDS * plan.n_steps
+        for word in range(SPLIT_WORDS):
+            store(coding.steps, at + word, (STRIP_RANKS ^ FLIP) * EVERY_BYTE if word == 1 else 0)
+        plan.n_steps += 1
+
+
+@inline
 def _list_splits(
     forest: RankedForest,
     root: int,
@@ -176,7 +189,7 @@ def _list_splits(
     n_strips: int,
 ) -> int:
     """Gives the new number of strips."""
-    n_splits, codes[0] = 0, 0
+    n_splits, last_left, codes[0] = 0, 0, 0
     for node in range(root, root + len(codes)):
         split, code = load(forest.nodes, node), load(codes, node - root)
         if split.left == node:
@@ -189,7 +202,10 @@ def _list_splits(
             store(coding.strips, 2 * n_strips + 1, split.rank - rank)
             n_strips += 1
             store(numbers, strip, n_strips)
-        at = plan.first_step + SPLIT_WORDS * n_splits
+        if last_left <= node <= last_left + 1:
+            _complete_pair(coding, plan)
+        at, last_left = plan.first_step + SPLIT_WORDS * plan.n_steps, to_int(split.left)
+        plan.n_steps += 1
         store(coding.steps, at, (load(numbers, strip) - 1) * BLOCK_ROWS)
         store(coding.steps, at + 1, (rank ^ FLIP) * EVERY_BYTE)
         store(coding.steps, at + 2, (code ^ 0xFF) * EVERY_BYTE)
@@ -197,6 +213,7 @@ def _list_splits(
         store(coding.steps, at + 3, (n_splits ^ 0xFF) * EVERY_BYTE)
         store(codes, split.left - root, code)
         store(codes, split.left + 1 - root, n_splits)
+    _complete_pair(coding, plan)
     return n_strips
 
 
@@ -231,8 +248,8 @@ def cut_strips(coding: Coding, tile: Array, strips: Array) -> None:
 def _code_by_splits(context: Any, builder: Any, signature: Any, *values: Any) -> None:
     """The loop is spelled out, so that the codes stay in registers.
 
-    Each split waits for the last one's codes, so the rank is tested first: a row that is not above
-    it looks for 0. No row has that, since codes are inverted here and only a last split gives 255.
+    The rank is tested first, since that need not wait for the codes: a row that is not above it
+    looks for 0. No row has that, since codes are inverted here and only a last split gives 255.
     """
     steps, start, stop, strips, out = values
     number, kinds = start.type, signature.args
@@ -240,7 +257,7 @@ def _code_by_splits(context: Any, builder: Any, signature: Any, *values: Any) ->
     def in_each_lane(word: Any) -> Any:
         return builder.bitcast(repeated(builder, word, BLOCK_ROWS // 4), _lanes(8))
 
-    def split(at: Any, codes: Any) -> tuple[Any]:
+    def split(at: Any, before: Any, codes: Any) -> Any:
         first, rank, code, new_code = (
             builder.load(address(context, builder, kinds[0], steps, builder.add(at, number(word))))
             for word in range(SPLIT_WORDS)
@@ -249,10 +266,14 @@ def _code_by_splits(context: Any, builder: Any, signature: Any, *values: Any) ->
         strip = vector_at(context, builder, kinds[3], strips, first, BLOCK_ROWS)
         is_above = builder.icmp_signed("<", builder.load(strip, align=1), in_each_lane(rank))
         wanted = builder.and_(in_each_lane(code), builder.sext(is_above, _lanes(8)))
-        moves = builder.icmp_signed("==", codes, wanted)
-        return (builder.select(moves, in_each_lane(new_code), codes),)
+        moves = builder.icmp_signed("==", before, wanted)
+        return builder.select(moves, in_each_lane(new_code), codes)
 
-    (codes,) = counted_loop(builder, (start, stop, number(SPLIT_WORDS)), split, _lanes(8)(-1))
+    def split_pair(at: Any, codes: Any) -> tuple[Any]:
+        return (split(builder.add(at, number(SPLIT_WORDS)), codes, split(at, codes, codes)),)
+
+    span = start, stop, number(2 * SPLIT_WORDS)
+    (codes,) = counted_loop(builder, span, split_pair, _lanes(8)(-1))
     place = vector_at(context, builder, kinds[4], out, number(0), BLOCK_ROWS)
     builder.store(builder.zext(builder.not_(codes), _lanes(16)), place, align=2)
 
