@@ -157,6 +157,11 @@ def sparse(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
     training(session, shape, recipe, target, [Xgboost])
 
 
+def sampling(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
+    """Without quantised LightGBM, whose version 4.7 often fails a check of its own on samples."""
+    training(session, shape, recipe, target, [Xgboost, Lightgbm])
+
+
 def exact(session: Session, shape: Shape, recipe: Recipe, target: str) -> None:
     training(session, shape, recipe, target, [Xgboost], "Exact greedy, ")
 
